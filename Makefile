@@ -1,0 +1,28 @@
+# Needs only Python and make: uv is installed into .tools, and the project into .venv.
+PYTHON ?= python3
+UV := .tools/bin/uv
+RUN := $(UV) run --locked
+
+.PHONY: setup demo lint test bench
+
+setup: $(UV)
+	$(UV) sync --locked
+
+demo: setup
+	$(RUN) yukta run contrib/examples/greeting.json --payload '{"name": "Ada"}'
+
+lint: setup
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+test: lint
+	$(RUN) pytest --numprocesses auto
+
+bench: setup
+	$(RUN) python -m contrib.bench
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet 'uv>=0.14,<0.15'

@@ -1,0 +1,43 @@
+"""A workflow that has passed validation, in the form that runs share."""
+
+from collections.abc import Mapping
+
+import attrs
+
+from yukta.model import ERROR_PORT, EVERY_PORT, Problem, Workflow
+from yukta.plugin import Configured
+
+from ._policy import Policy
+
+
+@attrs.frozen
+class Link:
+    """All the edges from one node to another."""
+
+    source: str
+    target: str
+    ports: frozenset[str]
+
+    def carries(self, port: str) -> bool:
+        return port in self.ports or (port != ERROR_PORT and EVERY_PORT in self.ports)
+
+
+@attrs.frozen(eq=False)
+class Vertex:
+    """One node, ready to run."""
+
+    id: str
+    plugin: Configured  # With `engine.idempotent` and `timeoutSeconds` already applied.
+    policy: Policy
+    inbound: tuple[Link, ...]
+    outbound: tuple[Link, ...]
+
+
+@attrs.frozen(eq=False)
+class Graph:
+    """A compiled workflow."""
+
+    workflow: Workflow
+    content_hash: str
+    vertices: Mapping[str, Vertex]  # Parents before children.
+    warnings: tuple[Problem, ...]

@@ -1,0 +1,80 @@
+"""Definitions, messages, statuses and errors. Nothing here does I/O."""
+
+from ._definition import Edge, Node, Session, Workflow
+from ._errors import (
+    BadInput,
+    CallFailed,
+    Conflict,
+    Fatal,
+    Forbidden,
+    InDoubt,
+    Invalid,
+    NotFound,
+    Overloaded,
+    Problem,
+    Refusal,
+    Stale,
+    Unavailable,
+    YuktaError,
+)
+from ._ids import derived_id, digest, new_id
+from ._json import Json, JsonObject, as_text, copy_json, decode_json, encode_json
+from ._message import (
+    DEFAULT_PORT,
+    ERROR_PORT,
+    EVERY_PORT,
+    HISTORY_LIMIT,
+    Envelope,
+    Failure,
+    Message,
+)
+from ._outcome import Outcome
+from ._status import COMPLETED, FAILED, UNFINISHED, ControlState, Status, StopMode
+from ._time import iso_time, now, virtual_epoch
+
+__all__ = [
+    "COMPLETED",
+    "DEFAULT_PORT",
+    "ERROR_PORT",
+    "EVERY_PORT",
+    "FAILED",
+    "HISTORY_LIMIT",
+    "UNFINISHED",
+    "BadInput",
+    "CallFailed",
+    "Conflict",
+    "ControlState",
+    "Edge",
+    "Envelope",
+    "Failure",
+    "Fatal",
+    "Forbidden",
+    "InDoubt",
+    "Invalid",
+    "Json",
+    "JsonObject",
+    "Message",
+    "Node",
+    "NotFound",
+    "Outcome",
+    "Overloaded",
+    "Problem",
+    "Refusal",
+    "Session",
+    "Stale",
+    "Status",
+    "StopMode",
+    "Unavailable",
+    "Workflow",
+    "YuktaError",
+    "as_text",
+    "copy_json",
+    "decode_json",
+    "derived_id",
+    "digest",
+    "encode_json",
+    "iso_time",
+    "new_id",
+    "now",
+    "virtual_epoch",
+]

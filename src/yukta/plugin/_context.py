@@ -1,0 +1,136 @@
+"""What the engine lends to a node while it works."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar
+
+from yukta.model import Json, JsonObject, Message, Outcome
+from yukta.settings import Settings
+
+from ._output import Output
+from ._signals import Question, Signal
+
+if TYPE_CHECKING:
+    from ._node_type import Configured
+
+Effect: TypeAlias = Literal["none", "repeatable", "once"]
+LogLevel: TypeAlias = Literal["DEBUG", "INFO", "WARN", "ERROR"]
+Shared = TypeVar("Shared")
+
+
+class Context(Protocol):
+    """The run and the call, as a node sees them.
+
+    The methods that take a `name` are recorded under it, per message. When the node is called for
+    that message again, by a retry or after a crash, they give what they gave the first time.
+    """
+
+    @property
+    def execution_id(self) -> str: ...
+
+    @property
+    def session_id(self) -> str: ...
+
+    @property
+    def workflow_id(self) -> str: ...
+
+    @property
+    def node_id(self) -> str: ...
+
+    @property
+    def attempt(self) -> int:
+        """1, 2, 3..."""
+
+    @property
+    def call_key(self) -> str:
+        """Names this call. Retries and recovery keep it, so it serves as an idempotency key."""
+
+    @property
+    def start(self) -> JsonObject:
+        """The run's start payload, without the `yukta.*` keys."""
+
+    @property
+    def project_path(self) -> str | None:
+        """The session's folder, against which relative paths resolve."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def state(self) -> JsonObject:
+        """The node's memory in this run, saved with its output. It needs a concurrency of 1."""
+
+    @property
+    def cursor(self) -> Json:
+        """The last `Many.cursor` whose messages had left when the server went down."""
+
+    def secret(self, name: str) -> str:
+        """A secret's value, which from now on is masked in all that leaves this run's nodes."""
+
+    def log(self, text: str, level: LogLevel = "INFO", stream: str = "STDOUT") -> None:
+        """Add to the run's log."""
+
+    def report(self, metadata: JsonObject) -> None:
+        """Add to the metadata of the node's status."""
+
+    def heartbeat(self) -> None:
+        """Say that long, silent work is still alive. It restarts the idle clock."""
+
+    def waiting(self) -> AbstractContextManager[object]:
+        """A block whose time is not idleness."""
+
+    def cleanup(self) -> AbstractContextManager[object]:
+        """A block that may await after cancellation: for five seconds, and not after a KILL."""
+
+    async def shared(
+        self, opener: Callable[[Settings], AbstractAsyncContextManager[Shared]]
+    ) -> Shared:
+        """A client or pool that is opened once, on first use, and closed with the engine."""
+
+    async def step(
+        self, name: str, call: Callable[["Context"], Awaitable[Json]], effect: Effect = "once"
+    ) -> Json:
+        """Make one recorded call within this one. It gets a context with a key of its own.
+
+        A node that is made of steps declares `effect="none"`, so only a step can be in doubt.
+        """
+
+    async def run_processor(
+        self, name: str, processor: "Configured", message: Message
+    ) -> list[Output]:
+        """Run another node type on a message, as a step with that type's effect and timeout."""
+
+    async def sleep(self, seconds: float, name: str = "sleep") -> None:
+        """Wait until an end time that outlasts a restart. A drain drops the message instead."""
+
+    async def wait_for_signal(
+        self, question: Question, timeout: float, subject: Json = None, name: str = "signal"
+    ) -> Signal | None:
+        """Wait for an answer about `subject`; `None` if none came. A drain drops the message."""
+
+    async def run_child(
+        self, workflow_id: str, payload: JsonObject, timeout: float, name: str = "child"
+    ) -> Outcome:
+        """Run a workflow of this session, on this run's slot, to its end.
+
+        Raises `TimeoutError` after `timeout` seconds, not counting pauses and waits for signals.
+        """
+
+
+class Stream(Protocol):
+    """The whole input of a node with state.
+
+    What is emitted, `context.state` and the position in the input are saved together, between
+    two messages. After a crash the function starts again with that state, at that position.
+    """
+
+    def __aiter__(self) -> AsyncIterator[Message]: ...
+
+    async def receive(self, until: float | None = None) -> Message | None:
+        """The next message, or `None` at the wall time `until`. Raises `EOFError` at the end.
+
+        When the input ends in failure the function is cancelled instead.
+        """
+
+    def emit(self, result: Json, source: Message | None = None) -> None:
+        """Send a payload or an `Output` on: as `source` transformed, or else as a new message."""

@@ -30,7 +30,9 @@ from ._message import (
 )
 from ._outcome import Outcome
 from ._status import COMPLETED, FAILED, UNFINISHED, ControlState, Status, StopMode
+from ._structuring import choose, faults
 from ._time import iso_time, now, virtual_epoch
+from ._wording import Steps, did_you_mean, extend_path, quoted
 
 __all__ = [
     "COMPLETED",
@@ -63,18 +65,24 @@ __all__ = [
     "Session",
     "Stale",
     "Status",
+    "Steps",
     "StopMode",
     "Unavailable",
     "Workflow",
     "YuktaError",
     "as_text",
+    "choose",
     "copy_json",
     "decode_json",
     "derived_id",
+    "did_you_mean",
     "digest",
     "encode_json",
+    "extend_path",
+    "faults",
     "iso_time",
     "new_id",
     "now",
+    "quoted",
     "virtual_epoch",
 ]

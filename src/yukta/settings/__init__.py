@@ -1,0 +1,33 @@
+"""What an operator can set, and how it is read from flags, the environment and a file."""
+
+from ._load import load_settings
+from ._settings import (
+    ExecutionSettings,
+    HttpSettings,
+    LimitSettings,
+    RecoverySettings,
+    RetentionSettings,
+    ServerSettings,
+    SessionSettings,
+    Settings,
+    SpelSettings,
+    StartSettings,
+    StopSettings,
+    VariableSettings,
+)
+
+__all__ = [
+    "ExecutionSettings",
+    "HttpSettings",
+    "LimitSettings",
+    "RecoverySettings",
+    "RetentionSettings",
+    "ServerSettings",
+    "SessionSettings",
+    "Settings",
+    "SpelSettings",
+    "StartSettings",
+    "StopSettings",
+    "VariableSettings",
+    "load_settings",
+]

@@ -1,0 +1,152 @@
+"""Every setting, with its default and its meaning. The loader and the manual follow this file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import attrs
+import platformdirs
+
+from yukta.model import Invalid, Problem
+
+from ._values import AnyText, Duration, Port, Positive, Size
+
+MB = 1024**2
+GB = 1024**3
+MINUTE = 60.0
+DAY = 86_400.0
+
+
+def setting(default: Any = attrs.NOTHING, *, doc: str, secret: bool = False) -> Any:
+    """A field that users can set. A callable default makes the value."""
+    if callable(default):
+        default = attrs.Factory(default)
+    return attrs.field(default=default, repr=not secret, hash=False, metadata={"doc": doc})
+
+
+def default_data_dir(environ: Mapping[str, str] = os.environ) -> Path:
+    from_systemd = environ.get("STATE_DIRECTORY", "").partition(":")[0]
+    return Path(from_systemd or platformdirs.user_data_dir("yukta", appauthor=False))
+
+
+@attrs.frozen(kw_only=True)
+class ServerSettings:
+    address: str = setting("127.0.0.1", doc="Address to listen on")
+    port: Port = setting(8080, doc="Port to listen on; 0 takes a free one")
+
+
+@attrs.frozen(kw_only=True)
+class LimitSettings:
+    max_body: Size = setting(MB, doc="Largest request body")
+
+
+@attrs.frozen(kw_only=True)
+class VariableSettings:
+    allowed: tuple[str, ...] = setting((), doc="More `env` and `sys` names that workflows may read")
+
+
+@attrs.frozen(kw_only=True)
+class SpelSettings:
+    max_length: Positive = setting(10_000, doc="Longest expression, in characters")
+
+
+@attrs.frozen(kw_only=True)
+class HttpSettings:
+    allowed_hosts: tuple[str, ...] = setting(
+        (), doc="The only hosts that nodes may call; when empty, any that is not link-local"
+    )
+
+
+@attrs.frozen(kw_only=True)
+class ExecutionSettings:
+    max_concurrent: int = setting(0, doc="Active runs on the server; 0 is no limit")
+    max_concurrent_per_workflow: int = setting(0, doc="Active runs of a workflow; 0 is no limit")
+    max_concurrent_per_session: int = setting(0, doc="Active runs of a session; 0 is no limit")
+    on_limit: Literal["QUEUE", "REJECT"] = setting(
+        "QUEUE", doc="Whether a start past a limit waits (`QUEUE`) or is refused (`REJECT`)"
+    )
+    queue_capacity: int = setting(100, doc="Starts that may wait on the server")
+    queue_capacity_per_workflow: int = setting(
+        0, doc="Starts that may wait for one workflow; 0 is no limit"
+    )
+    queue_timeout: Duration = setting(0.0, doc="Longest wait in the queue; 0 is no limit")
+    shutdown_timeout: Duration = setting(30.0, doc="Time that calls in flight get at shutdown")
+
+
+@attrs.frozen(kw_only=True)
+class StopSettings:
+    drain_timeout: Duration = setting(30.0, doc="Time that a draining run gets to finish")
+
+
+@attrs.frozen(kw_only=True)
+class SessionSettings:
+    store_type: Literal["file", "postgres", "in-memory"] = setting(
+        "file", doc="Where everything is kept: `file` (SQLite), `postgres` or `in-memory`"
+    )
+    execution_timeout_seconds: float = setting(
+        0.0, doc="Deadline of a run whose workflow sets none; 0 is no deadline"
+    )
+
+
+@attrs.frozen(kw_only=True)
+class StartSettings:
+    idempotency_ttl: Duration = setting(10 * MINUTE, doc="How long an `Idempotency-Key` holds")
+
+
+@attrs.frozen(kw_only=True)
+class RecoverySettings:
+    mode: Literal["safe", "manual", "always"] = setting(
+        "safe",
+        doc="Unfinished runs that go on at boot: those with no call in doubt (`safe`), "
+        "none (`manual`) or all (`always`)",
+    )
+
+
+@attrs.frozen(kw_only=True)
+class RetentionSettings:
+    max_age: Duration = setting(30 * DAY, doc="Age at which an ended run is removed")
+    max_size: Size = setting(10 * GB, doc="Size of the store above which the oldest ended runs go")
+    max_node_output: Size = setting(
+        64 * MB, doc="Recorded output kept per node, and log kept per run"
+    )
+    max_results: Size = setting(GB, doc="Results kept per run")
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """All that an operator can set. Durations are in seconds and sizes in bytes."""
+
+    server: ServerSettings = ServerSettings()
+    limits: LimitSettings = LimitSettings()
+    allowed_hosts: tuple[str, ...] = setting((), doc="More `Host` values that the server accepts")
+    allowed_origins: tuple[str, ...] = setting(
+        (), doc="More `Origin` values that the server accepts"
+    )
+    variables: VariableSettings = VariableSettings()
+    var: Mapping[str, AnyText] = setting(
+        dict, doc="A value that workflows read as `${sys.yukta.var.<name>}`"
+    )
+    spel: SpelSettings = SpelSettings()
+    http: HttpSettings = HttpSettings()
+    execution: ExecutionSettings = ExecutionSettings()
+    stop: StopSettings = StopSettings()
+    session: SessionSettings = SessionSettings()
+    start: StartSettings = StartSettings()
+    data_dir: Path = setting(
+        default_data_dir,
+        doc="Folder of the `file` store; when unset, systemd's state directory or else the "
+        "user's data folder",
+    )
+    database_url: str | None = setting(
+        None, doc="PostgreSQL database, which then replaces the `file` store", secret=True
+    )
+    recovery: RecoverySettings = RecoverySettings()
+    retention: RetentionSettings = RetentionSettings()
+
+    def __attrs_post_init__(self) -> None:
+        if self.database_url and self.session.store_type == "file":
+            object.__setattr__(self, "session", attrs.evolve(self.session, store_type="postgres"))
+        if self.session.store_type == "postgres" and not self.database_url:
+            problem = Problem("yukta.database-url", "is required by the postgres store")
+            raise Invalid("The settings are invalid", [problem])

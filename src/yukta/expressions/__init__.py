@@ -1,0 +1,27 @@
+"""Placeholders and expressions: parsed once, and able to reach nothing but JSON values."""
+
+from ._errors import EvaluationError, MissingValue, ParseError
+from ._expression import Expression, Projection
+from ._fillable import Fillable
+from ._nest import nest
+from ._regex import compile_regex
+from ._scope import Scope
+from ._secrets import MASK, Secrets
+from ._text import Text
+from ._values import to_text
+
+__all__ = [
+    "MASK",
+    "EvaluationError",
+    "Expression",
+    "Fillable",
+    "MissingValue",
+    "ParseError",
+    "Projection",
+    "Scope",
+    "Secrets",
+    "Text",
+    "compile_regex",
+    "nest",
+    "to_text",
+]

@@ -1,0 +1,275 @@
+"""From a syntax tree to straight-line Python, with one variable for each value.
+
+`payload.n + 1` becomes, in outline:
+
+    v0 = message.payload
+    try: v1 = v0[key]
+    except (KeyError, TypeError): v1 = field(v0, key)
+    if not (v1 is a number and (v2 := v1 + one) is small): v2 = add(v1, one, budget)
+
+Values are only ever subscripted, compared and handed to helpers. No attribute of one is read.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, ClassVar
+
+from . import _inline, _operators, _roots
+from . import _syntax as syntax
+from ._budget import MAX_DEPTH
+from ._code import BUDGET, Code
+from ._errors import EvaluationError, ParseError, shorten, suggest
+from ._inline import Value
+from ._methods import call
+
+_MAX_NESTED_LOOPS = 8
+_CAUSES: dict[type[Exception], str] = {
+    OverflowError: "a number is too large",
+    RecursionError: "a value is nested too deeply",
+}
+
+
+class Compiler:
+    """Writes expressions into one function. With `names`, its input is a plain object."""
+
+    def __init__(self, names: Collection[str] | None = None) -> None:
+        self.code = Code()
+        self.is_deterministic = True
+        self._names = names
+        self._depth = 0
+        self._elements: list[Value] = []  # `#this` of each loop being written.
+        self._held: set[tuple[str, ...]] = set()  # The paths that lists and objects hold,
+        self._opened: set[tuple[str, ...]] = set()  # and those that they hold a part of.
+
+    def guarded(self, tree: syntax.Node, description: str, *, held: bool = False) -> Value:
+        """Write a whole expression, whose failures are reported under `description`."""
+        with self.code.block("try"):
+            value = self._hold(tree) if held else self._write(tree)
+            self.code.line("pass")
+        with self.code.block(f"except {self.code.constant((ValueError, *_CAUSES))} as error"):
+            failure = self.code.invoke(_failure, self.code.constant(description), "error")
+            self.code.line(f"raise {failure} from None")
+        return value
+
+    def _write(self, node: syntax.Node) -> Value:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise ParseError(f"The expression is nested more than {MAX_DEPTH} deep", node.column)
+        steps: list[syntax.Step] = []
+        while isinstance(node, syntax.Step) and not self._is_root_field(node):
+            steps.append(node)
+            node = node.subject
+        value = self._LEAVES[type(node)](self, node)
+        for step in reversed(steps):
+            value = self._step(step, value)
+        self._depth -= 1
+        return value
+
+    def _step(self, step: syntax.Step, subject: Value) -> Value:
+        write = self._STEPS[type(step)]
+        if not (isinstance(step, syntax.Access) and step.null_safe):
+            return write(self, step, subject)
+        result = self.code.assign("None")
+        with self.code.block(f"if {subject.name} is not None"):
+            value = write(self, step, subject)
+            self.code.line(f"{result} = {value.name}")
+        return Value(result, is_paid=value.is_paid, path=value.path)
+
+    def _hold(self, node: syntax.Node) -> Value:
+        """Write a value that goes into a list or object, which must not grow by it for free.
+
+        Parts of the input that do not overlap are free: together they are no larger than it is.
+        """
+        value = self._write(node)
+        if not value.is_paid and not self._claim(value.path):
+            self.code.line(f"{BUDGET}.weigh({value.name})")
+        return value
+
+    def _claim(self, path: tuple[str, ...] | None) -> bool:
+        if path is None or (self._elements and path[0] != self._elements[-1].name):
+            return False
+        parents = [path[:length] for length in range(1, len(path) + 1)]
+        if path in self._opened or not self._held.isdisjoint(parents):
+            return False
+        self._held.add(path)
+        self._opened.update(parents)
+        return True
+
+    def _truth(self, value: Value, user: str) -> str:
+        if value.kind is not bool:
+            fault = self.code.invoke(_operators.not_boolean, value.name, self.code.constant(user))
+            self.code.line(f"if type({value.name}) is not bool: raise {fault}")
+        return value.name
+
+    def _literal(self, node: syntax.Literal) -> Value:
+        return Value(self.code.constant(node.value), type(node.value), True, is_paid=True)
+
+    def _name(self, node: syntax.Name) -> Value:
+        if self._elements:
+            return self._key(self._elements[-1], node.name, _operators.element_field)
+        return self._root_field(node)
+
+    def _is_root_field(self, node: syntax.Step) -> bool:
+        subject = node.subject
+        is_root = isinstance(subject, syntax.Variable) and subject.name == "root"
+        return is_root and isinstance(node, syntax.Field)
+
+    def _root_field(self, node: syntax.Name | syntax.Field) -> Value:
+        name = node.name
+        if self._names is not None and name in self._names:
+            return self._key(Value("message", path=("message",)), name, _operators.field)
+        if name == "start":
+            source = self.code.invoke(_roots.start_payload, "scope", steps=2)
+        elif self._names is None and name in _roots.DIRECT_FIELDS:
+            source = _roots.DIRECT_FIELDS[name]
+        elif self._names is None and name in _roots.MESSAGE_FIELDS:
+            source = self.code.invoke(_roots.MESSAGE_FIELDS[name], "message", steps=30)
+        else:
+            known = _roots.MESSAGE_NAMES if self._names is None else self._names
+            hint = f"write payload.{name} for a field, or '{name}' for a string"
+            hint = hint if self._names is None else f"there are {', '.join(known)}"
+            hint = suggest(name, known, hint)
+            raise ParseError(f"Unknown name '{shorten(name)}'", node.column, hint)
+        return Value(self.code.assign(source), path=("message", name))
+
+    def _variable(self, node: syntax.Variable) -> Value:
+        if node.name == "this" and self._elements:
+            return self._elements[-1]
+        if node.name in _roots.LOOP_VARIABLES:
+            source = self.code.invoke(
+                _roots.loop_variable, "variables", self.code.constant(node.name)
+            )
+        elif self._names is None:
+            source = self.code.invoke(_roots.whole_message, "message", steps=150)
+        else:
+            source = "message"
+        return Value(self.code.assign(source))
+
+    def _function(self, node: syntax.Function) -> Value:
+        self.is_deterministic = False
+        source = self.code.invoke(_roots.FUNCTIONS[node.name], steps=80)
+        return Value(self.code.assign(source), str, is_paid=True)
+
+    def _list(self, node: syntax.ListOf) -> Value:
+        items = [self._hold(item).name for item in node.items]
+        self.code.steps += 3 + len(items)
+        return Value(self.code.assign(f"[{', '.join(items)}]"), list, is_paid=True)
+
+    def _object(self, node: syntax.ObjectOf) -> Value:
+        return self.object_of([(key, self._hold(item)) for key, item in node.entries.items()])
+
+    def object_of(self, entries: Iterable[tuple[str, Value]]) -> Value:
+        pairs = [f"{self.code.constant(key)}: {value.name}" for key, value in entries]
+        self.code.steps += 6 + len(pairs)
+        return Value(self.code.assign("{" + ", ".join(pairs) + "}"), dict, is_paid=True)
+
+    def _unary(self, node: syntax.Unary, subject: Value) -> Value:
+        if node.operator == "!":
+            return Value(self.code.assign(f"not {self._truth(subject, '!')}"), bool, is_paid=True)
+        sign = self.code.constant(node.operator)
+        source = self.code.invoke(_operators.signed, subject.name, sign, BUDGET)
+        if subject.is_literal and subject.kind in (int, float):
+            source = f"{node.operator}{subject.name}"
+        return Value(self.code.assign(source), subject.kind, is_paid=True)
+
+    def _binary(self, node: syntax.Binary, left: Value) -> Value:
+        is_arithmetic = node.operator in _operators.ARITHMETIC
+        write = _inline.arithmetic if is_arithmetic else _inline.comparison
+        return write(self.code, node.operator, left, self._write(node.right))
+
+    def _logical(self, node: syntax.Logical, left: Value) -> Value:
+        user = f"'{node.operator}'"
+        result = self.code.assign(self._truth(left, user))
+        with self.code.block(f"if {result}" if node.operator == "and" else f"if not {result}"):
+            self.code.line(f"{result} = {self._truth(self._write(node.right), user)}")
+        return Value(result, bool, is_paid=True)
+
+    def _default(self, node: syntax.Default, subject: Value) -> Value:
+        result = self.code.assign(subject.name)
+        with self.code.block(f"if {result} is None or {result} == ''"):
+            self.code.line(f"{result} = {self._write(node.otherwise).name}")
+        return Value(result)
+
+    def _conditional(self, node: syntax.Conditional, condition: Value) -> Value:
+        result, is_paid = self.code.variable(), True
+        test = self._truth(condition, "the condition before '?'")
+        for header, branch in ((f"if {test}", node.then), ("else", node.otherwise)):
+            with self.code.block(header):
+                value = self._write(branch)
+                self.code.line(f"{result} = {value.name}")
+            is_paid &= value.is_paid
+        return Value(result, is_paid=is_paid)
+
+    def _field(self, node: syntax.Field, subject: Value) -> Value:
+        return self._key(subject, node.name, _operators.field)
+
+    def _key(self, subject: Value, name: str, otherwise: Callable[..., object]) -> Value:
+        # Of all JSON values only an object takes a string as a subscript, so none is checked.
+        key, result = self.code.constant(name), self.code.variable()
+        self.code.line(f"try: {result} = {subject.name}[{key}]")
+        fallback = self.code.invoke(otherwise, subject.name, key, steps=12 * (name == "length"))
+        self.code.line(f"except (KeyError, TypeError): {result} = {fallback}")
+        return Value(result, path=_extended(subject.path, name))
+
+    def _index(self, node: syntax.Index, subject: Value) -> Value:
+        owner, key = subject.name, self._write(node.key)
+        source = self.code.invoke(_operators.index, owner, key.name, BUDGET, steps=4)
+        if isinstance(node.key, syntax.Literal) and key.kind is str:
+            source = f"dict.get({owner}, {key.name}) if type({owner}) is dict else {source}"
+            return Value(self.code.assign(source), path=_extended(subject.path, node.key.value))
+        return Value(self.code.assign(source))
+
+    def _call(self, node: syntax.Call, subject: Value) -> Value:
+        arguments = [self._write(argument).name for argument in node.arguments]
+        name = self.code.constant(node.name)
+        source = self.code.invoke(call, name, BUDGET, subject.name, *arguments, steps=12)
+        return Value(self.code.assign(source))
+
+    def _loop(self, node: syntax.Loop, subject: Value) -> Value:
+        if len(self._elements) == _MAX_NESTED_LOOPS:
+            problem = f"More than {_MAX_NESTED_LOOPS} selections or projections are nested"
+            raise ParseError(problem, node.column)
+        code, element = self.code, self.code.variable()
+        result = code.assign("[]" if node.form in "?!" else "None")
+        self._elements.append(Value(element, path=(element,)))
+        with code.priced() as steps_each:
+            items = code.invoke(_operators.elements, subject.name, steps_each, BUDGET)
+            with code.block(
+                f"for {element} in {f'reversed({items})' if node.form == '$' else items}"
+            ):
+                if node.form == "!":
+                    code.line(f"{result}.append({self._hold(node.body).name})")
+                else:
+                    test = self._truth(self._write(node.body), "a selection")
+                    take = ".append({})" if node.form == "?" else " = {}; break"
+                    code.line(f"if {test}: {result}{take.format(element)}")
+        self._elements.pop()
+        return Value(result)
+
+    _LEAVES: ClassVar[dict[type, Callable[["Compiler", Any], Value]]] = {
+        syntax.Literal: _literal,
+        syntax.Name: _name,
+        syntax.Field: _root_field,
+        syntax.Variable: _variable,
+        syntax.Function: _function,
+        syntax.ListOf: _list,
+        syntax.ObjectOf: _object,
+    }
+    _STEPS: ClassVar[dict[type, Callable[["Compiler", Any, Value], Value]]] = {
+        syntax.Unary: _unary,
+        syntax.Binary: _binary,
+        syntax.Logical: _logical,
+        syntax.Default: _default,
+        syntax.Conditional: _conditional,
+        syntax.Field: _field,
+        syntax.Index: _index,
+        syntax.Call: _call,
+        syntax.Loop: _loop,
+    }
+
+
+def _extended(path: tuple[str, ...] | None, key: str) -> tuple[str, ...] | None:
+    return (*path, key) if path and len(path) < MAX_DEPTH else None
+
+
+def _failure(description: str, error: Exception) -> EvaluationError:
+    return EvaluationError(f"{description}: {_CAUSES.get(type(error), error)}")

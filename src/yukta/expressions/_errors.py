@@ -1,0 +1,46 @@
+"""What can go wrong, and the wording that the messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from yukta.model import BadInput
+
+
+class ParseError(ValueError):
+    """The text is not a valid expression, placeholder or pattern. Columns count from 1."""
+
+    def __init__(self, problem: str, column: int | None = None, hint: str = "") -> None:
+        self.column = column
+        place = "" if column is None else f" at column {column}"
+        super().__init__(f"{problem}{place}{'; ' if hint else ''}{hint}")
+
+
+class EvaluationError(BadInput):
+    """A valid expression has no value for this message."""
+
+
+class MissingValue(BadInput):
+    """A placeholder without a fallback found nothing, or null."""
+
+
+class Fault(BadInput):
+    """The cause of an `EvaluationError`, raised where the expression's text is not known."""
+
+
+def shorten(text: str, limit: int = 60) -> str:
+    return text if len(text) <= limit else text[:limit] + "..."
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """Ask whether the nearest known name was meant, if any is near."""
+    spellings = {name[:60].lower(): name for name in known}
+    nearest = get_close_matches(word[:60].lower(), spellings, n=1)
+    return f"did you mean '{spellings[nearest[0]]}'?" if nearest else otherwise
+
+
+def require_unicode(source: str) -> None:
+    """Refuse half of a surrogate pair, which no JSON document can hold."""
+    try:
+        source.encode()
+    except UnicodeEncodeError as error:
+        raise ParseError("Half of a surrogate pair", error.start + 1) from None

@@ -1,0 +1,91 @@
+"""Sets the figures against the targets, as a table and as JSON."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
+
+import attrs
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from ._measure import Result
+from ._rows import Contender, Row, Target
+
+Results: TypeAlias = Mapping[Contender, Result]
+STYLES = {"met": "green", "missed": "red", "undecided": "yellow"}
+
+
+@attrs.frozen
+class Verdict:
+    """`reached` is in the target's terms: a ratio to the best peer, if the row has peers."""
+
+    target: Target
+    reached: float | None
+    word: Literal["met", "missed", "undecided"]
+
+
+def judge(row: Row, target: Target, results: Results) -> Verdict:
+    medians = {
+        contender: median
+        for contender, result in results.items()
+        if (median := result.median(target.figure)) is not None
+    }
+    peers = [medians[peer] for peer in row.peers if peer in medians]
+    if row.ours not in medians or (row.peers and not peers):
+        return Verdict(target, None, "undecided")
+    reached = medians[row.ours] / (target.best(peers) if peers else 1)
+    if not target.is_met_by(reached):
+        return Verdict(target, reached, "missed")
+    # A peer that was left out might have been the best.
+    return Verdict(target, reached, "met" if len(peers) == len(row.peers) else "undecided")
+
+
+def as_table(row: Row, results: Results) -> Table:
+    table = Table(title=f"{row.name}: {row.title}", title_justify="left", box=box.SIMPLE_HEAD)
+    table.min_width = 80
+    for heading in ("", "Median", "Lowest to highest", "Ratio", "Target"):
+        table.add_column(heading, justify="right" if heading in ("Median", "Ratio") else "left")
+    for target in row.targets:
+        for contender, result in results.items():
+            cells = _figure_cells(result, target.figure)
+            if contender is row.ours:
+                cells += _verdict_cells(judge(row, target, results), "x" if row.peers else "")
+            table.add_row(contender.name, *cells)
+    return table
+
+
+def as_json(row: Row, results: Results) -> dict[str, Any]:
+    return {
+        "title": row.title,
+        "arguments": row.arguments,
+        "peers": [peer.name for peer in row.peers],
+        "verdicts": [attrs.asdict(judge(row, target, results)) for target in row.targets],
+        "contenders": {
+            contender.name: {
+                "medians": {figure: result.median(figure) for figure in result.samples},
+                **attrs.asdict(result),
+            }
+            for contender, result in results.items()
+        },
+    }
+
+
+def _figure_cells(result: Result, figure: str) -> list[Text | str]:
+    median = result.median(figure)
+    if median is None:
+        return ["skipped" if result.skipped else "failed", ""]
+    samples = result.samples[figure]
+    return [f"{_number(median)} {figure}", f"{_number(min(samples))} to {_number(max(samples))}"]
+
+
+def _verdict_cells(verdict: Verdict, times: str) -> list[Text | str]:
+    ratio = _number(verdict.reached) + times if times and verdict.reached is not None else ""
+    sign = "≥" if verdict.target.higher_is_better else "≤"
+    return [
+        ratio,
+        Text(f"{sign} {verdict.target.bound}{times} {verdict.word}", STYLES[verdict.word]),
+    ]
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

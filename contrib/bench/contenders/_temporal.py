@@ -1,0 +1,74 @@
+"""Temporal's development server on a SQLite file, with the worker in the client's process.
+
+Starts and activities are dispatched eagerly. Steps are ordinary activities: a local activity is
+not recorded before the next one begins, so a crash would repeat finished steps.
+"""
+
+import asyncio
+import shutil
+import uuid
+from datetime import timedelta
+
+from temporalio import activity, workflow
+from temporalio.testing import WorkflowEnvironment
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from ._workload import STEPS, Figures, Payload, Runs, bump
+
+QUEUE = "bench"
+SERVER_ARGUMENTS = [
+    "--sqlite-pragma=journal_mode=WAL",
+    "--sqlite-pragma=synchronous=FULL",
+    "--dynamic-config-value=frontend.enableServerVersionCheck=false",
+    "--dynamic-config-value=system.enableActivityEagerExecution=true",
+    "--dynamic-config-value=system.enableEagerWorkflowStart=true",
+]
+
+
+@activity.defn
+async def step(state: Payload) -> Payload:
+    return bump(state)
+
+
+@workflow.defn
+class Chain:
+    @workflow.run
+    async def run(self, state: Payload) -> Payload:
+        for _ in range(STEPS):
+            state = await workflow.execute_activity(
+                step, state, start_to_close_timeout=timedelta(seconds=30)
+            )
+        return state
+
+
+def runs(in_flight: int) -> Figures:
+    return asyncio.run(_runs(in_flight))
+
+
+async def _runs(in_flight: int) -> Figures:
+    server = await WorkflowEnvironment.start_local(
+        dev_server_existing_path=shutil.which("temporal"),
+        dev_server_database_filename="temporal.sqlite",
+        dev_server_log_level="never",
+        dev_server_extra_args=SERVER_ARGUMENTS,
+    )
+
+    async def run(start: Payload) -> Payload:
+        result: Payload = await server.client.execute_workflow(
+            Chain.run, start, id=uuid.uuid4().hex, task_queue=QUEUE, request_eager_start=True
+        )
+        return result
+
+    async with (
+        server,
+        Worker(
+            server.client,
+            task_queue=QUEUE,
+            workflows=[Chain],
+            activities=[step],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+        ),
+    ):
+        for runs in Runs.warm_up_then_measured():
+            await asyncio.gather(*(runs.work_async(run) for _ in range(in_flight)))
+    return runs.figures()

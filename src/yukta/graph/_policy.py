@@ -4,6 +4,9 @@ from enum import StrEnum
 
 import attrs
 
+from yukta.model import quoted
+from yukta.plugin import OptionError, option
+
 
 class OnError(StrEnum):
     """What becomes of a message after its last attempt fails."""
@@ -23,30 +26,66 @@ class JoinRule(StrEnum):
 
 @attrs.frozen
 class Retry:
-    max_attempts: int = 3
-    backoff_ms: float = 200
-    max_backoff_ms: float = 10_000
-    retry_on: tuple[str, ...] = ()
-    no_retry_on: tuple[str, ...] = ()
+    max_attempts: int = option(3, at_least=1, at_most=10, doc="Attempts, the first included")
+    backoff_ms: float = option(200, at_least=0, doc="The first delay; each next one is double")
+    max_backoff_ms: float = option(
+        attrs.Factory(lambda self: max(self.backoff_ms, 10_000), takes_self=True),
+        at_least=0,
+        doc="The longest delay",
+    )
+    retry_on: tuple[str, ...] = option((), doc="The only error classes that are retried")
+    no_retry_on: tuple[str, ...] = option((), doc="Error classes that are never retried")
+
+    def __attrs_post_init__(self) -> None:
+        errors = [
+            OptionError("noRetryOn", f"{quoted(name)} is in retryOn too")
+            for name in sorted(set(self.retry_on) & set(self.no_retry_on))
+        ]
+        if self.max_backoff_ms < self.backoff_ms:
+            errors.append(OptionError("maxBackoffMs", "must be at least backoffMs"))
+        _refuse(errors)
 
 
 @attrs.frozen
 class FailureBudget:
-    max_failures: int
-    window_ms: float
+    max_failures: int = option(at_least=0, doc="Failures that the window may hold")
+    window_ms: float = option(above=0, doc="The length of the sliding window")
 
 
 @attrs.frozen
 class Policy:
-    retry: Retry | None = None
-    on_error: OnError = OnError.FAIL
-    failure_budget: FailureBudget | None = None
-    trigger: JoinRule = JoinRule.ALL_SUCCESS
-    element_timeout_ms: int | None = None
-    deadline_ms: int | None = None
-    idempotent: bool | None = None
+    retry: Retry | None = option(None, doc="Try a failed message again")
+    on_error: OnError = option(OnError.FAIL, doc="What follows a message's last failed attempt")
+    failure_budget: FailureBudget | None = option(None, doc="Fail the node on too many failures")
+    trigger: JoinRule = option(JoinRule.ALL_SUCCESS, doc="Which parents must succeed")
+    element_timeout_ms: int | None = option(None, above=0, doc="Time limit of one attempt")
+    deadline_ms: int | None = option(None, above=0, doc="Time limit of the node")
+    idempotent: bool | None = option(None, doc="Whether repeating the node's call is harmless")
+
+    def __attrs_post_init__(self) -> None:
+        errors = []
+        if self.failure_budget and self.on_error is OnError.FAIL:
+            errors.append(OptionError("failureBudget", "needs onError CONTINUE or ROUTE"))
+        if self.deadline_ms and self.deadline_ms <= (self.element_timeout_ms or 0):
+            errors.append(OptionError("deadlineMs", "must be above elementTimeoutMs"))
+        _refuse(errors)
+
+    @property
+    def guarding_keys(self) -> list[str]:
+        """The keys in use that act on single messages."""
+        in_use = {
+            "retry": self.retry,
+            "onError": self.on_error is not OnError.FAIL,
+            "elementTimeoutMs": self.element_timeout_ms,
+        }
+        return [key for key, used in in_use.items() if used]
 
     @property
     def guards_messages(self) -> bool:
         """Whether an attempt may fail while the node lives on, so its output must be held back."""
-        return bool(self.retry or self.element_timeout_ms) or self.on_error is not OnError.FAIL
+        return bool(self.guarding_keys)
+
+
+def _refuse(errors: list[OptionError]) -> None:
+    if errors:
+        raise ExceptionGroup("The engine block is invalid", errors)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 Steps: TypeAlias = tuple[str | int, ...]  # The keys and indexes that lead to a value.
 
-_PLAIN_KEY = re.compile(r"[\w-]+")
+_PLAIN_KEY = re.compile(r"[\w-]{1,256}")
 _LONGEST_QUOTE = 80
 _CONTAINERS: dict[type, str] = {dict: "an object", list: "a list", tuple: "a list"}
 

@@ -12,8 +12,12 @@ from ._node_type import (
     terminal,
     trigger,
 )
+from ._options import OptionError, declared_options, option
 from ._output import DROP, KEEP, Many, Marker, Output
+from ._schemas import describe_options, options_schema
 from ._signals import Question, Signal
+from ._structure import problems_in, structure_options
+from ._threads import in_thread, threads_are_busy
 
 __all__ = [
     "DROP",
@@ -27,13 +31,22 @@ __all__ = [
     "Marker",
     "NoOptions",
     "NodeType",
+    "OptionError",
     "Output",
     "Question",
     "Signal",
     "Site",
     "Stream",
+    "declared_options",
+    "describe_options",
+    "in_thread",
+    "option",
+    "options_schema",
+    "problems_in",
     "processor",
     "stream_processor",
+    "structure_options",
     "terminal",
+    "threads_are_busy",
     "trigger",
 ]

@@ -1,0 +1,128 @@
+"""Turns a node's `config` into its configured type and its policy."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from yukta.model import Invalid, JsonObject, Node, quoted
+from yukta.plugin import (
+    Category,
+    Configured,
+    Effect,
+    NodeType,
+    declared_options,
+    option,
+    structure_options,
+)
+from yukta.settings import Settings
+
+from ._policy import Policy
+from ._registry import Registry
+from ._report import Report
+from ._shape import field_of
+from ._topology import Junction, Topology
+
+# A node's effect, given its `engine.idempotent` and the effect of its type.
+_OVERRIDDEN_EFFECTS: dict[tuple[bool | None, Effect], Effect] = {
+    (True, "once"): "repeatable",
+    (False, "repeatable"): "once",
+}
+
+
+@attrs.frozen
+class _IdleTimeout:
+    timeout_seconds: float | None = option(None, above=0)
+
+
+@attrs.frozen
+class _EngineBlock:
+    engine: Policy | None = None
+
+
+@attrs.frozen
+class NodeSite:
+    """One node in its graph: the `Site` that its type's `prepare` hook sees."""
+
+    junction: Junction
+    topology: Topology
+    registry: Registry
+    settings: Settings
+
+    def is_wired(self, port: str) -> bool:
+        return self.junction.is_wired(port)
+
+    def later_nodes(self) -> Sequence[Node]:
+        return self.topology.later_nodes(self.junction.node.node_id)
+
+    def configure(self, type_name: str, config: JsonObject) -> Configured:
+        node_type = self.registry.require(type_name)
+        if node_type.category is not Category.PROCESSOR or node_type.takes_stream:
+            raise Invalid(f"{type_name} is not a processor of single messages")
+        report = Report()
+        if _has_policy(node_type, config):
+            report.at("engine").refuse("belongs to a node, not to the processor that it runs")
+        configured = self._configure(node_type, config, report)
+        if configured is None or report.problems:
+            raise Invalid(f"The options of {type_name} are invalid", report.problems)
+        return configured
+
+    def settle(self, node_type: NodeType | None) -> tuple[Configured | None, Policy | None]:
+        """The node's type with its options, and its policy; `None` for one that has problems."""
+        config, report = self.junction.node.config, self.junction.report.at("config")
+        plugin = node_type and self._configure(node_type, config, report)
+        policy = None
+        with report.catching():
+            block = {"engine": config["engine"]} if _has_policy(node_type, config) else {}
+            policy = structure_options(_EngineBlock, block, self.settings).engine or Policy()
+        if node_type and policy:
+            _check_fit(policy, node_type, report.at("engine"))
+        if plugin and policy:
+            _check_backoff(config, plugin.idle_timeout, report)
+            effect = _OVERRIDDEN_EFFECTS.get((policy.idempotent, plugin.effect), plugin.effect)
+            plugin = attrs.evolve(plugin, effect=effect)
+        return plugin, policy
+
+    def _configure(
+        self, node_type: NodeType, config: JsonObject, report: Report
+    ) -> Configured | None:
+        own, idle_timeout = dict(config), None
+        if _has_policy(node_type, config):
+            del own["engine"]
+        if "timeoutSeconds" not in declared_options(node_type.options):
+            with report.catching():
+                given = {"timeoutSeconds": config.get("timeoutSeconds")}
+                idle_timeout = structure_options(_IdleTimeout, given, self.settings).timeout_seconds
+        with report.catching():
+            options: object = structure_options(
+                node_type.options, own, self.settings, other_keys=("timeoutSeconds", "engine")
+            )
+            if node_type.prepare:
+                options = node_type.prepare(options, self)
+            plugin = node_type.configure(options)
+            return attrs.evolve(plugin, idle_timeout=idle_timeout or plugin.idle_timeout)
+        return None
+
+
+def _has_policy(node_type: NodeType | None, config: JsonObject) -> bool:
+    """A type may have an `engine` option of its own, which then takes all but an object."""
+    if "engine" not in config:
+        return False
+    may_be_own = node_type is None or "engine" in declared_options(node_type.options)
+    return isinstance(config["engine"], dict) or not may_be_own
+
+
+def _check_fit(policy: Policy, node_type: NodeType, report: Report) -> None:
+    for key in policy.guarding_keys:
+        if node_type.category is not Category.PROCESSOR:
+            kind = node_type.category.lower()
+            report.at(key).refuse(f"is for processors, and {node_type.name} is a {kind}")
+        elif node_type.takes_stream:
+            report.at(key).warn(f"has no effect, as {node_type.name} takes its input as a whole")
+
+
+def _check_backoff(config: JsonObject, idle_timeout: float, report: Report) -> None:
+    # Read from the config and not the policy, since the default is nobody's mistake.
+    retry = field_of(config.get("engine"), "retry", dict) or {}
+    if retry.get("maxBackoffMs", 0) >= idle_timeout * 1000:
+        message = f"must be below the node's idle timeout of {quoted(idle_timeout)} s"
+        report.at("engine", "retry", "maxBackoffMs").refuse(message)

@@ -1,0 +1,55 @@
+"""Whether a node's edges suit its category and its ports."""
+
+from collections.abc import Collection
+from itertools import islice
+
+from yukta.model import ERROR_PORT, EVERY_PORT, did_you_mean, quoted
+from yukta.plugin import Category, Configured
+
+from ._policy import OnError, Policy
+from ._topology import Junction
+
+_MAX_LISTED_PORTS = 30
+
+
+def check_direction(junction: Junction, category: Category) -> None:
+    """A trigger takes no edge, and a terminal gives none."""
+    subject = f"node {quoted(junction.node.node_id)} is a {category.lower()}"
+    if category is Category.TRIGGER:
+        for _, report in junction.edges_in:
+            report.at("target").refuse(f"{subject}, so no edge may lead to it")
+    if category is Category.TERMINAL:
+        for _, report in junction.edges_out:
+            report.at("source").refuse(f"{subject}, so no edge may leave it")
+
+
+def check_connected(junction: Junction, category: Category) -> None:
+    """Only a trigger starts a path, and only a terminal ends one."""
+    if category is not Category.TRIGGER and not junction.edges_in:
+        junction.report.refuse("no edge leads to it, and it is not a trigger")
+    if category is not Category.TERMINAL and not junction.edges_out:
+        junction.report.refuse("no edge leaves it, and it is not a terminal")
+
+
+def check_ports(junction: Junction, plugin: Configured, policy: Policy) -> None:
+    """Each edge names a port that the node has, and each port has an edge."""
+    routes = policy.on_error is OnError.ROUTE
+    if routes and not junction.is_wired(ERROR_PORT):
+        report = junction.report.at("config", "engine", "onError")
+        report.refuse("ROUTE needs an edge whose sourcePort is 'error'")
+    if plugin.ports is None or plugin.type.category is Category.TERMINAL:
+        return
+    ports = dict.fromkeys([*plugin.ports, ERROR_PORT] if routes else plugin.ports)
+    for edge, report in junction.edges_out:
+        if edge.source_port != EVERY_PORT and edge.source_port not in ports:
+            report.about(edge.source).at("sourcePort").refuse(_no_port(edge.source_port, ports))
+    for port in ports:
+        if not junction.is_wired(port):
+            junction.report.warn(f"no edge carries the port {quoted(port)}, so its messages drop")
+
+
+def _no_port(port: str, ports: Collection[str]) -> str:
+    listed = list(islice(ports, _MAX_LISTED_PORTS))
+    names = ", ".join(map(quoted, listed)) + (", ..." if len(ports) > len(listed) else "")
+    hint = "; set engine.onError to ROUTE" if port == ERROR_PORT else did_you_mean(port, listed)
+    return f"has no port {quoted(port)}; its ports are {names or 'none'}{hint}"

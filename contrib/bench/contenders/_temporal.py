@@ -22,6 +22,10 @@ SERVER_ARGUMENTS = [
     "--dynamic-config-value=frontend.enableServerVersionCheck=false",
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
     "--dynamic-config-value=system.enableEagerWorkflowStart=true",
+    "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
+    "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
+    # At the default of 20, each step of a lone run waits 50 ms to be noticed.
+    "--dynamic-config-value=history.transferProcessorMaxPollRPS=10000",
 ]
 
 

@@ -129,7 +129,7 @@ class _Compiler:
         vertices, categories = {}, set[Category | None]()
         for node_id, junction in topology.junctions.items():
             node_type = self._type_of(junction.node, junction.report)
-            categories.add(node_type and node_type.category)
+            categories.add(node_type.category if node_type else None)
             site = NodeSite(junction, topology, self._registry, self._settings)
             plugin, policy = site.settle(node_type)
             if node_type:

@@ -69,7 +69,7 @@ class NodeSite:
     def settle(self, node_type: NodeType | None) -> tuple[Configured | None, Policy | None]:
         """The node's type with its options, and its policy; `None` for one that has problems."""
         config, report = self.junction.node.config, self.junction.report.at("config")
-        plugin = node_type and self._configure(node_type, config, report)
+        plugin = self._configure(node_type, config, report) if node_type else None
         policy = None
         with report.catching():
             block = {"engine": config["engine"]} if _has_policy(node_type, config) else {}

@@ -126,6 +126,7 @@ def _parse_yaml(text: str) -> Iterator[tuple[Event, str | None]]:
         events.MappingEndEvent: Kind.END,
         events.SequenceEndEvent: Kind.END,
     }
+    offset = 0
     try:
         for parsed in YAML(typ="safe", pure=True).parse(text):
             offset, anchor = parsed.start_mark.index, getattr(parsed, "anchor", None)
@@ -145,6 +146,8 @@ def _parse_yaml(text: str) -> Iterator[tuple[Event, str | None]]:
         raise Unreadable(f"not valid YAML: {reason}", marked.problem_mark.index) from None
     except reader.ReaderError as unread:
         raise Unreadable(f"not valid YAML: {unread.reason}", unread.position) from None
+    except (AssertionError, OverflowError, ValueError):  # How the parser meets these two faults.
+        raise Unreadable("not valid YAML: a bad %YAML version or escape follows", offset) from None
 
 
 def _not_finite(text: str) -> str:

@@ -1,6 +1,7 @@
 """A node's `engine` block: what the engine does around the node, which never sees it."""
 
 from enum import StrEnum
+from functools import cached_property
 
 import attrs
 
@@ -80,7 +81,7 @@ class Policy:
         }
         return [key for key, used in in_use.items() if used]
 
-    @property
+    @cached_property
     def guards_messages(self) -> bool:
         """Whether an attempt may fail while the node lives on, so its output must be held back."""
         return bool(self.guarding_keys)

@@ -32,7 +32,7 @@ class Report:
 
     @contextmanager
     def catching(self) -> Iterator[None]:
-        """Turn what a block raises into problems. It may run a plugin's code, so that is anything."""
+        """Turn whatever a block raises into problems, since it may run a plugin's code."""
         try:
             yield
         except Exception as error:

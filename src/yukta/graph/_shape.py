@@ -96,7 +96,7 @@ _TEXT_RULES = {
 
 
 def check_shape(value: Json, shape: type, report: Report, settings: Settings) -> JsonObject:
-    """Report what is amiss, and give the fields that are set, for the other checks to go on with."""
+    """Report what is amiss, and give the fields that are set for further checks."""
     if not isinstance(value, dict):
         report.refuse(f"expected an object, not {quoted(value)}")
         return {}

@@ -109,7 +109,7 @@ def _as_written(value: Any) -> Json:
             return [_as_written(item) for item in value]
         case dict():
             return {_as_written(key): _as_written(item) for key, item in value.items()}
-        case _ if attrs.has(type(value)):
-            declared = declared_options(type(value)).values()
-            return {each.key: _as_written(getattr(value, each.field.name)) for each in declared}
+    if attrs.has(value.__class__):
+        declared = declared_options(value.__class__).values()
+        return {each.key: _as_written(getattr(value, each.field.name)) for each in declared}
     return value

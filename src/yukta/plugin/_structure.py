@@ -63,6 +63,7 @@ def problems_in(error: Exception, path: str = "") -> Iterator[Problem]:
         elif isinstance(fault, OptionError):
             problems = [Problem(fault.option_path, fault.message)]
         elif isinstance(fault, ValueError | YuktaError):
+            # The validators of attrs pass the field and the value after the message.
             problems = [Problem("", str(fault.args[0] if len(fault.args) > 1 else fault))]
         else:
             problems = [Problem("", f"{type(fault).__name__}: {fault}")]
@@ -139,9 +140,10 @@ class _Builder:
             built = self.build(value, declared.annotation)
             _check_bounds(built if isinstance(built, timedelta) else value, declared.notes)
         except Exception as error:
+            path = extend_path("", declared.key)
             if declared.notes.secret:
-                error = ValueError("is malformed; as it is secret, its value is not shown")
-            raise _FieldFailed(list(problems_in(error, extend_path("", declared.key)))) from None
+                raise _FieldFailed([Problem(path, "is malformed (the value is secret)")]) from None
+            raise _FieldFailed(list(problems_in(error, path))) from None
         return built
 
 

@@ -9,6 +9,8 @@ import attrs
 
 from yukta.model import Steps
 
+from ._values import without_none
+
 INDEX = "[i]"
 NAME = "<name>"
 
@@ -56,6 +58,7 @@ def keys_of(section: type, parts: tuple[str, ...] = ()) -> Iterator[Key]:
 
 
 def _keys_of_value(annotation: Any, key: Key) -> Iterator[Key]:
+    annotation = without_none(annotation)
     origin, arguments = get_origin(annotation), get_args(annotation)
     if attrs.has(annotation):
         yield from keys_of(annotation, key.parts)

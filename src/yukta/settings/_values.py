@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
+from types import GenericAlias, UnionType
+from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
 
 import cattrs
 
@@ -81,36 +82,57 @@ _PLAIN: dict[type, Callable[[object], object]] = {
 }
 
 
-def _read_tuple(value: Any, annotation: Any) -> tuple[Any, ...]:
+def without_none(annotation: Any) -> Any:
+    """`X`, given `X` or `X | None`."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    return get_args(annotation)[0] if is_union else annotation
+
+
+def _read_plain(value: object, annotation: Any) -> object:
+    return _PLAIN[annotation](value)
+
+
+def _read_annotated(value: object, annotation: Any) -> object:
+    return get_args(annotation)[1](value)
+
+
+def _read_literal(value: object, annotation: Any) -> object:
+    return choose(value, {word: word for word in get_args(annotation)})
+
+
+def _read_tuple(value: object, annotation: Any) -> object:
     if isinstance(value, str):
         value = [part for part in value.split(",") if part.strip()]
     if isinstance(value, list | tuple):
         value = dict(enumerate(value))
     if not isinstance(value, dict):
         raise ValueError(f"expected a list, not {quoted(value)}")
-    items = converter.structure(value, dict[Any, get_args(annotation)[0]])  # type: ignore[misc,valid-type]
+    by_index: Any = GenericAlias(dict, (Any, get_args(annotation)[0]))
+    items = converter.structure(value, by_index)
     return tuple(items[index] for index in sorted(items))
 
 
-def _read_optional(value: Any, annotation: Any) -> Any:
+def _read_optional(value: object, annotation: Any) -> object:
     # An empty variable is how shells and container files say "unset".
-    return None if value == "" else converter.structure(value, get_args(annotation)[0])
+    return None if value == "" else converter.structure(value, without_none(annotation))
 
 
-converter = cattrs.Converter()
-converter.register_structure_hook_func(
-    lambda annotation: get_origin(annotation) is Literal,
-    lambda value, annotation: choose(value, {word: word for word in get_args(annotation)}),
-)
-converter.register_structure_hook_func(
-    lambda annotation: get_origin(annotation) is Annotated,
-    lambda value, annotation: get_args(annotation)[1](value),
-)
-converter.register_structure_hook_func(
-    lambda annotation: get_origin(annotation) is tuple, _read_tuple
-)
-for _type, _parse in _PLAIN.items():
-    converter.register_structure_hook(_type, lambda value, _, parse=_parse: parse(value))
-    converter.register_structure_hook(_type | None, _read_optional)
-for _alias in (Duration, Size, Port, Positive):
-    converter.register_structure_hook(_alias | None, _read_optional)
+def _make_converter() -> cattrs.Converter:
+    by_origin: dict[object, Callable[[object, Any], object]] = {
+        Annotated: _read_annotated,
+        Literal: _read_literal,
+        tuple: _read_tuple,
+        Union: _read_optional,
+        UnionType: _read_optional,
+    }
+    made = cattrs.Converter()
+    made.register_structure_hook_factory(
+        lambda annotation: get_origin(annotation) in by_origin,
+        lambda annotation: by_origin[get_origin(annotation)],
+    )
+    for plain in _PLAIN:
+        made.register_structure_hook(plain, _read_plain)
+    return made
+
+
+converter = _make_converter()

@@ -35,7 +35,6 @@ class Compiler:
         self.code = Code()
         self.is_deterministic = True
         self._names = names
-        self._depth = 0
         self._elements: list[Value] = []  # `#this` of each loop being written.
         self._held: set[tuple[str, ...]] = set()  # The paths that lists and objects hold,
         self._opened: set[tuple[str, ...]] = set()  # and those that they hold a part of.
@@ -51,17 +50,13 @@ class Compiler:
         return value
 
     def _write(self, node: syntax.Node) -> Value:
-        self._depth += 1
-        if self._depth > MAX_DEPTH:
-            raise ParseError(f"The expression is nested more than {MAX_DEPTH} deep", node.column)
         steps: list[syntax.Step] = []
-        while isinstance(node, syntax.Step) and not self._is_root_field(node):
+        while isinstance(node, syntax.Step) and not _is_root_field(node):
             steps.append(node)
             node = node.subject
         value = self._LEAVES[type(node)](self, node)
         for step in reversed(steps):
             value = self._step(step, value)
-        self._depth -= 1
         return value
 
     def _step(self, step: syntax.Step, subject: Value) -> Value:
@@ -81,7 +76,7 @@ class Compiler:
         """
         value = self._write(node)
         if not value.is_paid and not self._claim(value.path):
-            self.code.line(f"{BUDGET}.weigh({value.name})")
+            _inline.weigh(self.code, value)
         return value
 
     def _claim(self, path: tuple[str, ...] | None) -> bool:
@@ -101,17 +96,12 @@ class Compiler:
         return value.name
 
     def _literal(self, node: syntax.Literal) -> Value:
-        return Value(self.code.constant(node.value), type(node.value), True, is_paid=True)
+        return _inline.literal(self.code, node.value)
 
     def _name(self, node: syntax.Name) -> Value:
         if self._elements:
             return self._key(self._elements[-1], node.name, _operators.element_field)
         return self._root_field(node)
-
-    def _is_root_field(self, node: syntax.Step) -> bool:
-        subject = node.subject
-        is_root = isinstance(subject, syntax.Variable) and subject.name == "root"
-        return is_root and isinstance(node, syntax.Field)
 
     def _root_field(self, node: syntax.Name | syntax.Field) -> Value:
         name = node.name
@@ -135,9 +125,8 @@ class Compiler:
         if node.name == "this" and self._elements:
             return self._elements[-1]
         if node.name in _roots.LOOP_VARIABLES:
-            source = self.code.invoke(
-                _roots.loop_variable, "variables", self.code.constant(node.name)
-            )
+            name = self.code.constant(node.name)
+            source = self.code.invoke(_roots.loop_variable, "variables", name)
         elif self._names is None:
             source = self.code.invoke(_roots.whole_message, "message", steps=150)
         else:
@@ -167,14 +156,13 @@ class Compiler:
             return Value(self.code.assign(f"not {self._truth(subject, '!')}"), bool, is_paid=True)
         sign = self.code.constant(node.operator)
         source = self.code.invoke(_operators.signed, subject.name, sign, BUDGET)
-        if subject.is_literal and subject.kind in (int, float):
-            source = f"{node.operator}{subject.name}"
         return Value(self.code.assign(source), subject.kind, is_paid=True)
 
     def _binary(self, node: syntax.Binary, left: Value) -> Value:
-        is_arithmetic = node.operator in _operators.ARITHMETIC
-        write = _inline.arithmetic if is_arithmetic else _inline.comparison
-        return write(self.code, node.operator, left, self._write(node.right))
+        right = self._write(node.right)
+        if node.operator in _operators.COMPARISONS:
+            return _inline.comparison(self.code, node.operator, left, right)
+        return _inline.arithmetic(self.code, node.operator, left, right, bool(self._elements))
 
     def _logical(self, node: syntax.Logical, left: Value) -> Value:
         user = f"'{node.operator}'"
@@ -233,9 +221,8 @@ class Compiler:
         self._elements.append(Value(element, path=(element,)))
         with code.priced() as steps_each:
             items = code.invoke(_operators.elements, subject.name, steps_each, BUDGET)
-            with code.block(
-                f"for {element} in {f'reversed({items})' if node.form == '$' else items}"
-            ):
+            items = f"reversed({items})" if node.form == "$" else items
+            with code.block(f"for {element} in {items}"):
                 if node.form == "!":
                     code.line(f"{result}.append({self._hold(node.body).name})")
                 else:
@@ -265,6 +252,11 @@ class Compiler:
         syntax.Call: _call,
         syntax.Loop: _loop,
     }
+
+
+def _is_root_field(node: syntax.Step) -> bool:
+    is_root = isinstance(node.subject, syntax.Variable) and node.subject.name == "root"
+    return is_root and isinstance(node, syntax.Field)
 
 
 def _extended(path: tuple[str, ...] | None, key: str) -> tuple[str, ...] | None:

@@ -10,7 +10,7 @@ class ParseError(ValueError):
     """The text is not a valid expression, placeholder or pattern. Columns count from 1."""
 
     def __init__(self, problem: str, column: int | None = None, hint: str = "") -> None:
-        self.column = column
+        self.problem, self.column, self.hint = problem, column, hint
         place = "" if column is None else f" at column {column}"
         super().__init__(f"{problem}{place}{'; ' if hint else ''}{hint}")
 

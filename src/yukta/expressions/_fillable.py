@@ -1,12 +1,11 @@
 """JSON values with placeholders in their strings."""
 
-from collections.abc import Callable
-
 from yukta.model import Json, Message
 
 from ._budget import MAX_DEPTH
 from ._errors import ParseError
 from ._scope import Scope
+from ._sources import Reader
 from ._text import Text
 
 
@@ -25,9 +24,7 @@ class Fillable:
     def __repr__(self) -> str:
         return f"Fillable({self.source!r})"
 
-    def _filler(
-        self, value: Json, path: tuple[str, ...]
-    ) -> Callable[[Message | None, Scope], Json]:
+    def _filler(self, value: Json, path: tuple[str, ...]) -> Reader:
         if len(path) > 2 * MAX_DEPTH:
             raise ParseError(f"The value is nested more than {2 * MAX_DEPTH} deep")
         if isinstance(value, dict):

@@ -2,12 +2,16 @@
 
 from typing import NamedTuple
 
+from yukta.model import Json
+
+from ._budget import CHARACTERS_PER_STEP
 from ._code import BUDGET, Code
 from ._operators import ARITHMETIC, COMPARISONS
 from ._values import NUMBERS
 
 _PYTHON_AGREES = ("+", "-", "*", "==", "!=", "<", "<=", ">", ">=")
 _SMALL = 2**63
+_SHORT = 32
 
 
 class Value(NamedTuple):
@@ -16,26 +20,43 @@ class Value(NamedTuple):
     name: str
     kind: type | None = None
     is_literal: bool = False
+    is_small_number: bool = False
     # Whether its size is accounted for, so that a list or object may hold it at no further cost.
     is_paid: bool = False
     # The keys that lead to it, if it is simply a part of the input or of a loop's element.
     path: tuple[str, ...] | None = None
 
 
-def arithmetic(code: Code, operator: str, left: Value, right: Value) -> Value:
+def literal(code: Code, value: Json) -> Value:
+    is_small = type(value) in NUMBERS and abs(value) < _SMALL
+    return Value(code.constant(value), type(value), True, is_small, is_paid=True)
+
+
+def weigh(code: Code, value: Value) -> None:
+    name = value.name
+    code.steps += _SHORT / CHARACTERS_PER_STEP
+    is_short = f"type({name}) is str and len({name}) <= {_SHORT}"
+    is_small = f"type({name}) is int and -{_SMALL} < {name} < {_SMALL}"
+    code.line(f"if not ({is_short} or {is_small}): {BUDGET}.weigh({name})")
+
+
+def arithmetic(code: Code, operator: str, left: Value, right: Value, in_loop: bool) -> Value:
     a, b, result = left.name, right.name, code.variable()
-    in_full = f"{result} = {code.invoke(ARITHMETIC[operator], a, b, BUDGET)}"
+    in_full = code.invoke(ARITHMETIC[operator], a, b, BUDGET)
     numbers = _all_numbers(left, right)
+    quick = f"{a} {operator} {b}"
     if numbers is None or operator == "^":
-        code.line(in_full)
-        return Value(result, is_paid=True)
-    if operator == "/":
-        quick = f"{a} // {b} if type({a}) is type({b}) is int else {a} / {b}"
+        code.line(f"{result} = {in_full}")
+    elif operator in "+-" and right.is_small_number and not in_loop:
+        # Done once, this cannot make a number larger to speak of.
+        code.line(f"{result} = {quick} if {numbers} else {in_full}")
     else:
-        quick = f"{a} {operator} {b}"
-    if operator not in _PYTHON_AGREES:  # Python rounds down, not toward zero.
-        numbers += f" and 0 < {a} < {_SMALL} and {b} > 0"
-    code.line(f"if not ({numbers} and -{_SMALL} < ({result} := {quick}) < {_SMALL}): {in_full}")
+        if operator not in _PYTHON_AGREES:  # Python rounds down, not toward zero.
+            numbers += f" and 0 < {a} < {_SMALL} and {b} > 0"
+        if operator == "/":
+            quick = f"{a} // {b} if type({a}) is type({b}) is int else {quick}"
+        is_done = f"{numbers} and -{_SMALL} < ({result} := {quick}) < {_SMALL}"
+        code.line(f"if not ({is_done}): {result} = {in_full}")
     return Value(result, is_paid=True)
 
 

@@ -119,7 +119,7 @@ def _parse_json(text: str, budget: Budget) -> Json:
 
 
 def _require_shallow(value: Json) -> None:
-    level = [[value]]
+    level: list[Json] = [[value]]
     for _ in range(MAX_DEPTH + 1):
         groups = (part.values() if type(part) is dict else part for part in level)
         level = [child for group in groups for child in group if type(child) in CONTAINERS]

@@ -3,7 +3,7 @@
 import re
 import threading
 from functools import cache
-from typing import Any
+from typing import cast
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
@@ -13,7 +13,7 @@ from ._methods import METHODS
 from ._regex import compile_regex
 from ._roots import FUNCTIONS, LOOP_VARIABLES
 from ._syntax import Node
-from ._values import bounded, to_number, to_text
+from ._values import NUMBERS, bounded, to_number, to_text
 
 # The lexer offers only the tokens that fit where it stands, so `payload.mod` is a field.
 _GRAMMAR = r"""
@@ -106,10 +106,10 @@ def parse(text: str) -> Node:
     with _lock:  # Only the building needs it: a parse keeps its state to itself.
         parser = _parser()
     try:
-        tree: Any = parser.parse(text)
+        tree = cast(Node, parser.parse(text))
     except UnexpectedInput as error:
         raise _explain(error, text) from None
-    assert isinstance(tree, Node)
+    syntax.check_depth(tree)
     return tree
 
 
@@ -155,7 +155,7 @@ def _check_pattern(pattern: Node) -> None:
         try:
             compile_regex(pattern.value, groups=False)
         except ParseError as error:
-            raise ParseError("Bad pattern", pattern.column, str(error)) from None
+            raise ParseError(error.problem, pattern.column, error.hint) from None
 
 
 @v_args(inline=True)
@@ -203,6 +203,8 @@ class _Builder(Transformer[Token, Node]):
         return syntax.ObjectOf(_column(brace), dict(entries))
 
     def unary(self, token: Token, operand: Node) -> Node:
+        if token == "-" and isinstance(operand, syntax.Literal) and type(operand.value) in NUMBERS:
+            return syntax.Literal(_column(token), -operand.value)
         return syntax.Unary(_column(token), operand, _operator(token))
 
     def binary(self, left: Node, token: Token, right: Node) -> Node:

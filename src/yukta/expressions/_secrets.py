@@ -75,9 +75,7 @@ class Secrets:
         if isinstance(value, str):
             return self.mask_text(value)
         if isinstance(value, dict):
-            return dict(
-                zip(*map(self._mask_parts, (list(value), list(value.values()))), strict=True)
-            )
+            return {self._mask_parts(key): self._mask_parts(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return list(map(self._mask_parts, value))
         if type(value) in (int, float) and self.mask_text(str(value)) == MASK:

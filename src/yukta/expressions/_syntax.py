@@ -1,8 +1,14 @@
 """An expression once it is parsed."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from yukta.model import Json
+
+from ._budget import MAX_DEPTH
+from ._errors import ParseError
 
 
 class Node(Struct, frozen=True):
@@ -85,3 +91,28 @@ class Call(Access, frozen=True):
 class Loop(Access, frozen=True):
     form: str  # ? all matches, ^ the first, $ the last, ! a value for each element.
     body: Node
+
+
+def check_depth(node: Node, depth: int = 1) -> int:
+    """How deep the tree goes. It bounds the depth of the code, and of the values it builds."""
+    if depth > MAX_DEPTH:
+        raise ParseError(f"The expression is nested more than {MAX_DEPTH} deep", node.column)
+    chain = [node]
+    while isinstance(node, Step):
+        node = node.subject
+        chain.append(node)
+    deepest = depth
+    for link in reversed(chain):
+        # A projection can wrap all that the chain has built so far.
+        base = deepest if isinstance(link, Loop) and link.form == "!" else depth
+        deepest = max([deepest, *(check_depth(part, base + 1) for part in _operands(link))])
+    return deepest
+
+
+def _operands(node: Node) -> Iterator[Node]:
+    """The nodes within one, apart from its subject."""
+    for field in astuple(node)[2 if isinstance(node, Step) else 1 :]:
+        if isinstance(field, Node):
+            yield field
+        elif isinstance(field, tuple | dict):
+            yield from field.values() if isinstance(field, dict) else field

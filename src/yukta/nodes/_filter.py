@@ -1,0 +1,101 @@
+"""FILTER, and its small second language."""
+
+import re
+from collections.abc import Callable
+from typing import Literal
+
+import attrs
+
+from yukta.expressions import (
+    EvaluationError,
+    Expression,
+    MissingValue,
+    ParseError,
+    Text,
+    compile_regex,
+)
+from yukta.model import DEFAULT_PORT, Json, Message
+from yukta.plugin import DROP, KEEP, Context, Marker, OptionError, Output, Site, option, processor
+
+Test = Callable[[Message, Context], Json]
+
+_SIMPLE = re.compile(
+    r"(?P<path>(?:payload|metadata)\.[^\s=:{}]+)"
+    r"(?:\s+exists|(?:\s*==\s*|\s+(?P<matches>matches)\s+)'(?P<operand>(?:[^']|'')*)')"
+)
+
+
+@attrs.define(kw_only=True)
+class FilterOptions:
+    condition: Expression | str = option(doc="A message passes only if this is `true`")
+    engine: Literal["SpEL", "SIMPLE"] = option(
+        "SpEL",
+        doc="The language of `condition`. `SIMPLE` is one test of a path that starts with "
+        "`payload.` or `metadata.`: `== 'text'`, `exists` or `matches 'regex'`",
+    )
+    strict_mode: bool = option(
+        True, doc="`false` drops a message whose condition cannot be evaluated, instead of failing"
+    )
+    discard_port: str | None = option(
+        None, doc="Port for messages that do not pass; without it they are dropped"
+    )
+    allow_after_heavy: bool = option(
+        False, doc="Says that this filter follows costly nodes on purpose; it changes nothing"
+    )
+    test: Test = attrs.field(init=False, repr=False)
+    mismatch: Output | Marker = attrs.field(init=False, default=DROP)
+
+
+def _prepare(options: FilterOptions, site: Site) -> FilterOptions:
+    condition = options.condition
+    try:
+        if options.engine == "SIMPLE":
+            options.test = _simple_test(condition if isinstance(condition, str) else condition.text)
+        elif isinstance(condition, str):  # It did not parse, and this says why.
+            options.test = Expression(condition, max_length=site.settings.spel.max_length).evaluate
+        else:
+            options.test = condition.evaluate
+    except ParseError as error:
+        raise OptionError("condition", str(error)) from error
+    if options.discard_port:
+        options.mismatch = Output(port=options.discard_port)
+    return options
+
+
+def _simple_test(condition: str) -> Test:
+    parts = _SIMPLE.fullmatch(condition.strip())
+    if parts is None:
+        raise ParseError(
+            "A SIMPLE condition is a path that starts with payload. or metadata., followed by "
+            "== 'text', exists or matches 'regex'"
+        )
+    value = Text(f"${{{parts['path']}}}")
+    operand = parts["operand"] and parts["operand"].replace("''", "'")
+    regex = compile_regex(operand) if parts["matches"] else None
+
+    def test(message: Message, context: Context) -> bool:
+        try:
+            text = value.fill_text(message, context)
+        except MissingValue:
+            return False
+        return operand in (None, text) if regex is None else regex.fullmatch(text) is not None
+
+    return test
+
+
+@processor(
+    "FILTER",
+    options=FilterOptions,
+    prepare=_prepare,
+    ports=lambda options: [DEFAULT_PORT, *filter(None, [options.discard_port])],
+    effect="none",
+    careful=True,
+)
+def filter_messages(message: Message, options: FilterOptions, context: Context) -> Output | Marker:
+    """Lets through the messages for which a condition is true."""
+    try:
+        return KEEP if options.test(message, context) is True else options.mismatch
+    except EvaluationError:
+        if options.strict_mode:
+            raise
+        return DROP

@@ -1,0 +1,87 @@
+"""Where nodes may call.
+
+Both checks sit under the client, so every redirect and every library that borrows the client meets
+them. The address that was checked is the one dialled: a name cannot change its answer in between.
+"""
+
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+from ipaddress import IPv4Address, ip_address, ip_network
+
+import httpcore2
+import httpx2
+import trio
+
+from yukta.model import CallFailed
+
+# Cloud providers hand out a machine's credentials on link-local addresses, and on these two.
+_METADATA_SERVICES = {ip_address("fd00:ec2::254"), ip_address("100.100.100.200")}
+_CARRYING_IPV4 = (ip_network("::ffff:0:0/96"), ip_network("64:ff9b::/96"))
+
+_SECONDS_PER_ADDRESS = 2.0
+# Many servers hang up after 5 idle seconds, and a POST that crosses with that is left in doubt.
+_KEEP_ALIVE_SECONDS = 4.0
+
+
+class GuardedTransport(httpx2.AsyncHTTPTransport):
+    """Refuses hosts that are not allowed. Nodes bound their own calls, so the pool has no cap."""
+
+    def __init__(self, allowed_hosts: Collection[str]) -> None:
+        self._allowed_hosts = [host.lower() for host in allowed_hosts]
+        # The base class has no argument for a network backend, and this is all that it sets up.
+        self._pool = httpcore2.AsyncConnectionPool(
+            ssl_context=httpx2.create_ssl_context(),
+            max_connections=None,
+            max_keepalive_connections=256,
+            keepalive_expiry=_KEEP_ALIVE_SECONDS,
+            network_backend=_GuardedNetwork(),
+        )
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if self._allowed_hosts:
+            host = request.url.host.removesuffix(".")
+            if not any(fnmatchcase(host, allowed) for allowed in self._allowed_hosts):
+                raise CallFailed(f"{host} is not in yukta.http.allowed-hosts", retryable=False)
+        return await super().handle_async_request(request)
+
+
+class _GuardedNetwork(httpcore2.TrioBackend):
+    async def connect_tcp(
+        self,
+        host: str,
+        port: int,
+        timeout: float | None = None,
+        local_address: str | None = None,
+        socket_options: Iterable[httpcore2.SOCKET_OPTION] | None = None,
+    ) -> httpcore2.AsyncNetworkStream:
+        *others, last = await _safe_addresses(host, port)
+        dial = super().connect_tcp
+        for address in others:
+            try:
+                return await dial(
+                    address, port, _SECONDS_PER_ADDRESS, local_address, socket_options
+                )
+            except (httpcore2.ConnectError, httpcore2.ConnectTimeout):
+                continue
+        return await dial(last, port, timeout, local_address, socket_options)
+
+
+async def _safe_addresses(host: str, port: int) -> list[str]:
+    try:
+        found = await trio.socket.getaddrinfo(host.encode(), port, type=trio.socket.SOCK_STREAM)
+    except OSError as error:
+        raise httpcore2.ConnectError(f"the name did not resolve ({error.strerror})") from error
+    addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
+    for address in filter(_is_forbidden, addresses):
+        raise CallFailed(
+            f"{host} leads to {address}, a link-local or cloud metadata address, which is refused",
+            retryable=False,
+        )
+    return addresses
+
+
+def _is_forbidden(text: str) -> bool:
+    address = ip_address(text)
+    if any(address in network for network in _CARRYING_IPV4):
+        address = IPv4Address(address.packed[-4:])
+    return address.is_link_local or address in _METADATA_SERVICES

@@ -1,0 +1,88 @@
+"""WAIT_FOR_SIGNAL."""
+
+from typing import Literal
+
+import attrs
+
+from yukta.model import BadInput, Message, as_text
+from yukta.plugin import DROP, Context, Marker, Output, Question, Signal, Site, option, processor
+
+
+class Rejected(BadInput):
+    """The answer was no. A retry would only ask until someone said yes."""
+
+
+@attrs.define(kw_only=True)
+class SignalOptions:
+    signal: str = option(doc="Name of the signal to wait for")
+    timeout_seconds: float = option(3600, above=0, doc="How long each message may wait")
+    on_timeout: Literal["FAIL", "CONTINUE"] = option(
+        "FAIL", doc="`CONTINUE` lets a message that got no answer go on, with decision `timeout`"
+    )
+    on_reject: Literal["FAIL", "CONTINUE"] = option(
+        "FAIL", doc="`CONTINUE` drops a rejected message instead of failing it"
+    )
+    decisions: list[str] | None = option(
+        None, doc="Answers besides `approve` and `reject` that let a message go on"
+    )
+    accept_early: bool = option(
+        False, doc="Keep a signal that comes before any message waits, and use it once"
+    )
+    read_later: bool = attrs.field(init=False, default=False)
+
+    @property
+    def question(self) -> Question:
+        # Unless the workflow tells answers apart, a word such as "deny" must not pass for a yes.
+        any_word = self.decisions is None and self.read_later
+        words = None if any_word else ("approve", "reject", *(self.decisions or ()))
+        return Question(self.signal, words, self.accept_early)
+
+
+def _prepare(options: SignalOptions, site: Site) -> SignalOptions:
+    later = site.later_nodes()
+    options.read_later = any("signal.decision" in as_text(node.config) for node in later)
+    return options
+
+
+@processor(
+    "WAIT_FOR_SIGNAL",
+    options=SignalOptions,
+    prepare=_prepare,
+    question=lambda options: options.question,
+    effect="none",
+    concurrency=256,
+    ordered=False,
+    careful=True,
+)
+async def wait_for_signal(
+    message: Message, options: SignalOptions, context: Context
+) -> Output | Marker:
+    """Holds each message until a person or a program answers for it.
+
+    A message that goes on has the metadata `signal.name`, `signal.decision`, `signal.data` and
+    `signal.actor`.
+    """
+    seconds = options.timeout_seconds
+    signal = await context.wait_for_signal(
+        options.question, seconds, message.payload, name=f"signal/{context.attempt}"
+    )
+    if signal is None:
+        if options.on_timeout == "FAIL":
+            raise TimeoutError(
+                f"No signal '{options.signal}' came within timeoutSeconds ({seconds:g})"
+            )
+        signal = Signal(options.signal, "timeout")
+    word = signal.decision.lower()
+    if word == "reject":
+        if options.on_reject == "CONTINUE":
+            return DROP
+        because = "" if signal.data in (None, {}) else f": {as_text(signal.data)}"
+        raise Rejected(f"The signal '{options.signal}' rejected the message{because}")
+    return Output(
+        metadata={
+            "signal.name": signal.name,
+            "signal.decision": word if word == "approve" else signal.decision,
+            "signal.data": signal.data,
+            "signal.actor": signal.actor,
+        }
+    )

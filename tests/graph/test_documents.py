@@ -90,6 +90,8 @@ def test_a_file_saved_on_windows_reads_the_same(text, source):
         ('{\n "a": 1 "b": 2}', "f.json", "f.json:2:9: not valid JSON"),
         ("a: 1", "body", "body:1:1: not valid JSON"),
         ('{"a": 1,\n "\\u0061": 2}', "f.json", "f.json:2:2: 'a' is given twice"),
+        ("// note\n{}", "f.json", "comments are not allowed"),
+        ("[1,\n]", "f.json", "comma"),
         ("[NaN]", "f.json", "f.json:1:2: 'NaN' is not a finite number"),
         ("[1e999]", "f.json", "not a finite number"),
         ("9" * 5000, "f.json", "too many digits"),

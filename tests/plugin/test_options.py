@@ -134,9 +134,14 @@ def test_a_bad_option_is_located_and_explained(config, path, said):
 
 def test_every_problem_is_reported_at_once():
     found = problems(nmae="", maxRows=0, mapping={"a": "(", "b": ")"}, servers=[{}, 3])
-    assert set(found) == set(
-        ["nmae", "maxRows", "mapping.a", "mapping.b", "servers[0].baseUrl", "servers[1]"]
-    )
+    assert set(found) == {
+        "nmae",
+        "maxRows",
+        "mapping.a",
+        "mapping.b",
+        "servers[0].baseUrl",
+        "servers[1]",
+    }
 
 
 def test_the_length_of_an_expression_follows_the_setting():

@@ -75,7 +75,7 @@ def json_events(text: str) -> Iterator[Event]:
     try:
         json.loads(text, parse_int=str)
     except json.JSONDecodeError as error:
-        raise Unreadable(f"not valid JSON: {error.msg.removesuffix(' at')}", error.pos) from None
+        raise Unreadable(f"not valid JSON: {_json_cause(error)}", error.pos) from None
     except RecursionError:
         pass  # All was well up to a depth far past ours, so the events will be refused first.
     for match in _JSON_TOKEN.finditer(text):
@@ -88,6 +88,15 @@ def json_events(text: str) -> Iterator[Event]:
             raise Unreadable(_not_finite(token), offset)
         else:
             yield Event(Kind.PLAIN, offset, token)
+
+
+def _json_cause(error: json.JSONDecodeError) -> str:
+    before, found = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 12]
+    if found.startswith(("/", "#")):
+        return "comments are not allowed; YAML has them"
+    if before.endswith(",") and found.startswith(("}", "]")):
+        return "a comma must not follow the last item"
+    return f"{error.msg.removesuffix(' at')} at {quoted(found) if found else 'the end'}"
 
 
 def yaml_events(text: str) -> Iterator[Event]:

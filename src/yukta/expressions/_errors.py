@@ -1,9 +1,8 @@
 """What can go wrong, and the wording that the messages share."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
-from yukta.model import BadInput
+from yukta.model import BadInput, did_you_mean
 
 
 class ParseError(ValueError):
@@ -33,9 +32,7 @@ def shorten(text: str, limit: int = 60) -> str:
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """Ask whether the nearest known name was meant, if any is near."""
-    spellings = {name[:60].lower(): name for name in known}
-    nearest = get_close_matches(word[:60].lower(), spellings, n=1)
-    return f"did you mean '{spellings[nearest[0]]}'?" if nearest else otherwise
+    return did_you_mean(word, known).removeprefix("; ") or otherwise
 
 
 def require_unicode(source: str) -> None:

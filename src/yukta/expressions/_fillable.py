@@ -1,6 +1,6 @@
 """JSON values with placeholders in their strings."""
 
-from yukta.model import Json, Message
+from yukta.model import Json, Message, Steps, extend_path
 
 from ._budget import MAX_DEPTH
 from ._errors import ParseError
@@ -24,21 +24,21 @@ class Fillable:
     def __repr__(self) -> str:
         return f"Fillable({self.source!r})"
 
-    def _filler(self, value: Json, path: tuple[str, ...]) -> Reader:
+    def _filler(self, value: Json, path: Steps) -> Reader:
         if len(path) > 2 * MAX_DEPTH:
             raise ParseError(f"The value is nested more than {2 * MAX_DEPTH} deep")
         if isinstance(value, dict):
-            fields = [(key, self._filler(item, (*path, f".{key}"))) for key, item in value.items()]
+            fields = [(key, self._filler(item, (*path, key))) for key, item in value.items()]
             return lambda message, scope: {key: fill(message, scope) for key, fill in fields}
         if isinstance(value, list):
-            items = [self._filler(item, (*path, f"[{place}]")) for place, item in enumerate(value)]
+            items = [self._filler(item, (*path, place)) for place, item in enumerate(value)]
             return lambda message, scope: [fill(message, scope) for fill in items]
         if not isinstance(value, str):
             return lambda message, scope: value
         try:
             text = Text(value)
         except ParseError as error:
-            place = "".join(path).removeprefix(".")
+            place = extend_path("", *path)
             raise ParseError(f"{place}: {error}" if place else str(error)) from None
         self.is_constant &= text.is_constant
         self.reads_message |= text.reads_message

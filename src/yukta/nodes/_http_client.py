@@ -1,9 +1,10 @@
 """The one HTTP client that all runs share. It carries nothing over from one call to the next."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from contextlib import aclosing
 from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import cast
 
 import httpx2
 import trio
@@ -102,6 +103,7 @@ def _redirect(response: httpx2.Response, call: Call) -> httpx2.Request | None:
 
 async def _read(response: httpx2.Response, max_bytes: int, target: str) -> Reply:
     content = bytearray()
+    response.stream = _Abandonable(cast(httpx2.AsyncByteStream, response.stream))
     async with aclosing(response.aiter_bytes()) as chunks:
         async for chunk in chunks:  # Decompressed a megabyte at a time.
             content += chunk
@@ -109,9 +111,31 @@ async def _read(response: httpx2.Response, max_bytes: int, target: str) -> Reply
                 raise CallFailed(
                     f"{target} answered with more than maxBytes ({max_bytes})", retryable=False
                 )
-    return Reply(
-        target=target,
-        status=response.status_code,
-        headers=dict(response.headers.items()),
-        text=content.decode(response.encoding or "utf-8", errors="replace"),
-    )
+    try:
+        text = content.decode(response.encoding or "utf-8", errors="replace")
+    except (LookupError, UnicodeError):  # The server named one of Python's codecs, not a charset.
+        text = content.decode(errors="replace")
+    headers = dict(response.headers.items())
+    return Reply(target=target, status=response.status_code, headers=headers, text=text)
+
+
+class _Abandonable(httpx2.AsyncByteStream):
+    """A body that may be left half read.
+
+    Closing httpx2's generators leaves the innermost one to the garbage collector, and Trio warns of
+    that. A cancelled read unwinds them all.
+    """
+
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+        self._chunks = aiter(stream)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._chunks:
+            yield chunk
+
+    async def aclose(self) -> None:
+        with trio.move_on_after(0):
+            async for _ in self._chunks:
+                pass
+        await self._stream.aclose()

@@ -12,7 +12,7 @@ from yukta.plugin import Context, NoOptions, Output, option, trigger
 @trigger("API_TRIGGER", effect="none", aliases=("api-trigger",), careful=True)
 def api_trigger(options: NoOptions, context: Context) -> JsonObject:
     """Emits one message, whose payload is the one that the run was started with."""
-    return context.start
+    return context.start_payload
 
 
 @attrs.frozen(kw_only=True)

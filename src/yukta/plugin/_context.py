@@ -21,8 +21,9 @@ Shared = TypeVar("Shared")
 class Context(Protocol):
     """The run and the call, as a node sees them.
 
-    The methods that take a `name` are recorded under it, per message. When the node is called for
-    that message again, by a retry or after a crash, they give what they gave the first time.
+    The methods that take a `name` are recorded under it, per message; uses of one name are
+    numbered in order. When the node is called for that message again, by a retry or after a
+    crash, they give what they gave the first time. A retry repeats only a step that failed.
     """
 
     @property
@@ -50,6 +51,10 @@ class Context(Protocol):
         """The run's start payload, without the `yukta.*` keys."""
 
     @property
+    def start_payload(self) -> JsonObject:
+        """The run's start payload as it was given."""
+
+    @property
     def project_path(self) -> str | None:
         """The session's folder, against which relative paths resolve."""
 
@@ -65,13 +70,16 @@ class Context(Protocol):
         """The last `Many.cursor` whose messages had left when the server went down."""
 
     def secret(self, name: str) -> str:
-        """A secret's value, which from now on is masked in all that leaves this run's nodes."""
+        """A secret's value, which from now on is masked in all that leaves this node."""
 
     def log(self, text: str, level: LogLevel = "INFO", stream: str = "STDOUT") -> None:
         """Add to the run's log."""
 
     def report(self, metadata: JsonObject) -> None:
         """Add to the metadata of the node's status."""
+
+    def report_doubt(self, reason: str) -> None:
+        """List this call as in doubt without failing it, as raising `InDoubt` would."""
 
     def heartbeat(self) -> None:
         """Say that long, silent work is still alive. It restarts the idle clock."""

@@ -91,6 +91,11 @@ class NodeType:
     # A promise to emit only plain JSON and never to change a payload in place. Without it, the
     # engine copies what goes in and what comes out.
     careful: bool = False
+    is_async: bool = attrs.field(init=False)
+
+    @is_async.default
+    def _is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.handler) or inspect.isasyncgenfunction(self.handler)
 
     @property
     def description(self) -> str:

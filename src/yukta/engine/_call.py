@@ -1,0 +1,195 @@
+"""One message's way through a plugin: its attempts, and the back-offs between them."""
+
+import traceback
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import trio
+
+from yukta.graph import OnError
+from yukta.model import InDoubt, Json, Message, YuktaError, now
+from yukta.plugin import DROP, KEEP, Many
+
+from ._clocks import Clock, ran_out
+from ._context import CallContext
+from ._dispatch import Dispatch
+from ._effects import Activity, perform, prepare
+from ._failures import Abandoned, explain, kinds_of, retry_delay, sole
+from ._invoke import SEVERAL, invoke, unroll
+from ._ledger import MAIN, PARDON, Cleared, Intent, Pardon, Returned, Threw
+from ._node import Node
+from ._record import storable
+from ._state import Ticket
+
+if TYPE_CHECKING:
+    from ._line import Line
+
+
+class Begun(NamedTuple):
+    """What a plugin already gave in the inline loop, which could not deal with it."""
+
+    result: Json = None
+    error: BaseException | None = None
+
+
+class Call:
+    """When `conclude` returns, the call has a `failure`, was abandoned, or has its output."""
+
+    def __init__(self, line: "Line", ticket: Ticket, message: Message) -> None:
+        self.line = line
+        self.node: Node = line.node
+        self.ticket = ticket
+        self.message = message
+        self.attempt = 1
+        self.failure: Threw | None = None
+        self.was_abandoned = False
+        self.is_doubtful = False
+        self.is_finished = False
+        self.was_stepped = self.node.clocks.frozen  # It was let through a pause, so it finishes.
+        self.dispatch = Dispatch(self, streaming=False)
+        self.context = CallContext(self.node, message, self, Activity(self.node, self.node.idle))
+        self._step_names: Counter[str] | None = None
+
+    async def conclude(self, begun: Begun | None) -> None:
+        note = self.node.ledger.find(self.ticket, MAIN)
+        if isinstance(note, Returned):
+            self.dispatch.restore(note)
+            return
+        if isinstance(note, Cleared | Intent | Threw):
+            self.attempt = note.attempt
+        if isinstance(note, Intent):
+            self.context.list_as_doubtful()
+            note = self._note_failure(InDoubt("The call was cut off in an earlier run"))
+        self.failure = note if isinstance(note, Threw) else None
+        self.was_stepped &= not self.node.ledger.notes.get(self.ticket)
+        try:
+            if self.failure is None:
+                await self._try(begun)
+            while self.failure is not None and self.failure.retry_at is not None:
+                await self._back_off(self.failure.retry_at)
+                await self._try(None)
+        except Abandoned:
+            self.was_abandoned = True
+
+    async def _try(self, begun: Begun | None) -> None:
+        self.failure = self._step_names = None
+        try:
+            if self.node.plugin.effect != "none":
+                await self.wait_while_paused()
+                await prepare(self.context, MAIN, self.node.plugin.effect)
+            with self.context.activity:
+                await self._within_limit(begun)
+        except BaseException as raised:
+            error = sole(raised)
+            if isinstance(error, Abandoned):
+                raise error from None
+            if not isinstance(error, Exception | SystemExit):
+                raise
+            self.failure = self._note_failure(error)
+
+    async def _within_limit(self, begun: Begun | None) -> None:
+        node = self.node
+        attempt = partial(perform, self.context, node.plugin.effect, partial(self._produce, begun))
+        if (limit := node.vertex.policy.element_timeout_ms) is None:
+            return await attempt()
+        self.is_doubtful = False
+        with Clock(limit / 1000, node.clocks) as clock:
+            return await attempt()
+        timeout = TimeoutError(ran_out("element timeout", clock.limit, "engine.elementTimeoutMs"))
+        if self.is_doubtful:
+            raise InDoubt(f"{timeout}. The call may or may not have happened") from timeout
+        raise timeout
+
+    async def _produce(self, begun: Begun | None) -> None:
+        node, plugin, threads = self.node, self.node.plugin, self.node.run.runtime.threads
+        dispatch = self.dispatch = Dispatch(self, streaming=not node.vertex.policy.guards_messages)
+        if begun is None:
+            lent = () if node.is_trigger else (node.stamper.lend(self.message, self.attempt),)
+            result = await invoke(plugin, (*lent, plugin.options, self.context), threads)
+        elif begun.error is not None:
+            raise begun.error
+        else:
+            result = begun.result
+
+        if node.is_terminal:
+            dispatch.held.append(self.message)
+        elif isinstance(result, SEVERAL):
+            # A result that was paid for is stored whole before any of it waits for a child.
+            dispatch.is_streaming &= plugin.effect == "none" or not isinstance(result, Many)
+            await unroll(plugin, result, dispatch.deliver, threads)
+        elif result is not DROP:
+            dispatch.held.append(node.stamper.transformed(self.message, result))
+
+    def _note_failure(self, error: BaseException) -> Threw:
+        node, policy = self.node, self.node.vertex.policy
+        pardon = node.ledger.find(self.ticket, PARDON)
+        counted = self.attempt - (pardon.attempts if isinstance(pardon, Pardon) else 0)
+        delay = retry_delay(policy.retry, error, counted)
+        note = self.describe(error, retry_at=None if delay is None else now() + delay)
+        node.ledger.write(self.ticket, MAIN, note)
+        if delay is not None:
+            node.log(
+                "WARN", f"Attempt {self.attempt} failed: {note.text}. Retrying in {delay:.3g} s"
+            )
+            node.run.runtime.retries[node.plugin.type.name] += 1
+        elif policy.on_error is OnError.FAIL and not isinstance(error, YuktaError | TimeoutError):
+            node.log("DEBUG", "".join(traceback.format_exception(error, limit=-3)), "STDERR")
+        return note
+
+    def describe(self, error: BaseException, retry_at: float | None = None) -> Threw:
+        text = storable(self.node.stamper.mask(explain(error)))
+        return Threw(self.attempt, now(), kinds_of(error), text, retry_at)
+
+    async def _back_off(self, until: float) -> None:
+        with self.node.interruptible():
+            await trio.sleep(max(0, until - now()))
+            await self.wait_while_paused()
+        self.attempt += 1
+
+    def skip(self) -> None:
+        self.dispatch.held.append(self.node.stamper.transformed(self.message, KEEP))
+
+    # What its output and its steps wait for
+
+    @property
+    def has_the_turn(self) -> bool:
+        return self.line.is_next(self)
+
+    async def wait_for_turn(self) -> None:
+        while not self.has_the_turn:
+            await self.node.changed.park()
+
+    async def wait_while_paused(self) -> None:
+        while self.node.clocks.frozen and not self.was_stepped:
+            await self.node.changed.park()
+
+    async def pass_gate(self, messages: Sequence[Message]) -> int:
+        """How many streamed messages may leave now. A trigger's valve is on its output."""
+        node = self.node
+        if node.run.runtime.is_closing and node.plugin.effect == "repeatable":
+            await trio.sleep_forever()
+        if not (node.is_trigger and messages):
+            await self.wait_while_paused()
+            return len(messages)
+        count = await node.admit(messages, self.context) if node.is_steered else len(messages)
+        node.valve.admitted += count
+        return count
+
+    # Steps
+
+    @property
+    def has_steps(self) -> bool:
+        return self._step_names is not None
+
+    def step_name(self, name: str) -> str:
+        """Unique within the call, and the same when the call is made again from its cursor."""
+        if self._step_names is None:
+            self._step_names = Counter()
+        self._step_names[name] += 1
+        return f"{self.dispatch.sent.cursors}/{name}/{self._step_names[name]}"
+
+    def forget_steps(self) -> None:
+        self._step_names = None
+        self.node.ledger.forget_steps(self.ticket)

@@ -1,0 +1,195 @@
+"""The engine's side of `yukta.Context`."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import TYPE_CHECKING, TypeVar
+
+import trio
+
+from yukta.expressions import Secrets
+from yukta.model import Json, JsonObject, Message, Outcome, YuktaError, copy_json, derived_id
+from yukta.plugin import Configured, Context, Effect, LogLevel, Output, Question, Signal
+from yukta.settings import Settings
+
+from . import _steps, _waits
+from ._effects import Activity
+from ._ledger import MAIN, Done, Note
+from ._node import Node
+from ._state import Doubt
+
+if TYPE_CHECKING:
+    from ._call import Call
+
+Shared = TypeVar("Shared")
+
+
+class CallContext:
+    """Serves a call, one of its steps or, with no call, a node that does not wait."""
+
+    __slots__ = ("_call", "_key", "activity", "message", "name", "node")
+
+    def __init__(
+        self,
+        node: Node,
+        message: Message | None = None,
+        call: "Call | None" = None,
+        activity: Activity | None = None,
+        name: str = MAIN,
+    ) -> None:
+        self.node = node
+        self.message = message
+        self.name = name
+        self.activity = activity or Activity(node, None)
+        self._call = call
+        self._key: str | None = None
+
+    @property
+    def execution_id(self) -> str:
+        return self.node.run.id
+
+    @property
+    def session_id(self) -> str:
+        return self.node.run.record.row.session_id
+
+    @property
+    def workflow_id(self) -> str:
+        return self.node.run.record.row.workflow_id
+
+    @property
+    def node_id(self) -> str:
+        return self.node.id
+
+    @property
+    def attempt(self) -> int:
+        return self._call.attempt if self._call else 1
+
+    @property
+    def call_key(self) -> str:
+        if self._key is not None:
+            return self._key
+        key = self.node.stamper.call_key(self.message or self.node.stamper.blank())
+        if self._call is not None:
+            key = self._key = derived_id(f"{key}/{self.name}") if self.name else key
+        return key
+
+    @property
+    def start(self) -> JsonObject:
+        return self._lend(self.node.run.start)
+
+    @property
+    def start_payload(self) -> JsonObject:
+        return self._lend(self.node.run.record.payload)
+
+    @property
+    def project_path(self) -> str | None:
+        return self.node.run.record.detail.project_path
+
+    @property
+    def settings(self) -> Settings:
+        return self.node.run.settings
+
+    @property
+    def state(self) -> JsonObject:
+        return self.node.memory
+
+    @property
+    def cursor(self) -> Json:
+        return self._call.dispatch.sent.cursor if self._call and not self.name else None
+
+    def secret(self, name: str) -> str:
+        stamper = self.node.stamper
+        if stamper.secrets is None:
+            stamper.secrets = Secrets()
+        return stamper.secrets.reveal(name)
+
+    def log(self, text: str, level: LogLevel = "INFO", stream: str = "STDOUT") -> None:
+        _on_the_loop(self.node.log, str(level), str(text), str(stream))
+
+    def report(self, metadata: JsonObject) -> None:
+        _on_the_loop(self.node.state.report.update, self.node.stamper.clean(metadata))
+
+    def report_doubt(self, reason: str) -> None:
+        self.log(reason, "WARN")
+        _on_the_loop(self.list_as_doubtful)
+
+    def heartbeat(self) -> None:
+        _on_the_loop(self.activity.beat)
+
+    def waiting(self) -> AbstractContextManager[object]:
+        if not trio.lowlevel.in_trio_run():
+            raise YuktaError("context.waiting() is for async nodes; on a thread, use heartbeat()")
+        return self.activity.waiting()
+
+    def cleanup(self) -> AbstractContextManager[object]:
+        return self.node.run.cleanup()
+
+    async def shared(
+        self, opener: Callable[[Settings], AbstractAsyncContextManager[Shared]]
+    ) -> Shared:
+        return await self.node.run.runtime.shared.get(opener)
+
+    async def step(
+        self, name: str, call: Callable[[Context], Awaitable[Json]], effect: Effect = "once"
+    ) -> Json:
+        return await _steps.step(self._inner(name), call, effect)
+
+    async def run_processor(
+        self, name: str, processor: Configured, message: Message
+    ) -> list[Output]:
+        return await _steps.run_processor(self._inner(name), processor, message)
+
+    async def sleep(self, seconds: float, name: str = "sleep") -> None:
+        await _steps.sleep(self._inner(name), seconds)
+
+    async def wait_for_signal(
+        self, question: Question, timeout: float, subject: Json = None, name: str = "signal"
+    ) -> Signal | None:
+        return await _waits.wait_for_signal(self._inner(name), question, timeout, subject)
+
+    async def run_child(
+        self, workflow_id: str, payload: JsonObject, timeout: float, name: str = "child"
+    ) -> Outcome:
+        from ._children import run_child  # It makes runs, which are made of contexts.
+
+        return await run_child(self._inner(name), workflow_id, payload, timeout)
+
+    # For the engine
+
+    @property
+    def call(self) -> "Call":
+        if self._call is None:
+            raise YuktaError(
+                "Steps, sleeps, waits and child runs need a node that is called per message"
+            )
+        return self._call
+
+    def write(self, note: Note) -> None:
+        self.node.ledger.write(self.call.ticket, self.name, note)
+
+    def keep(self, value: Json) -> None:
+        """Record a step's value. It stays in memory only if a retry might ask for it."""
+        may_retry = self.node.vertex.policy.retry is not None
+        note = Done(copy_json(value) if may_retry else value)
+        self.node.ledger.write(self.call.ticket, self.name, note, remember=may_retry)
+
+    def list_as_doubtful(self) -> None:
+        call = self.call
+        call.is_doubtful = True
+        self.node.run.add_doubt(
+            Doubt(self.execution_id, self.node_id, call.message.id, self.call_key)
+        )
+
+    def _inner(self, name: str) -> "CallContext":
+        step_name = self.call.step_name(f"{self.name}/{name}")
+        return CallContext(self.node, self.message, self._call, self.activity, step_name)
+
+    def _lend(self, payload: JsonObject) -> JsonObject:
+        return payload if self.node.plugin.type.careful else copy_json(payload)
+
+
+def _on_the_loop(action: Callable[..., object], *arguments: object) -> None:
+    """A plain `def` with an effect calls from its thread."""
+    if trio.lowlevel.in_trio_run():
+        action(*arguments)
+    else:
+        trio.from_thread.run_sync(action, *arguments)

@@ -1,0 +1,174 @@
+"""The one path that every command takes: in order, reviewed, applied, audited, and stored."""
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+import msgspec
+import trio
+
+from yukta.model import (
+    BadInput,
+    Conflict,
+    Forbidden,
+    Invalid,
+    Refusal,
+    Status,
+    Unavailable,
+    copy_json,
+    now,
+)
+from yukta.store import AuditEntry, RunRow
+
+from ._admission import Limits
+from ._record import storable
+from ._recovery import end_tree
+from ._reruns import Reruns
+from ._runtime import Runtime
+from ._starts import Starter
+from ._steering import steer
+from ._stored import find_row
+from ._turns import Turns
+from .commands import Command, SetLimits, StopWorkflow
+
+SCHEDULER = "scheduler"  # The target of `SetLimits`, in place of an execution id.
+_LIMITS = ("server", "limits")
+_LONGEST_REVIEW = 10.0
+_LONGEST_COMMAND = 300.0
+
+log = logging.getLogger("yukta.engine")
+
+
+class Review(msgspec.Struct, frozen=True):
+    """A command that is about to be applied."""
+
+    execution_id: str
+    command: Command
+    actor: str | None
+
+
+# Returns the reason to refuse, or `None`.
+Reviewer: TypeAlias = Callable[[Review], Awaitable[str | None] | str | None]
+
+
+class Control:
+    """Commands for one run apply in the order they were sent."""
+
+    def __init__(self, runtime: Runtime, starter: Starter) -> None:
+        self.reviewers: list[Reviewer] = []
+        self.observers: list[Callable[[AuditEntry], None]] = []
+        self._runtime = runtime
+        self._reruns = Reruns(runtime, starter)
+        self._turns = Turns()
+
+    async def restore_limits(self) -> None:
+        """Limits that were set by a command win over the settings."""
+        if stored := await self._runtime.store.entries.get(*_LIMITS):
+            self._runtime.admission.limits = msgspec.convert(stored, Limits)
+
+    async def send(self, execution_id: str, command: Command, actor: str | None) -> str:
+        """Returns the run acted on, or the new one. Once begun, it cannot be cancelled."""
+        store = self._runtime.store
+        store.require_available()
+        try:
+            async with self._turns.take(execution_id):
+                with trio.move_on_after(_LONGEST_COMMAND, shield=True):
+                    return await self._deal_with(Review(execution_id, command, actor))
+                raise Unavailable("The command did not finish in time")
+        finally:
+            await store.confirm()
+
+    async def _deal_with(self, review: Review) -> str:
+        execution_id, command = review.execution_id, review.command
+        row = None if isinstance(command, SetLimits) else await self._row(execution_id)
+        name = self._name(command)
+        try:
+            _require_json(command)
+            await self._review(review)
+            result = await self._apply(row, review)
+        except Refusal as refusal:
+            self._audit(review, name, str(refusal))
+            raise
+        self._audit(review, name, None)
+        return result
+
+    async def _row(self, execution_id: str) -> RunRow:
+        if record := self._runtime.unfinished(execution_id):
+            return record.row
+        await self._runtime.store.confirm()  # An earlier command may have changed it.
+        return await find_row(self._runtime.store, execution_id)
+
+    async def _review(self, review: Review) -> None:
+        for reviewer in self.reviewers:
+            try:
+                with trio.fail_after(_LONGEST_REVIEW):
+                    verdict = reviewer(review)
+                    reason = await verdict if inspect.isawaitable(verdict) else verdict
+            except Exception:
+                log.exception("A reviewer failed, so the command is refused")
+                reason = "A reviewer failed, so the command is refused"
+            if reason is not None:
+                raise Forbidden(str(reason))
+
+    async def _apply(self, row: RunRow | None, review: Review) -> str:
+        runtime, command = self._runtime, review.command
+        if isinstance(command, SetLimits) or row is None:
+            runtime.admission.limits = self._limits_after(command)
+            runtime.store.entries.put(*_LIMITS, runtime.admission.limits)
+            runtime.admission.dispatch()
+            return SCHEDULER
+        if row.id in runtime.stranded:
+            self._stop_stranded(row, command)
+        elif rerun := self._reruns.by_command.get(type(command)):
+            return await rerun(row, command)
+        elif run := runtime.live.get(row.id):
+            steer(run, command, review.actor)
+        else:
+            raise Conflict(f"Execution {row.id} has ended: it is {row.status}")
+        return row.id
+
+    def _stop_stranded(self, row: RunRow, command: Command) -> None:
+        stranded = self._runtime.stranded
+        if not isinstance(command, StopWorkflow) or row.root_id != row.id:
+            raise Conflict(f"Only its root can be stopped for now. {stranded[row.id].detail.error}")
+        tree = [record for record in stranded.values() if record.row.root_id == row.id]
+        end_tree(tree, Status.STOPPED, command.reason)
+        for record in tree:
+            del stranded[record.id]
+
+    def _limits_after(self, command: Command) -> Limits:
+        given = {
+            key: value
+            for key, value in msgspec.structs.asdict(command).items()
+            if value is not None
+        }
+        if any(value < 0 for value in given.values()):
+            raise Invalid("A limit is 0, for none, or more")
+        return msgspec.structs.replace(self._runtime.admission.limits, **given)
+
+    def _name(self, command: Command) -> str:
+        if not isinstance(command, SetLimits):
+            return command.audit_name
+        limits = msgspec.structs.astuple(self._limits_after(command))
+        return f"SetLimits{limits if limits[-1] else limits[:-1]}"
+
+    def _audit(self, review: Review, name: str, refusal: str | None) -> None:
+        entry = AuditEntry(
+            time=now(),
+            execution_id=review.execution_id,
+            command=name,
+            actor=review.actor,
+            applied=refusal is None,
+            reason=refusal and storable(refusal),
+        )
+        self._runtime.store.audit.add(entry)
+        for observe in self.observers:
+            observe(entry)
+
+
+def _require_json(command: Command) -> None:
+    try:
+        copy_json(command)
+    except BadInput as error:
+        raise Invalid(f"The command cannot be stored. {error}") from error

@@ -1,0 +1,134 @@
+"""The output of one call on its way out: streamed, or held back until the call has succeeded."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from yukta.model import Json, Message
+from yukta.store import Feed
+
+from ._ledger import SENT, Returned, Sent
+from ._lines import SPILL, Chunk, decode_messages, encode_messages
+from ._stamps import BATCH_SIZE
+
+if TYPE_CHECKING:
+    from ._call import Call
+
+
+class Dispatch:
+    """Holds at most a batch or two; the rest has left, or is spilled to the journal.
+
+    A replay may make messages again that had already left. They are recognised by their number.
+    """
+
+    __slots__ = ("_call", "_position", "held", "is_streaming", "made", "sent", "spilled")
+
+    def __init__(self, call: "Call", streaming: bool) -> None:
+        sent = call.node.ledger.find(call.ticket, SENT)
+        self.sent = sent if isinstance(sent, Sent) else _NOTHING_SENT
+        self.is_streaming = streaming
+        self.made = self._position = self.sent.count_at_cursor  # Position: that of `held[0]`.
+        self.held: list[Message] = []
+        self.spilled: tuple[int, int] | None = None
+        self._call = call
+
+    def note(self) -> Returned:
+        return Returned(self._position, self.spilled, Chunk.of(self.held))
+
+    def restore(self, note: Returned) -> None:
+        self._position, self.spilled, self.held = (
+            note.position,
+            note.spilled,
+            [*note.rest.messages()],
+        )
+        self.is_streaming = False
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.held or self.sent.count)
+
+    async def deliver(self, results: list[Json]) -> None:
+        """Take what the plugin yielded."""
+        call, node = self._call, self._call.node
+        with call.context.waiting():
+            for messages, cursor in node.stamper.pieces(call.message, results, self.made):
+                self.made += len(messages)
+                self.held += messages
+                if self.is_streaming:
+                    if cursor is not None or len(self.held) >= BATCH_SIZE or call.has_the_turn:
+                        await self.send_held(cursor)
+                elif len(self.held) > BATCH_SIZE:
+                    await self._spill()
+                await node.carry_on()
+
+    async def send_spilled(self) -> None:
+        if self.spilled is None:
+            return
+        node = self._call.node
+        start, end = self.spilled
+        await node.run.store.barrier()
+        async for page in self._spill_feed.pages(start, end):
+            await self._send(
+                decode_messages(page)[max(0, start - page.position) : end - page.position]
+            )
+        self.spilled = None
+
+    async def send_held(self, cursor: Json = None) -> None:
+        messages, self.held = self.held, []
+        await self._send(messages, cursor)
+
+    def take_rest(self) -> list[Message]:
+        """What is still to leave when the call is settled."""
+        return self._unsent(self.held)
+
+    async def _send(self, messages: list[Message], cursor: Json = None) -> None:
+        call, node = self._call, self._call.node
+        await call.wait_for_turn()
+        messages = self._unsent(messages)
+        while messages or cursor is not None:
+            count = await call.pass_gate(messages[:BATCH_SIZE])
+            node.record(messages[:count])
+            messages = messages[count:]
+            self._note_sent(count, None if messages else cursor)
+            node.save()
+            await node.flush()
+            if not messages:
+                return
+
+    def _unsent(self, messages: list[Message]) -> list[Message]:
+        already = self.sent.count - self._position
+        self._position += len(messages)
+        return messages[already:] if already > 0 else messages
+
+    def _note_sent(self, count: int, cursor: Json) -> None:
+        call, old = self._call, self.sent
+        if cursor is None:
+            self.sent = structs.replace(old, count=old.count + count)
+        else:
+            self.sent = Sent(old.count + count, cursor, self._position, old.cursors + 1)
+        if self.is_streaming and (cursor is not None or not call.has_steps):
+            call.forget_steps()
+        call.node.ledger.write(call.ticket, SENT, self.sent)
+
+    async def _spill(self) -> None:
+        node, feed = self._call.node, self._spill_feed
+        start = self.spilled[0] if self.spilled else feed.end
+        feed.append(encode_messages(self.held), len(self.held))
+        self.spilled, self.held = (start, feed.end), []
+        await node.run.store.make_room()
+
+    def discard_spilled(self) -> None:
+        """Once the call is settled, with whatever its failed attempts left behind."""
+        self._call.node.run.record.journal.discard(self._spill_name)
+
+    @property
+    def _spill_feed(self) -> Feed:
+        return self._call.node.run.record.journal[self._spill_name]
+
+    @property
+    def _spill_name(self) -> str:
+        source, offset = self._call.ticket
+        return f"{SPILL}{self._call.node.id}/{source}/{offset}"
+
+
+_NOTHING_SENT = Sent(0)

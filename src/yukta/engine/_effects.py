@@ -1,0 +1,100 @@
+"""Acting on the outside world: the intent, the barrier, and the doubt if the call is cut off."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+import trio
+
+from yukta.model import InDoubt
+from yukta.plugin import Effect
+
+from ._clocks import Clock
+from ._failures import sole
+from ._ledger import Cleared, Intent
+from ._node import Node
+
+if TYPE_CHECKING:
+    from ._context import CallContext
+
+Result = TypeVar("Result")
+
+
+class Activity:
+    """Keeps an idle clock running while a call works, and not while it waits."""
+
+    __slots__ = ("_clock", "_node", "_waits")
+
+    def __init__(self, node: Node, clock: Clock | None) -> None:
+        self._node = node
+        self._clock = clock
+        self._waits = 1  # Until it is entered.
+
+    def __enter__(self) -> None:
+        self._waits -= 1
+        if self._clock and not self._waits:
+            self._clock.restart(+1)
+
+    def __exit__(self, *_: object) -> None:
+        self._waits += 1
+        if self._clock and self._waits == 1:
+            self._clock.restart(-1)
+        self._node.wake()
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._waits > 0
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
+
+    def beat(self) -> None:
+        if self._clock and not self._waits:
+            self._clock.restart()
+
+
+async def prepare(context: "CallContext", name: str, effect: Effect) -> None:
+    """Make durable all that the call is about to reveal, and for a `once` call, that it is made."""
+    node, call = context.node, context.call
+    if node.run.runtime.is_closing or call.line.is_giving_up:
+        await trio.sleep_forever()
+    if effect == "once":
+        intent = Intent(call.attempt, call.message.id, context.call_key)
+        node.ledger.write(call.ticket, name, intent)
+    try:
+        await node.run.store.barrier()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if node.run.runtime.is_closing:
+            node.ledger.write(call.ticket, name, Cleared(call.attempt))
+            await trio.sleep_forever()
+    except trio.Cancelled:
+        node.ledger.write(call.ticket, name, Cleared(call.attempt))
+        raise
+
+
+async def perform(
+    context: "CallContext", effect: Effect, work: Callable[[], Awaitable[Result]]
+) -> Result:
+    """Make a call that `prepare` has cleared."""
+    node = context.node
+    node.in_flight[context] = effect
+    try:
+        return await work()
+    except BaseException as error:
+        cut_off = was_cancelled(error) and not node.run.runtime.is_halting
+        if effect == "once" and (cut_off or isinstance(sole(error), InDoubt)):
+            context.list_as_doubtful()
+        raise
+    finally:
+        del node.in_flight[context]
+
+
+def was_cancelled(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(trio.Cancelled) is not None
+    return isinstance(error, trio.Cancelled)

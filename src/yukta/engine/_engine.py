@@ -1,0 +1,139 @@
+"""The engine's front door, and its lifetime."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+
+import trio
+
+from yukta.graph import Registry
+from yukta.model import Invalid, Json, JsonObject
+from yukta.settings import Settings
+from yukta.store import Backend, Store, open_store
+
+from ._admission import Limits
+from ._catalogue import Applied
+from ._control import SCHEDULER, Control
+from ._failures import sole
+from ._history import History
+from ._recovery import recover
+from ._runtime import Runtime
+from ._shared import SharedResources
+from ._starts import Execution, Starter
+from ._views import Approval, Snapshot
+from .commands import Command, SetLimits
+
+MOST_IN_A_BATCH = 1000
+
+
+class Engine:
+    """Applies sessions, starts runs and steers them. Whatever it answers is already durable."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.settings = runtime.settings
+        self.store = runtime.store
+        self.catalogue = runtime.catalogue
+        self.history = History(runtime)
+        self._starter = Starter(runtime)
+        self.control = Control(runtime, self._starter)
+
+    async def apply(self, session: Json) -> Applied:
+        """Check a session and store it in place of any with its id. Raises `Invalid`."""
+        return await self.catalogue.apply(session)
+
+    async def start(
+        self,
+        session_id: str,
+        workflow_id: str,
+        payload: JsonObject | None = None,
+        *,
+        idempotency_key: str | None = None,
+    ) -> Execution:
+        """Start a run, or queue it. A key that was used lately gives the run that it started."""
+        return (await self._starter.start(session_id, workflow_id, [payload], idempotency_key))[0]
+
+    async def start_batch(
+        self,
+        session_id: str,
+        workflow_id: str,
+        payloads: Sequence[JsonObject],
+        *,
+        idempotency_key: str | None = None,
+    ) -> list[Execution]:
+        """Start a run for each payload, or for none."""
+        if not 0 < len(payloads) <= MOST_IN_A_BATCH:
+            raise Invalid(f"A batch has 1 to {MOST_IN_A_BATCH} payloads, not {len(payloads)}")
+        return await self._starter.start(session_id, workflow_id, payloads, idempotency_key)
+
+    def execution(self, execution_id: str) -> Execution:
+        """A handle on a run that was started earlier, perhaps before a restart."""
+        return Execution(self.runtime, execution_id)
+
+    async def command(
+        self, execution_id: str, command: Command, actor: str | None = None
+    ) -> Execution:
+        """Steer a run. Returns that run or, for a command that makes one, the new run."""
+        return self.execution(await self.control.send(execution_id, command, actor))
+
+    @property
+    def limits(self) -> Limits:
+        return self.runtime.admission.limits
+
+    async def set_limits(self, command: SetLimits, actor: str | None = None) -> Limits:
+        await self.control.send(SCHEDULER, command, actor)
+        return self.limits
+
+    async def snapshot(self, execution_id: str) -> Snapshot:
+        return await self.history.snapshot(execution_id)
+
+    async def approvals(self, session_id: str) -> list[Approval]:
+        return await self.history.approvals(session_id)
+
+    async def wind_down(self) -> None:
+        """Refuse new runs, begin no new calls, and wait for those in flight, as closing does."""
+        await self.runtime.wind_down()
+
+
+@asynccontextmanager
+async def running_engine(
+    settings: Settings,
+    registry: Registry,
+    *,
+    backend: Backend | None = None,
+    before_recovery: Callable[[Engine], None] | None = None,
+) -> AsyncIterator[Engine]:
+    """Open the store and take up its unfinished runs. They go on again at the next opening.
+
+    Leaving the block lets calls in flight land. A cancellation or an error does not wait for them.
+    """
+    try:
+        async with open_store(settings, backend) as store, trio.open_nursery() as nursery:
+            runtime = await nursery.start(_host, store, settings, registry)
+            try:
+                engine = Engine(runtime)
+                if before_recovery is not None:
+                    before_recovery(engine)
+                await engine.control.restore_limits()
+                await recover(runtime)
+                yield engine
+                await runtime.wind_down()
+            finally:
+                runtime.halt()
+    except BaseExceptionGroup as group:
+        error = sole(group)
+    else:
+        return
+    raise error  # Out here, so that the group does not become its context.
+
+
+async def _host(
+    store: Store, settings: Settings, registry: Registry, *, task_status: trio.TaskStatus[Runtime]
+) -> None:
+    """Only `Runtime.halt` cancels the runs, so that they can tell a halt from a stop."""
+    async with trio.open_nursery() as resources:
+        shared = SharedResources(settings, resources)
+        async with trio.open_nursery() as runs:
+            task_status.started(Runtime(store, settings, registry, runs, shared))
+            resources.cancel_scope.shield = True
+            await trio.sleep_forever()
+        shared.close()

@@ -1,0 +1,95 @@
+"""The decisions of a failure policy. Nothing here waits or writes."""
+
+import random
+from collections.abc import Iterator
+
+from yukta.graph import FailureBudget, Retry
+from yukta.model import BadInput, CallFailed, Fatal, InDoubt, YuktaError
+
+from ._ledger import Threw
+
+LONGEST_RETRY_AFTER = 300.0
+_EXACT_FAILURES = 256
+_LONGEST_CHAIN = 16
+
+# Workflow files also name errors as Java does.
+_ALSO_CALLED = {
+    "BadInput": ("IllegalArgumentException", "java.lang.IllegalArgumentException"),
+    "OSError": ("IOException", "java.io.IOException"),
+    "TimeoutError": ("TimeoutException", "java.util.concurrent.TimeoutException"),
+    "TooSlowError": ("TimeoutException", "TimeoutError"),
+}
+_REPLAYABLE = (BadInput, CallFailed, InDoubt, Fatal, TimeoutError, OSError, ValueError)
+
+
+class Abandoned(BaseException):
+    """Unwinds a call whose wait was given up. Like a cancellation, it is not to be caught."""
+
+
+def sole(error: BaseException) -> BaseException:
+    """The error inside groups of one, which is how a nursery hands it on."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+def explain(error: BaseException) -> str:
+    """Our own errors speak for themselves; `KeyError('n')` does not."""
+    text = str(error)
+    if text and isinstance(error, YuktaError | TimeoutError):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def kinds_of(error: BaseException) -> list[str]:
+    return [kind.__name__ for kind in type(error).__mro__[:-2]]
+
+
+def replayed(note: Threw) -> Exception:
+    """A recorded failure, as the nearest class that a plugin is likely to catch."""
+    kind = next((kind for kind in _REPLAYABLE if kind.__name__ in note.kinds), YuktaError)
+    return kind(note.text)
+
+
+def retry_delay(retry: Retry | None, error: BaseException, attempts: int) -> float | None:
+    """Seconds until the next attempt, or `None` if there is to be none."""
+    if retry is None or attempts >= retry.max_attempts or isinstance(error, BadInput | Fatal):
+        return None
+    if isinstance(error, CallFailed) and not error.retryable:
+        return None
+    names = set(_names_of(error))
+    if names.intersection(retry.no_retry_on) or (
+        retry.retry_on and names.isdisjoint(retry.retry_on)
+    ):
+        return None
+    if isinstance(error, CallFailed) and error.retry_after is not None:
+        return min(max(error.retry_after, 0), max(LONGEST_RETRY_AFTER, retry.max_backoff_ms / 1000))
+    plain = min(retry.backoff_ms * 2.0 ** (attempts - 1), retry.max_backoff_ms)
+    return min(plain * random.uniform(0.5, 1.5), retry.max_backoff_ms) / 1000
+
+
+def _names_of(error: BaseException | None) -> Iterator[str]:
+    for _ in range(_LONGEST_CHAIN):
+        if error is None:
+            return
+        for kind in type(error).__mro__:
+            name, module = kind.__name__, kind.__module__
+            yield from (name, f"{module}.{name}", f"{module.partition('.')[0]}.{name}")
+            yield from _ALSO_CALLED.get(name, ())
+        error = error.__cause__
+
+
+def spend(budget: FailureBudget, failures: list[tuple[float, int]], time: float) -> bool:
+    """Add a failure to the window, or say that there is no room for it.
+
+    Past 256 entries, failures close in time share one, which keeps a node's state small.
+    """
+    window = budget.window_ms / 1000
+    failures[:] = [entry for entry in failures if entry[0] > time - window]
+    if sum(count for _, count in failures) >= budget.max_failures:
+        return False
+    if len(failures) >= _EXACT_FAILURES and time - failures[-1][0] < window / _EXACT_FAILURES:
+        failures[-1] = (failures[-1][0], failures[-1][1] + 1)
+    else:
+        failures.append((time, 1))
+    return True

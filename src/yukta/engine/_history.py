@@ -1,0 +1,198 @@
+"""Reading runs, live or long ended. Nothing is shown before it is durable.
+
+Readers pull from the store at their own pace, so a slow one costs a run nothing.
+"""
+
+from collections.abc import Iterator
+
+from yukta.model import UNFINISHED, Status, iso_time
+from yukta.store import Page, RunFilter, RunRow
+
+from ._lines import EVENTS, RESULTS, Ended, decode_events, decode_results
+from ._record import decode_detail
+from ._runtime import Runtime
+from ._stored import final_states, find_row
+from ._views import (
+    Approval,
+    Log,
+    LogEntry,
+    ResultEvent,
+    Results,
+    RunSummary,
+    Snapshot,
+    as_logged,
+    snapshot_of,
+    summary_of,
+)
+
+_MOST_BYTES = 8 * 2**20  # In one answer, unless a single page is larger.
+
+
+class History:
+    """With `wait`, a read that would find nothing new waits until there is, or the run ends."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._store = runtime.store
+
+    async def row(self, execution_id: str) -> RunRow:
+        record = self._runtime.unfinished(execution_id)
+        return record.row if record else await find_row(self._store, execution_id)
+
+    async def snapshot(self, execution_id: str) -> Snapshot:
+        if record := self._runtime.unfinished(execution_id):
+            snapshot = snapshot_of(record.row, record.detail, record.states)
+            await self._store.confirm()
+            return snapshot
+        row = await find_row(self._store, execution_id)
+        states = await final_states(self._store.new_journal(execution_id))
+        return snapshot_of(row, decode_detail(row.detail), states)
+
+    async def runs(
+        self, wanted: RunFilter, limit: int = 100, after: str | None = None
+    ) -> list[RunSummary]:
+        """Newest first."""
+        if self._store.outage is None:
+            await self._store.confirm()
+        rows = await self._store.runs.page(wanted, limit, after)
+        return [summary_of(row, decode_detail(row.detail)) for row in rows]
+
+    async def approvals(self, session_id: str | None = None) -> list[Approval]:
+        """The open waits, oldest first."""
+        waits = [
+            (wait, node, run.record.row)
+            for run in self._runtime.live.values()
+            if session_id in (None, run.record.row.session_id)
+            for node in run.nodes.values()
+            for wait in node.waits.values()
+        ]
+        approvals = [
+            Approval(
+                execution_id=row.id,
+                workflow_id=row.workflow_id,
+                node_id=node.id,
+                name=wait.question.name,
+                since=iso_time(wait.asked.since),
+                wait_id=wait.id,
+                expires_at=iso_time(wait.expires_at),
+                decisions=None
+                if wait.question.decisions is None
+                else list(wait.question.decisions),
+                payload=wait.subject,
+            )
+            for wait, node, row in sorted(waits, key=lambda found: found[0].asked.since)
+        ]
+        await self._store.confirm()
+        return approvals
+
+    async def results(
+        self, execution_id: str, after: int = 0, limit: int = 10_000, *, wait: bool = False
+    ) -> Results:
+        status, pages, at_the_end = await self.read(execution_id, RESULTS, after, limit, wait)
+        truncated = await self._is_trimmed(execution_id, pages)
+        events = [
+            event
+            for page in pages
+            for event in _result_events(
+                page, after, max(after, pages[0].position) + limit, truncated
+            )
+        ]
+        next_cursor = events[-1].sequence + 1 if events else after
+        if events and events[-1].kind == "EXECUTION_END":
+            status, at_the_end = events[-1].status or status, True
+        return Results(
+            execution_id=execution_id,
+            complete=at_the_end and status not in UNFINISHED,
+            status=None if status in UNFINISHED else status,
+            truncated=truncated,
+            next_cursor=next_cursor,
+            events=events,
+        )
+
+    async def log(
+        self, execution_id: str, after: int = 0, limit: int = 5000, *, wait: bool = False
+    ) -> Log:
+        status, pages, at_the_end = await self.read(execution_id, EVENTS, after, limit, wait)
+        workflow = await self._runtime.catalogue.workflow(
+            (await self.row(execution_id)).content_hash
+        )
+        types = {node.node_id: node.type for node in workflow.nodes}
+        entries = [
+            LogEntry(
+                position=position,
+                execution_id=execution_id,
+                plugin_id=line.node_id,
+                plugin_name=types.get(line.node_id or ""),
+                stream=line.stream,
+                message=line.text,
+                level=line.level,
+                timestamp=iso_time(line.time),
+            )
+            for page in pages
+            for position, line in enumerate(map(as_logged, decode_events(page.body)), page.position)
+            if position >= after
+        ][:limit]
+        next_cursor = entries[-1].position + 1 if entries else after
+        return Log(
+            entries=entries,
+            next_cursor=next_cursor,
+            complete=at_the_end and status not in UNFINISHED,
+        )
+
+    async def read(
+        self, execution_id: str, name: str, after: int, limit: int, wait: bool
+    ) -> tuple[Status, list[Page], bool]:
+        """The run's status, pages that cover `limit` positions, and whether no more were stored."""
+        if record := self._runtime.unfinished(execution_id):
+            feed = record.journal[name]
+            while wait and feed.end <= after and not record.has_ended:
+                await feed.grown().wait()
+            status = record.row.status
+            await self._store.confirm()
+        else:
+            status = (await find_row(self._store, execution_id)).status
+            feed = self._store.new_journal(execution_id)[name]
+        pages: list[Page] = []
+        size = 0
+        async for page in feed.pages(after):
+            pages.append(page)
+            size += len(page.body)
+            if (
+                page.position + page.length > max(after, pages[0].position) + limit
+                or size > _MOST_BYTES
+            ):
+                return status, pages, False
+        return status, pages, True
+
+    async def _is_trimmed(self, execution_id: str, pages: list[Page]) -> bool:
+        if pages and pages[0].position == 0:
+            return False
+        return await self._store.new_journal(execution_id)[RESULTS].first_kept() > 0
+
+
+def _result_events(page: Page, start: int, end: int, truncated: bool) -> Iterator[ResultEvent]:
+    position = page.position
+    for line in decode_results(page.body):
+        timestamp = iso_time(line.time)
+        if isinstance(line, Ended):
+            if start <= position < end:
+                yield ResultEvent(
+                    kind="EXECUTION_END" if line.node_id is None else "NODE_END",
+                    node_id=line.node_id,
+                    sequence=position,
+                    status=line.status,
+                    truncated=truncated,
+                    timestamp=timestamp,
+                )
+            position += 1
+            continue
+        for sequence in range(max(start, position), min(end, position + len(line.payloads))):
+            yield ResultEvent(
+                kind="RESULT",
+                node_id=line.node_id,
+                sequence=sequence,
+                payload=line.payloads[sequence - position],
+                truncated=False,
+                timestamp=timestamp,
+            )
+        position += len(line.payloads)

@@ -1,0 +1,129 @@
+"""A node's input: first what its parents recorded and it never settled, then what they send.
+
+All parents share one zero-buffer channel, so a join takes whichever is ready.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import trio
+
+from yukta.graph import JoinRule, Link, Vertex
+from yukta.model import FAILED, Message, Status
+from yukta.store import Feed
+
+from ._lines import decode_messages
+from ._stamps import BATCH_SIZE
+from ._state import NodeState, Ticket
+
+
+class Batch(NamedTuple):
+    """Messages from one parent that were ready together, with their offsets in its output."""
+
+    source: str
+    offsets: Sequence[int]
+    messages: list[Message]
+
+
+class _Stretch(NamedTuple):
+    link: Link
+    feed: Feed
+    start: int
+    end: int
+
+
+class Inbox:
+    """Merges a node's parents under its join rule."""
+
+    __slots__ = (
+        "_backlog", "_failed", "_live", "_ready", "_receiver", "_state", "_vertex",
+        "is_broken", "is_closed", "offered", "sender",
+    )  # fmt: skip
+
+    def __init__(self, vertex: Vertex, state: NodeState) -> None:
+        self.sender, self._receiver = trio.open_memory_channel[Batch](0)
+        self.is_closed = not vertex.inbound
+        self.is_broken = False  # The join rule has failed the node.
+        self.offered: dict[str, int] = {}  # One past the last offset meant for this node.
+        self._vertex = vertex
+        self._state = state
+        self._live = len(vertex.inbound)
+        self._failed = 0
+        self._backlog: list[_Stretch] = []  # Last first.
+        self._ready: list[Batch] = []  # Last first.
+
+    def preload(self, batch: Batch) -> None:
+        self._ready.append(batch)
+
+    def catch_up(self, outputs: Iterable[tuple[Link, Feed]], noted: Iterable[Ticket]) -> None:
+        """Plan to replay the parents' output, starting with messages whose calls had begun."""
+        begun = {source: offset + 1 for source, offset in sorted(noted)}
+        first, then = [], []
+        for link, feed in outputs:
+            start = self._state.first_unsettled(link.source)
+            middle = max(start, begun.get(link.source, 0))
+            first.append(_Stretch(link, feed, start, middle))
+            then.append(_Stretch(link, feed, middle, feed.end))
+        self._backlog = [part for part in reversed(first + then) if part.start < part.end]
+
+    async def receive(self) -> Batch | None:
+        """The next batch, or `None` at the end."""
+        while self._backlog and not self._ready:
+            await self._read_backlog()
+        if self._ready:
+            return self._ready.pop()
+        if self.is_closed:
+            return None
+        try:
+            return await self._receiver.receive()
+        except trio.EndOfChannel:
+            return None
+
+    def parent_ended(self, status: Status) -> None:
+        self._live -= 1
+        self._failed += status in FAILED
+        if self._failed:
+            rule = self._vertex.policy.trigger
+            self.is_broken = rule is JoinRule.ALL_SUCCESS or (
+                rule is JoinRule.ONE_SUCCESS and self._failed == len(self._vertex.inbound)
+            )
+        if self.is_broken or not self._live:
+            self.close()
+
+    def close(self) -> None:
+        """Take nothing more from the parents."""
+        if not self.is_closed:
+            self.is_closed = True
+            self.sender.close()
+
+    def needed_from(self, source: str) -> float:
+        """The first offset of a parent's output that a replay of this node would want."""
+        first = self._state.first_unsettled(source)
+        behind = any(part.link.source == source for part in self._backlog)
+        return first if behind or first < self.offered.get(source, 0) else math.inf
+
+    async def _read_backlog(self) -> None:
+        link, feed, start, end = part = self._backlog[-1]
+        pages = [page for page in await feed.read(start) if page.position < end]
+        batches: deque[Batch] = deque()
+        for page in pages:
+            await trio.lowlevel.checkpoint()
+            wanted = [
+                (offset, message)
+                for offset, message in enumerate(decode_messages(page), page.position)
+                if start <= offset < end
+                and link.carries(message.envelope.port)
+                and not self._state.is_settled((link.source, offset))
+            ]
+            for at in range(0, len(wanted), BATCH_SIZE):
+                offsets, messages = zip(*wanted[at : at + BATCH_SIZE], strict=True)
+                batches.appendleft(Batch(link.source, offsets, list(messages)))
+        # Nothing changes before this point, so a receive that is cancelled loses nothing.
+        self._ready.extend(batches)
+        if batches:
+            last = batches[0].offsets[-1] + 1
+            self.offered[link.source] = max(last, self.offered.get(link.source, 0))
+        reached = pages[-1].position + pages[-1].length if pages else end
+        self._backlog[-1:] = [part._replace(start=reached)] if reached < end else []

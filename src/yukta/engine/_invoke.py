@@ -1,0 +1,119 @@
+"""Calling a handler of any shape: plain or async, function or generator."""
+
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import aclosing, closing
+from functools import partial
+from types import AsyncGeneratorType, GeneratorType
+from typing import TypeAlias
+
+import trio
+from msgspec import structs
+
+from yukta.model import Json, copy_json
+from yukta.plugin import Configured, Many, Marker, Output, in_thread
+
+from ._stamps import BATCH_SIZE
+
+TIME_SLICE = 0.002  # How long plugin code may run on the loop before others get a turn.
+SEVERAL = (Many, GeneratorType, AsyncGeneratorType)
+
+Deliver: TypeAlias = Callable[[list[Json]], Awaitable[None]]
+_END = object()
+
+
+def runs_inline(plugin: Configured) -> bool:
+    return plugin.effect == "none" and not plugin.type.is_async
+
+
+async def invoke(
+    plugin: Configured, arguments: tuple[object, ...], threads: trio.CapacityLimiter
+) -> Json:
+    handler = plugin.type.handler
+    if plugin.type.is_async or plugin.effect == "none":
+        result = handler(*arguments)
+    else:
+        result = await in_thread(partial(handler, *arguments), threads, abandon=True)
+    return await result if hasattr(result, "__await__") else result
+
+
+async def unroll(
+    plugin: Configured, several: Json, deliver: Deliver, threads: trio.CapacityLimiter
+) -> None:
+    """Hand over what a generator yields, in lists of whatever is ready together."""
+    careful = plugin.type.careful
+    if isinstance(several, Many):
+        await deliver([several])
+    elif isinstance(several, AsyncGeneratorType):
+        await _unroll_async(several, deliver, careful)
+    elif plugin.effect == "none":
+        await _unroll_inline(several, deliver, careful)
+    else:
+        await _unroll_async(_on_thread(several, threads), deliver, careful)
+
+
+async def _unroll_inline(generator: Generator[Json], deliver: Deliver, careful: bool) -> None:
+    ready: list[Json] = []
+    deadline = time.perf_counter() + TIME_SLICE
+    with closing(generator):
+        try:
+            for result in generator:
+                ready.append(result if careful else _detached(result))
+                if _must_go(ready) or time.perf_counter() > deadline:
+                    going, ready = ready, []
+                    await deliver(going)
+                    deadline = time.perf_counter() + TIME_SLICE
+        except Exception:
+            await deliver(ready)  # What came before the failure still counts.
+            raise
+    await deliver(ready)
+
+
+async def _unroll_async(generator: AsyncGenerator[Json], deliver: Deliver, careful: bool) -> None:
+    """Nobody waits to fill a batch: a courier takes what is ready when the generator blocks."""
+    ready: list[Json] = []
+    turn = trio.StrictFIFOLock()
+    failure: Exception | None = None
+
+    async def ship() -> None:
+        async with turn:
+            going = ready.copy()
+            ready.clear()
+            await deliver(going)
+
+    async with trio.open_nursery() as couriers, aclosing(generator):
+        try:
+            async for result in generator:
+                ready.append(result if careful else _detached(result))
+                if _must_go(ready) or turn.locked():
+                    await ship()
+                elif len(ready) == 1:
+                    couriers.start_soon(ship)
+        except Exception as error:
+            failure = error  # Raised once the couriers have delivered what came before it.
+    if failure is not None:
+        raise failure
+
+
+async def _on_thread(
+    generator: Generator[Json], threads: trio.CapacityLimiter
+) -> AsyncGenerator[Json]:
+    advance = partial(next, generator, _END)
+    while (result := await in_thread(advance, threads, abandon=True)) is not _END:
+        yield result
+
+
+def _detached(result: Json) -> Json:
+    """A generator may go on to change what it has yielded, before that is delivered."""
+    if isinstance(result, Many | Marker):
+        return result
+    if isinstance(result, Output):
+        return structs.replace(
+            result, payload=_detached(result.payload), metadata=copy_json(result.metadata)
+        )
+    return copy_json(result)
+
+
+def _must_go(ready: list[Json]) -> bool:
+    """A `Many` is a batch already, and its cursor must be recorded before the generator goes on."""
+    return len(ready) >= BATCH_SIZE or isinstance(ready[-1], Many)

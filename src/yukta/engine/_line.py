@@ -1,0 +1,207 @@
+"""Drives a node that is called per message: lets messages in, and their outcomes out in turn."""
+
+import trio
+
+from yukta.graph import OnError
+from yukta.model import ERROR_PORT, Failure, Message, Status, iso_time
+from yukta.plugin import Output
+
+from ._call import Begun, Call
+from ._context import CallContext
+from ._failures import spend
+from ._inbox import Batch
+from ._inline import compute
+from ._invoke import runs_inline
+from ._ledger import MAIN, Threw
+from ._node import Node, Verdict
+from ._state import Ticket
+
+
+async def drive_messages(node: Node) -> None:
+    line = Line(node)
+    if line.width == 1:
+        await line.take_input(None)
+    else:
+        async with trio.open_nursery() as workers:
+            await line.take_input(workers)
+
+
+class Line:
+    """The calls that a node has in hand, oldest first. Each keeps its place until it is settled."""
+
+    __slots__ = ("_calls", "_context", "_inline", "_ordered", "is_giving_up", "node", "width")
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.is_giving_up = False
+        self._inline = runs_inline(node.plugin) and not node.is_trigger
+        self._ordered = node.plugin.type.ordered
+        self._calls: dict[Ticket, Call] = {}
+        self._context = CallContext(node)
+        self.width = 1 if self._inline else node.plugin.concurrency
+
+    def is_next(self, call: Call) -> bool:
+        return not self._ordered or next(iter(self._calls)) == call.ticket
+
+    async def take_input(self, workers: trio.Nursery | None) -> None:
+        node = self.node
+        while node.verdict is None and (batch := await node.receive()):
+            taken = await self._take(batch, 0, workers)
+            while taken < len(batch.messages):
+                if workers is None:
+                    await node.carry_on()
+                taken += await self._take(batch, taken, workers)
+            if not node.inbox.is_closed and node.outlet.is_unheard and not node.is_terminal:
+                await node.carry_on()
+
+    async def _take(self, batch: Batch, start: int, workers: trio.Nursery | None) -> int:
+        """Begin on the next messages of a batch, and say how many that was."""
+        node, valve = self.node, self.node.valve
+        ticket = (batch.source, batch.offsets[start])
+        is_new = ticket not in node.ledger.notes  # One with notes has passed the valve before.
+        in_bulk = self._inline and not node.ledger.notes
+        messages = batch.messages[start : None if in_bulk else start + 1]
+        await self._wait_for_room()
+        if is_new and node.is_steered:
+            del messages[await self._wait_at_valve(messages) :]
+        skipping = is_new and valve.state.skipping
+
+        computed, begun = 0, None
+        if in_bulk and not skipping:
+            computed, begun = compute(node, self._context, messages)
+            if computed:
+                valve.admitted += computed
+                node.settle((batch.source, batch.offsets[start + computed - 1]), computed)
+                node.remember()
+                node.save()
+                await node.flush()
+            if begun is None:
+                return computed
+            ticket = (batch.source, batch.offsets[start + computed])
+
+        valve.admitted += not node.is_trigger
+        call = self._calls[ticket] = Call(self, ticket, messages[computed])
+        if skipping:
+            call.skip()
+            await self._finish(call)
+        elif workers is None:
+            await self._see_through(call, begun)
+        else:
+            workers.start_soon(self._see_through, call, begun)
+        return computed + 1
+
+    async def _wait_for_room(self) -> None:
+        node = self.node
+        while len(self._calls) >= self.width or node.is_sending or self.is_giving_up:
+            await node.changed.park()
+
+    async def _wait_at_valve(self, messages: list[Message]) -> int:
+        node = self.node
+        if not node.is_trigger:
+            return await node.admit(messages, self._context)
+        while node.clocks.frozen and not node.valve.allowance(1, node.run.is_paused):
+            await node.changed.park()
+        return 1
+
+    async def _see_through(self, call: Call, begun: Begun | None) -> None:
+        node = self.node
+        await call.conclude(begun)
+        dispatch = call.dispatch
+        if call.failure is None and not call.was_abandoned:
+            by_the_piece = dispatch.spilled is not None or (node.is_trigger and node.is_steered)
+            if by_the_piece or self.is_giving_up or not self.is_next(call):
+                node.ledger.write(call.ticket, MAIN, dispatch.note(), remember=False)
+                dispatch.is_streaming = False
+            if by_the_piece:
+                await dispatch.send_spilled()
+                await dispatch.send_held()
+            elif node.is_trigger:
+                node.valve.admitted += len(dispatch.held)
+        await self._finish(call)
+
+    async def _finish(self, call: Call) -> None:
+        """Settle the call if its turn has come, and then the finished ones behind it."""
+        node = self.node
+        call.is_finished = True
+        if self.is_giving_up or not self.is_next(call):
+            return
+        verdict = self._settle(call)
+        while self._ordered and verdict is None and self._calls:
+            head = next(iter(self._calls.values()))
+            if not head.is_finished:
+                break
+            verdict = self._settle(head)
+        node.save()
+        node.wake()
+        if verdict is not None:
+            await self._give_up(verdict)
+        elif not node.is_sending:
+            await node.flush()
+
+    def _settle(self, call: Call) -> Verdict | None:
+        """Record what came of a call, or say that the node must end with it still in hand."""
+        node = self.node
+        if call.was_abandoned:
+            if node.inbox.is_broken:
+                return Verdict(Status.UPSTREAM_FAILED)
+            node.run.cut_short()
+            node.state.dropped += not node.is_trigger
+        elif call.failure is not None:
+            if why := self._reason_to_fail(call.failure):
+                return Verdict(Status.FAILURE, why)
+            self._set_aside(call.message, call.failure)
+        else:
+            node.state.dropped += call.dispatch.is_empty and not node.is_trigger
+            node.record(call.dispatch.take_rest())
+        del self._calls[call.ticket]
+        node.ledger.close(call.ticket)
+        call.dispatch.discard_spilled()
+        node.settle(call.ticket, in_hand=() if self._ordered else self._calls)
+        node.remember()
+        return None
+
+    def _reason_to_fail(self, failure: Threw) -> str | None:
+        node, policy = self.node, self.node.vertex.policy
+        if "Fatal" in failure.kinds:
+            node.halt(Verdict(Status.FAILURE, failure.text))
+            node.run.fail(node.id, Verdict(Status.FAILURE, failure.text))
+            return failure.text
+        if policy.on_error is OnError.FAIL:
+            return failure.text
+        budget = policy.failure_budget
+        if budget and not spend(budget, node.state.failures, failure.time):
+            return (
+                f"More than {budget.max_failures} messages failed within {budget.window_ms:g} ms "
+                f"(engine.failureBudget). The last: {failure.text}"
+            )
+        return None
+
+    def _set_aside(self, message: Message, failure: Threw) -> None:
+        node = self.node
+        node.state.failed += 1
+        if node.vertex.policy.on_error is OnError.CONTINUE:
+            node.state.dropped += 1
+            node.log("WARN", f"Dropped message {message.id}: {failure.text}")
+            return
+        node.log("WARN", f"Routed message {message.id} to the error port: {failure.text}")
+        dead_letter = Output(
+            port=ERROR_PORT,
+            failure=Failure(node.id, "PROCESSING_FAILED", failure.text),
+            metadata={
+                "failure.attempts": failure.attempt,
+                "failure.exception": failure.kinds[0],
+                "failure.time": iso_time(failure.time),
+            },
+        )
+        node.record([node.stamper.transformed(message, dead_letter)])
+
+    async def _give_up(self, verdict: Verdict) -> None:
+        """End the node, but let its `once` calls land first rather than put them in doubt."""
+        node = self.node
+        self.is_giving_up = True
+        while any(
+            effect == "once" and not context.activity.is_waiting
+            for context, effect in node.in_flight.items()
+        ):
+            await node.changed.park()
+        node.halt(verdict, let_output_out=True)

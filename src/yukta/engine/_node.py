@@ -1,0 +1,288 @@
+"""One node of one run: its status, its clocks, and the parts that a driver works with.
+
+The rule that makes replay exact: output is recorded, inputs are settled and the state is saved
+with no `await` between them, so they share a commit. A child's records follow its parent's, so
+any prefix of the journal is a moment at which the whole run could have stood.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, NamedTuple
+
+import trio
+from msgspec import Raw
+
+from yukta.expressions import Scope
+from yukta.graph import Vertex
+from yukta.model import ControlState, JsonObject, Message, Status, decode_json, encode_json, now
+from yukta.plugin import Effect
+
+from ._clocks import Clock, ClockGroup, ran_out
+from ._failures import Abandoned, explain, sole
+from ._inbox import Batch, Inbox
+from ._ledger import Ledger
+from ._lines import LEDGER, OUTPUT
+from ._outlet import Outlet
+from ._stamps import Stamper
+from ._state import NO_MEMORY, Ticket, ValveState
+from ._valve import Valve
+
+if TYPE_CHECKING:
+    from ._context import CallContext
+    from ._run import Run
+    from ._waits import Wait
+
+START: Ticket = ("", 0)  # A trigger's one input.
+_UNSTEERED = ValveState()  # Shared, so never changed: `steer` replaces it first.
+_NOTHING = nullcontext()
+
+log = logging.getLogger("yukta.engine")
+
+
+class Verdict(NamedTuple):
+    """How a node or run is to end."""
+
+    status: Status
+    error: str | None = None
+
+
+class Node:
+    """Join, valve, plugin, clocks and broadcast."""
+
+    def __init__(self, run: "Run", vertex: Vertex, ledger: Ledger | None) -> None:
+        record = run.record
+        self.id = vertex.id
+        self.run = run
+        self.vertex = vertex
+        self.plugin = vertex.plugin
+        self.state = state = record.states[vertex.id]
+        self.is_trigger = not vertex.inbound
+        self.is_terminal = not vertex.outbound
+
+        self.inbox = Inbox(vertex, state)
+        self.outlet = Outlet(record.journal[OUTPUT + vertex.id], state, run.store.durable)
+        self.ledger = ledger or Ledger(record.journal[LEDGER + vertex.id])
+        self.stamper = Stamper(vertex, state.origin)
+        self.valve = Valve(
+            record.detail.valves.get(vertex.id, _UNSTEERED),
+            admitted=state.emitted + state.dropped if self.is_trigger else state.settled,
+        )
+        self.memory: JsonObject = {} if state.memory is NO_MEMORY else decode_json(state.memory)
+
+        self.clocks = ClockGroup()
+        self.idle: Clock | None = None
+        self.waits: dict[str, Wait] = {}
+        self.in_flight: dict[CallContext, Effect] = {}
+        self.verdict: Verdict | None = None
+        self.abandons_waits = False
+        self.is_sending = False
+        self.changed = trio.lowlevel.ParkingLot()  # Whoever waits for this node's state parks here.
+        self._scope = trio.CancelScope()
+        self._deadline: Clock | None = None
+        self._interruptible: set[trio.CancelScope] = set()
+        self._lets_output_out = False
+
+    async def execute(self, drive: Callable[["Node"], Awaitable[None]], can_idle: bool) -> None:
+        """Run to the node's end. A cancelled run ends its nodes itself."""
+        if can_idle:
+            self.idle = Clock(self.plugin.idle_timeout, self.clocks, reasons=0)
+        if limit := self.vertex.policy.deadline_ms:
+            begun = self.state.status is Status.RUNNING
+            self._deadline = Clock(limit / 1000, self.run.deadlines, self.state.spent, int(begun))
+        if self.is_trigger and not self.state.is_settled(START):
+            self.inbox.preload(Batch(START[0], [START[1]], [self.stamper.blank()]))
+        try:
+            with self._scope, self._deadline or _NOTHING, self.idle or _NOTHING:
+                if self.verdict is None:
+                    await drive(self)
+        except Exception as error:
+            log.exception("Node %s of run %s broke", self.id, self.run.id)
+            self.halt(Verdict(Status.ERROR, self.stamper.mask(explain(sole(error)))))
+        if self._lets_output_out:
+            with trio.CancelScope() as self._scope:
+                await self.outlet.send()
+        self.end(self.verdict or self._natural_verdict())
+        self.save()
+        self.run.node_ended(self)
+
+    def _natural_verdict(self) -> Verdict:
+        if self.idle and self.idle.ran_out:
+            why = ran_out("node idle timeout", self.idle.limit, "the node's timeoutSeconds")
+            return Verdict(Status.TIMED_OUT, why)
+        if self._deadline and self._deadline.ran_out:
+            why = ran_out("node deadline", self._deadline.limit, "engine.deadlineMs")
+            return Verdict(Status.TIMED_OUT, why)
+        if self.inbox.is_broken:
+            return Verdict(Status.UPSTREAM_FAILED)
+        if self.valve.state.stop or self._scope.cancelled_caught:
+            return Verdict(Status.STOPPED)
+        return Verdict(Status.SKIPPED if self.valve.state.skipping else Status.SUCCESS)
+
+    def halt(self, verdict: Verdict, *, let_output_out: bool = False) -> None:
+        """Cancel the node's work. The first verdict stands."""
+        self._lets_output_out = let_output_out and self.verdict is None
+        self.verdict = self.verdict or verdict
+        self.inbox.close()
+        self._scope.cancel()
+
+    def end(self, verdict: Verdict) -> None:
+        self.inbox.close()
+        for wire in self.outlet.wires:
+            wire.abandon()
+        self.run.record.move_node(self.id, *verdict)
+        for wire in self.outlet.wires:
+            self.run.nodes[wire.link.target].parent_ended(verdict.status)
+
+    def parent_ended(self, status: Status) -> None:
+        self.inbox.parent_ended(status)
+        if self.inbox.is_broken:
+            self.abandon_waits()
+
+    # Input
+
+    async def receive(self) -> Batch | None:
+        batch = await self.inbox.receive()
+        if batch is not None:
+            if not self.is_trigger:
+                self.state.in_hand += len(batch.messages)
+            if self.state.status is not Status.RUNNING:
+                self.run.record.move_node(self.id, Status.RUNNING)
+                self.save()
+                if self._deadline:
+                    self._deadline.adjust(+1)
+        return batch
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether the valve might hold a message. For most nodes of most runs it never does."""
+        return self.valve.state is not _UNSTEERED or self.run.is_paused
+
+    async def admit(self, messages: Sequence[Message], scope: Scope) -> int:
+        """Wait at the valve until some of these may pass, and say how many."""
+        valve = self.valve
+        while not self.is_draining:
+            if count := valve.allowance(len(messages), self.run.is_paused):
+                if count := valve.before_breakpoint(messages[:count], scope):
+                    return count
+                self.log("INFO", f"Paused at a breakpoint, before message {messages[0].id}")
+                self.run.steered(ControlState.NODE_PAUSED)
+            await self.changed.park()
+        return len(messages)
+
+    # Output
+
+    def record(self, messages: list[Message]) -> None:
+        if not messages:
+            return
+        if self.is_terminal:
+            self.run.record.add_results(self.id, [message.payload for message in messages], now())
+            self.state.emitted += len(messages)
+        else:
+            self.outlet.record(messages)
+
+    def settle(self, ticket: Ticket, count: int = 1, in_hand: Iterable[Ticket] = ()) -> None:
+        """Be done with `count` inputs that end at `ticket`, overtaking any still `in_hand`."""
+        state = self.state
+        source, offset = ticket
+        mark = state.marks.get(source, 0)
+        state.holes.discard(ticket)
+        if offset >= mark:
+            state.holes.update(
+                held for held in in_hand if held[0] == source and mark <= held[1] < offset
+            )
+            state.marks[source] = offset + 1
+        if not self.is_trigger:
+            state.settled += count
+            state.in_hand -= count
+
+    def remember(self) -> None:
+        """Take the plugin's state as it is now, between two messages, for the next save."""
+        if self.memory or self.state.memory is not NO_MEMORY:
+            self.state.memory = Raw(encode_json(self.memory))
+
+    def save(self) -> None:
+        state, keep = self.state, self.run.settings.retention.max_node_output
+        state.ledger_from = self.ledger.needed_from
+        if self.run.store.durable:
+            if self._deadline:
+                state.spent = self._deadline.spent
+            state.run_spent = self.run.spent
+            self.outlet.feed.save(encode_json(state))
+            self.outlet.feed.trim(keep, self.outlet.needed_from)
+        self.ledger.feed.trim(keep, lambda: state.ledger_from)
+
+    async def flush(self) -> None:
+        """Wait until the children, and the store, have taken what is recorded."""
+        while self.is_sending:
+            await self.changed.park()
+        if self.outlet.has_unsent:
+            self.is_sending = True
+            try:
+                await self.outlet.send()
+            finally:
+                self.is_sending = False
+                self.wake()
+        if self.run.store.is_full:
+            await self.run.store.make_room()
+
+    async def carry_on(self) -> None:
+        """Between two pieces of work: let others run, and stop if no one wants the rest."""
+        if not self.is_terminal and self.outlet.is_unheard:
+            self.halt(Verdict(Status.CANCELLED))
+        await trio.lowlevel.checkpoint()
+
+    # Steering
+
+    def steer(self) -> ValveState:
+        """The valve's state, to change. `Run.steered` then applies and saves it."""
+        if self.valve.state is _UNSTEERED:
+            self.valve.state = self.run.record.detail.valves[self.id] = ValveState()
+        return self.valve.state
+
+    @property
+    def is_draining(self) -> bool:
+        return self.run.is_draining or self.valve.state.stop is not None
+
+    def obey(self) -> None:
+        """Act on how the node and its run are now steered."""
+        self.clocks.freeze((self.run.is_paused or self.valve.state.paused) and not self.is_draining)
+        for wait in self.waits.values():
+            wait.follow_pause()
+        if self.is_draining:
+            self.abandon_waits()
+        self.wake()
+
+    def drain(self, timeout: float) -> None:
+        """Take nothing new, and end within `timeout` seconds."""
+        if self.is_trigger:
+            self.halt(Verdict(Status.STOPPED), let_output_out=True)
+        else:
+            self.inbox.close()
+            self._scope.deadline = min(self._scope.deadline, trio.current_time() + timeout)
+
+    def abandon_waits(self) -> None:
+        self.abandons_waits = True
+        for scope in self._interruptible:
+            scope.cancel()
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """A wait that a drain, or a failure upstream, gives up."""
+        with trio.CancelScope() as scope:
+            if self.abandons_waits:
+                scope.cancel()
+            self._interruptible.add(scope)
+            try:
+                yield
+            finally:
+                self._interruptible.discard(scope)
+        if scope.cancelled_caught:
+            raise Abandoned
+
+    def wake(self) -> None:
+        if self.changed:
+            self.changed.unpark_all()
+
+    def log(self, level: str, text: str, stream: str = "STDOUT") -> None:
+        self.run.record.log(self.id, level, self.stamper.mask(text), stream)

@@ -1,0 +1,192 @@
+"""A run as the store knows it. It needs no plugins, so any stored run can be read or ended."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import trio
+from msgspec.json import Decoder
+
+from yukta.model import (
+    UNFINISHED,
+    Json,
+    JsonObject,
+    Status,
+    Workflow,
+    encode_json,
+    now,
+)
+from yukta.settings import Settings
+from yukta.store import Journal, RunRow, Store
+
+from ._lines import (
+    EVENTS,
+    NODES,
+    OUTPUT,
+    RESULTS,
+    Ended,
+    Event,
+    Logged,
+    NodeChanged,
+    Reached,
+    RunChanged,
+)
+from ._state import Doubt, NodeState, RunDetail
+
+Observer: TypeAlias = Callable[[RunRow, Event], None]
+
+_MOST_DOUBTS = 1000
+_ROW_SIZE = 600
+_LONGEST_TEXT = 16_384
+_RESULTS_IN_HAND = 64 * 2**10
+
+decode_detail = Decoder(RunDetail).decode
+
+
+class Ending:
+    """The little that waiting for a run needs, so that a waiter does not keep the run alive."""
+
+    __slots__ = ("error", "known", "results", "states", "status")
+
+    def __init__(self) -> None:
+        self.known = trio.Event()
+        self.status: Status | None = None  # Stays unset if the engine closed first.
+        self.error: str | None = None
+        self.states: dict[str, NodeState] = {}
+        self.results: list[bytes] | None = []  # Its results' lines, unless too many to keep.
+
+
+class Recorder:
+    """What every record writes to."""
+
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self.store = store
+        self.retention = settings.retention
+        self.observers: list[Observer] = []
+        self.dropped_log_lines = 0
+
+
+class RunRecord:
+    """Writes a run's row, statuses, log and results."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        row: RunRow,
+        detail: RunDetail,
+        workflow: Workflow,
+        journal: Journal,
+        payload: JsonObject,
+    ) -> None:
+        self.id = row.id
+        self.row = row
+        self.detail = detail
+        self.workflow = workflow
+        self.journal = journal
+        self.payload = payload
+        self.states = {node.node_id: NodeState(node.type, detail.origin) for node in workflow.nodes}
+        self.ending = Ending()
+        self._recorder = recorder
+        self._events = journal[EVENTS]
+        self._results = journal[RESULTS]
+        self._sources = {edge.source for edge in workflow.edges}
+
+    @property
+    def has_ended(self) -> bool:
+        return self.row.status not in UNFINISHED
+
+    def save(self) -> None:
+        self.row.detail = encode_json(self.detail)
+        self._recorder.store.runs.save(self.row)
+
+    def move(self, status: Status) -> None:
+        """Advance the run's status, never back."""
+        if self.row.status.precedes(status):
+            self.row.status = status
+            self.announce()
+
+    def announce(self) -> None:
+        """Save the run, and tell those who follow it."""
+        self._publish(
+            RunChanged(now(), self.row.status, self.detail.control_state, self.detail.error)
+        )
+        if self.has_ended:
+            self.row.size = self.journal.size + _ROW_SIZE
+        self.save()
+
+    def move_node(self, node_id: str, status: Status, error: str | None = None) -> None:
+        """Advance a node's status, never back."""
+        state = self.states[node_id]
+        if not state.status.precedes(status):
+            return
+        time = now()
+        state.status = status
+        if status is Status.RUNNING:
+            state.started_at = time
+        else:
+            state.ended_at, state.error = time, error and storable(error)
+            if node_id not in self._sources:
+                state.report["reached"] = state.settled + state.in_hand > 0
+                self._results.append(encode_json(Ended(time, node_id, status)))
+        self._publish(NodeChanged(time, node_id, status, state.counts(), state.report, state.error))
+
+    def adopt(self, node_id: str, state: NodeState) -> None:
+        """Take a node's progress over from the run that this one continues."""
+        self.states[node_id] = state
+        self.journal[OUTPUT + node_id].save(encode_json(state))
+        if state.ended_at is not None:
+            ended = NodeChanged(
+                state.ended_at, node_id, state.status, state.counts(), state.report, state.error
+            )
+            self._events.append(encode_json(ended))
+
+    def add_results(self, node_id: str, payloads: list[Json], time: float) -> None:
+        results, ending = self._results, self.ending
+        line = encode_json(Reached(time, node_id, payloads))
+        results.append(line, len(payloads))
+        if ending.results is not None and results.size < _RESULTS_IN_HAND:
+            ending.results.append(line)
+        else:
+            ending.results = None
+            results.trim(self._recorder.retention.max_results)
+
+    def log(self, node_id: str | None, level: str, text: str, stream: str = "STDOUT") -> None:
+        if self.has_ended:
+            return
+        if self._recorder.store.is_swamped:
+            self._recorder.dropped_log_lines += 1  # Logging cannot wait, and must not fill memory.
+            return
+        self._publish(Logged(now(), node_id, level, stream, storable(text)))
+        self._events.trim(self._recorder.retention.max_node_output)
+
+    def add_doubts(self, doubts: Sequence[Doubt]) -> None:
+        listed = self.detail.in_doubt
+        for doubt in doubts:
+            self.log(doubt.node_id, "WARN", f"Call {doubt.call_key} may or may not have happened")
+            if len(listed) < _MOST_DOUBTS and doubt not in listed:
+                listed.append(doubt)
+        self.save()
+
+    def finish(self, status: Status, error: str | None, nodes: Status) -> None:
+        """End the run, and with status `nodes` every node that has not ended."""
+        for node_id, state in self.states.items():
+            if not state.has_ended:
+                self.move_node(node_id, nodes)
+        self.row.ended_at = time = now()
+        self.detail.error = self.ending.error = error and storable(error)
+        self.journal[NODES].append(encode_json(self.states))
+        self._results.append(encode_json(Ended(time, None, status)))
+        self.move(status)
+        self.ending.status, self.ending.states = status, self.states
+        self.ending.known.set()
+
+    def _publish(self, event: Event) -> None:
+        self._events.append(encode_json(event))
+        for observe in self._recorder.observers:
+            observe(self.row, event)
+
+
+def storable(text: str) -> str:
+    """Text from a plugin, cut to a sane length and with no lone surrogate."""
+    if len(text) > _LONGEST_TEXT:
+        text = f"{text[:_LONGEST_TEXT]}... ({len(text)} characters in all)"
+    return text.encode(errors="backslashreplace").decode()

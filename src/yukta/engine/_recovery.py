@@ -1,0 +1,143 @@
+"""Boot: every unfinished run goes on, is aborted, or is kept until its plugins are back.
+
+A run and the children below it are one tree, and share one fate.
+"""
+
+import logging
+from collections import defaultdict
+from typing import NamedTuple
+
+import trio
+
+from yukta.graph import Graph
+from yukta.model import Invalid, Status, StopMode, Workflow
+from yukta.store import Journal, RunRow
+
+from ._ledger import Ledger
+from ._record import RunRecord
+from ._run import Run
+from ._runtime import Runtime
+from ._stored import doubts_in, load_ledgers, load_record
+
+_RUNS_AT_ONCE = 500
+_POLL = 0.01
+_POLLS_WITHOUT_PROGRESS = 100
+
+log = logging.getLogger("yukta.engine")
+
+
+class _Definition(NamedTuple):
+    workflow: Workflow
+    graph: Graph | Invalid
+
+
+class _Loaded(NamedTuple):
+    record: RunRecord
+    graph: Graph | Invalid
+    ledgers: dict[str, Ledger]
+
+
+async def recover(runtime: Runtime) -> None:
+    rows = await runtime.store.runs.unfinished()
+    definitions = {
+        key: await _definition(runtime, key) for key in {row.content_hash for row in rows}
+    }
+    trees: defaultdict[str, list[_Loaded]] = defaultdict(list)
+    for start in range(0, len(rows), _RUNS_AT_ONCE):
+        some = rows[start : start + _RUNS_AT_ONCE]
+        journals = await runtime.store.journals([row.id for row in some])
+        for row in some:
+            loaded = await _load(runtime, row, definitions[row.content_hash], journals[row.id])
+            trees[row.root_id].append(loaded)
+
+    for tree in trees.values():
+        tree.sort(key=lambda loaded: loaded.record.detail.depth)
+        _decide(runtime, tree)
+    runtime.admission.dispatch()
+    await _let_waits_reopen(runtime)
+
+
+async def _definition(runtime: Runtime, content_hash: str) -> _Definition:
+    workflow = await runtime.catalogue.workflow(content_hash)
+    try:
+        return _Definition(workflow, await runtime.catalogue.graph(content_hash, workflow))
+    except Invalid as refusal:
+        return _Definition(workflow, refusal)
+
+
+async def _load(
+    runtime: Runtime, row: RunRow, definition: _Definition, journal: Journal
+) -> _Loaded:
+    record = await load_record(runtime, row, definition.workflow, journal)
+    return _Loaded(record, definition.graph, await load_ledgers(journal, record.states))
+
+
+def _decide(runtime: Runtime, tree: list[_Loaded]) -> None:
+    root, mode = tree[0].record, runtime.settings.recovery.mode
+    if refusal := next((graph for _, graph, _ in tree if isinstance(graph, Invalid)), None):
+        _strand(runtime, tree, refusal)
+    elif root.detail.stop in (StopMode.CANCEL, StopMode.KILL):
+        end_tree(_with_doubts(tree), Status.STOPPED, root.detail.error)
+    elif mode == "manual":
+        end_tree(
+            _with_doubts(tree), Status.ABORTED, "The server went down; recover the run to go on"
+        )
+    elif mode == "safe" and any(any(doubts_in(record.id, ledgers)) for record, _, ledgers in tree):
+        why = "The server went down with a call in doubt; check it, then recover the run"
+        end_tree(_with_doubts(tree), Status.ABORTED, why)
+    else:
+        _with_doubts(tree)
+        _go_on(runtime, tree)
+
+
+def _with_doubts(tree: list[_Loaded]) -> list[RunRecord]:
+    """List each call in doubt on its own run, and on the root."""
+    for record, _, ledgers in tree:
+        if doubts := list(doubts_in(record.id, ledgers)):
+            for listing in {record, tree[0].record}:
+                listing.add_doubts(doubts)
+    return [record for record, _, _ in tree]
+
+
+def end_tree(records: list[RunRecord], status: Status, why: str | None) -> None:
+    """End runs that are not live, given root first."""
+    for record in reversed(records):
+        cancelled = status is Status.STOPPED and record is not records[0]
+        own = Status.CANCELLED if cancelled else status
+        record.finish(own, why, nodes=own)
+    log.warning("Run %s is %s: %s", records[0].id, status, why)
+
+
+def _strand(runtime: Runtime, tree: list[_Loaded], refusal: Invalid) -> None:
+    why = f"The run is kept until its workflow can be loaded again. {refusal}"
+    log.error("Run %s cannot go on. %s", tree[0].record.id, why)
+    for record, _, _ in tree:
+        runtime.stranded[record.id] = record
+        record.detail.error = why
+        record.save()
+
+
+def _go_on(runtime: Runtime, tree: list[_Loaded]) -> None:
+    for record, graph, ledgers in tree:
+        assert isinstance(graph, Graph)
+        if not record.detail.stop:
+            record.detail.error = None
+        if any(doubts_in(record.id, ledgers)):
+            for ledger in ledgers.values():
+                ledger.repeat_doubts()
+        parent = runtime.live.get(record.detail.parent_id or "")
+        run = Run(runtime, record, graph, parent, ledgers)
+        if parent is None:
+            runtime.launch(run)
+
+
+async def _let_waits_reopen(runtime: Runtime) -> None:
+    """So that the first request after a boot finds every approval that was open."""
+    fewest, stalled = None, 0
+    while stalled < _POLLS_WITHOUT_PROGRESS:
+        left = sum(max(0, run.waits_to_reopen) for run in runtime.live.values())
+        if not left:
+            return
+        stalled = stalled + 1 if left == fewest else 0
+        fewest = left
+        await trio.sleep(_POLL)

@@ -1,0 +1,97 @@
+"""What all the runs of one engine share."""
+
+from collections import Counter
+
+import trio
+
+from yukta.graph import Graph, Registry
+from yukta.model import JsonObject, encode_json, now
+from yukta.settings import Settings
+from yukta.store import RunRow, Store
+
+from ._admission import Admission
+from ._catalogue import Catalogue
+from ._lines import INPUT
+from ._record import Recorder, RunRecord
+from ._run import Run
+from ._shared import SharedResources
+from ._state import RunDetail
+
+_PLUGIN_THREADS = 512
+_POLL = 0.02
+
+
+class Runtime(Recorder):
+    """Owns the live runs, from their launch to the engine's halt."""
+
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        registry: Registry,
+        runs: trio.Nursery,
+        shared: SharedResources,
+    ) -> None:
+        super().__init__(store, settings)
+        self.settings = settings
+        self.shared = shared
+        self.catalogue = Catalogue(store, registry, settings)
+        self.admission = Admission(settings.execution)
+        self.threads = trio.CapacityLimiter(_PLUGIN_THREADS)
+        self.live: dict[str, Run] = {}
+        self.stranded: dict[str, RunRecord] = {}  # Unfinished, but their graph does not compile.
+        self.retries = Counter[str]()  # By node type.
+        self.is_closing = False  # No new call begins.
+        self.is_halting = False  # Runs are cancelled, to go on at the next boot.
+        self._runs = runs
+
+    def unfinished(self, execution_id: str) -> RunRecord | None:
+        run = self.live.get(execution_id)
+        return run.record if run else self.stranded.get(execution_id)
+
+    def new_record(
+        self,
+        execution_id: str,
+        session_id: str,
+        graph: Graph,
+        payload: JsonObject,
+        detail: RunDetail,
+        parent: Run | None = None,
+    ) -> RunRecord:
+        """A run that is PENDING, and so hidden until it is given another status."""
+        if parent is not None:
+            detail.parent_id, detail.depth = parent.id, parent.record.detail.depth + 1
+        row = RunRow(
+            id=execution_id,
+            session_id=session_id,
+            workflow_id=graph.workflow.workflow_id,
+            content_hash=graph.content_hash,
+            root_id=parent.record.row.root_id if parent else execution_id,
+            started_at=now(),
+        )
+        journal = self.store.new_journal(execution_id)
+        journal[INPUT].append(encode_json(payload))
+        return RunRecord(self, row, detail, graph.workflow, journal, payload)
+
+    def launch(self, run: Run) -> None:
+        self.admission.enter(run)
+        self._runs.start_soon(run.execute, name=run.id)
+
+    async def wind_down(self) -> None:
+        """Take no new runs and begin no new calls, and give those in flight time to land."""
+        self.is_closing = self.admission.is_closed = True
+        with trio.move_on_after(self.settings.execution.shutdown_timeout):
+            while self._has_calls_in_flight():  # noqa: ASYNC110 (once, and it keeps calls cheap)
+                await trio.sleep(_POLL)
+
+    def halt(self) -> None:
+        self.is_halting = self.is_closing = self.admission.is_closed = True
+        self._runs.cancel_scope.cancel()
+
+    def _has_calls_in_flight(self) -> bool:
+        return any(
+            effect == "once" or (effect == "repeatable" and not context.activity.is_waiting)
+            for run in self.live.values()
+            for node in run.nodes.values()
+            for context, effect in node.in_flight.items()
+        )

@@ -1,0 +1,49 @@
+"""Clients and pools that all runs share."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, TypeVar
+
+import trio
+
+from yukta.settings import Settings
+
+from ._turns import Turns
+
+Resource = TypeVar("Resource")
+_CLOSING_TIME = 5.0
+
+
+class SharedResources:
+    """Each is opened on first use, in a task of its own that outlives the run which asked."""
+
+    def __init__(self, settings: Settings, nursery: trio.Nursery) -> None:
+        self._settings = settings
+        self._nursery = nursery
+        self._opened: dict[object, Any] = {}
+        self._turns = Turns()
+        self._closing = trio.Event()
+
+    async def get(
+        self, opener: Callable[[Settings], AbstractAsyncContextManager[Resource]]
+    ) -> Resource:
+        if opener not in self._opened:
+            async with self._turns.take(opener):
+                if opener not in self._opened:
+                    self._opened[opener] = await self._nursery.start(self._hold, opener)
+        resource: Resource = self._opened[opener]
+        return resource
+
+    def close(self) -> None:
+        self._closing.set()
+        self._nursery.cancel_scope.deadline = trio.current_time() + _CLOSING_TIME
+
+    async def _hold(
+        self,
+        opener: Callable[[Settings], AbstractAsyncContextManager[object]],
+        *,
+        task_status: trio.TaskStatus[object],
+    ) -> None:
+        async with opener(self._settings) as resource:
+            task_status.started(resource)
+            await self._closing.wait()

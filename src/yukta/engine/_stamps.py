@@ -1,0 +1,170 @@
+"""Turning what a plugin returns into messages: envelopes, ids, keys, copies and masks."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, repeat
+
+from msgspec import structs
+
+from yukta.expressions import Secrets
+from yukta.graph import Vertex
+from yukta.model import (
+    DEFAULT_PORT,
+    HISTORY_LIMIT,
+    BadInput,
+    Envelope,
+    Failure,
+    Json,
+    JsonObject,
+    Message,
+    copy_json,
+    derived_id,
+    digest,
+    now,
+)
+from yukta.plugin import DROP, KEEP, Many, Output
+
+BATCH_SIZE = 256
+_ENVELOPES_CACHED = 16
+_PLAIN = Output()
+
+
+class Stamper:
+    """Makes the messages of one node in one run."""
+
+    __slots__ = ("_careful", "_counts_attempts", "_made", "_node_id", "_origin", "secrets")
+
+    def __init__(self, vertex: Vertex, origin: str) -> None:
+        self.secrets: Secrets | None = None
+        self._node_id = vertex.id
+        self._origin = origin
+        self._careful = vertex.plugin.type.careful
+        self._counts_attempts = vertex.policy.guards_messages
+        self._made: dict[tuple[Envelope, str | int], Envelope] = {}
+
+    @property
+    def is_transparent(self) -> bool:
+        """Whether messages reach the plugin just as they are."""
+        return self._careful and not self._counts_attempts
+
+    def call_key(self, message: Message) -> str:
+        envelope = message.envelope
+        return derived_id(
+            f"{self._origin}/{self._node_id}/{envelope.seed}/{message.index}/{envelope.path}"
+        )
+
+    def blank(self, recipe: str = "") -> Message:
+        """A message that comes from nowhere, for a trigger or an aggregate to transform."""
+        seed = digest(f"{self._origin}/{self._node_id}/{recipe}")
+        return Message({}, Envelope(seed, self._origin, now(), {}))
+
+    def lend(self, message: Message, attempt: int = 1) -> Message:
+        """The message as the plugin is to see it."""
+        envelope = message.envelope
+        if self._counts_attempts:
+            envelope = self._made.get((envelope, attempt)) or self._remember(
+                (envelope, attempt),
+                structs.replace(envelope, metadata={**envelope.metadata, "attempt": attempt}),
+            )
+        payload = message.payload if self._careful else copy_json(message.payload)
+        return Message(payload, envelope, message.index)
+
+    def forward(self, envelope: Envelope, port: str = DEFAULT_PORT) -> Envelope:
+        """The envelope of a message that leaves with nothing but its payload changed."""
+        key = (envelope, port)
+        return self._made.get(key) or self._remember(key, self._readdress(envelope, port, 0))
+
+    def transformed(self, message: Message, result: Json, copy: int = 0) -> Message:
+        """What a plugin returned for `message`, under the same id."""
+        output = result if isinstance(result, Output) else _PLAIN
+        payload = result.payload if output is result else result
+        if output.metadata is None and output.failure is None and not copy:
+            envelope = self.forward(message.envelope, _port(output))
+        else:
+            envelope = self._readdress(message.envelope, _port(output), copy)
+            envelope.metadata = self._metadata(envelope, output.metadata, output.replace_metadata)
+            if (failure := output.failure) is not None:
+                detail = failure.detail and self.mask(failure.detail)
+                envelope.failure = Failure(failure.node, self.mask(failure.reason), detail)
+        payload = message.payload if payload is KEEP else self.clean(payload)
+        return Message(payload, envelope, message.index)
+
+    def born(
+        self, parent: Message, many: Many, payloads: Sequence[Json], first: int
+    ) -> list[Message]:
+        """New messages, numbered from `first` among those of the call for `parent`."""
+        envelope = self._readdress(parent.envelope, _port(many), 0)
+        envelope.seed, envelope.timestamp = self.call_key(parent), now()
+        envelope.metadata = self._metadata(envelope, many.metadata, replace=False)
+        envelope.correlation_id = parent.id if parent.envelope.history else None
+        envelope.sequence_size = many.sequence_size
+        return list(map(Message, self.clean(payloads), repeat(envelope), count(first)))
+
+    def pieces(
+        self, parent: Message, results: Iterable[Json], made: int
+    ) -> Iterator[tuple[list[Message], Json]]:
+        """What a generator yielded after `made` messages, in batches, each with any cursor."""
+        for many in _gathered(results):
+            if isinstance(many, Many):
+                size = len(many.payloads)
+                for start in range(0, size or 1, BATCH_SIZE):
+                    some = list(many.payloads[start : start + BATCH_SIZE])
+                    cursor = copy_json(many.cursor) if start + BATCH_SIZE >= size else None
+                    yield self.born(parent, many, some, made + start), cursor
+                made += size
+            else:
+                source = parent
+                if many.payload is not KEEP:
+                    [source] = self.born(parent, Many(()), [None], made)
+                    source.envelope.history = parent.envelope.history
+                made += 1
+                yield [self.transformed(source, many, copy=made)], None
+
+    def clean(self, value: Json) -> Json:
+        """A value from the plugin, fit to store and to share."""
+        if not self._careful:
+            value = copy_json(value)
+        return self.secrets.mask(value) if self.secrets else value
+
+    def mask(self, text: str) -> str:
+        return self.secrets.mask_text(text) if self.secrets else text
+
+    def _metadata(self, envelope: Envelope, added: JsonObject | None, replace: bool) -> JsonObject:
+        if added is None:
+            return envelope.metadata
+        cleaned: JsonObject = self.clean(added)
+        return cleaned if replace else {**envelope.metadata, **cleaned}
+
+    def _readdress(self, envelope: Envelope, port: str, copy: int) -> Envelope:
+        return structs.replace(
+            envelope,
+            port=port,
+            history=(*envelope.history[1 - HISTORY_LIMIT :], self._node_id),
+            path=digest(f"{envelope.path}/{self._node_id}/{copy}/{port}"),
+        )
+
+    def _remember(self, key: tuple[Envelope, str | int], envelope: Envelope) -> Envelope:
+        if len(self._made) >= _ENVELOPES_CACHED:
+            self._made.clear()
+        self._made[key] = envelope
+        return envelope
+
+
+def _port(output: Output | Many) -> str:
+    if not isinstance(output.port, str):
+        raise BadInput(f"A port's name is text, not {output.port!r}")
+    return output.port
+
+
+def _gathered(results: Iterable[Json]) -> Iterator[Many | Output]:
+    """Bare payloads that follow one another become one `Many`, and so share an envelope."""
+    bare: list[Json] = []
+    for result in results:
+        if result is KEEP or isinstance(result, Many | Output):
+            if bare:
+                yield Many(bare)
+                bare = []
+            yield _PLAIN if result is KEEP else result
+        elif result is not DROP:
+            bare.append(result)
+    if bare:
+        yield Many(bare)

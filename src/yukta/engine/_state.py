@@ -1,0 +1,112 @@
+"""What is stored of a run and its nodes, as latest values. Changing these changes the format."""
+
+from typing import Final, TypeAlias
+
+from msgspec import Raw, Struct
+
+from yukta.model import UNFINISHED, ControlState, JsonObject, Status, StopMode
+from yukta.plugin import Signal
+
+# One input of a node: the parent that sent it, and its offset in that parent's output.
+Ticket: TypeAlias = tuple[str, int]
+
+NO_MEMORY: Final = Raw(b"{}")
+
+
+class Counts(Struct, frozen=True, array_like=True):
+    """How many messages a node has dealt with."""
+
+    received: int
+    emitted: int
+    dropped: int
+    failed: int
+
+
+class NodeState(Struct, omit_defaults=True):
+    """A node's progress. It is saved in the same row as the output that it accounts for."""
+
+    type: str
+    origin: str  # The run from which its call keys derive.
+    status: Status = Status.PENDING
+    started_at: float | None = None
+    ended_at: float | None = None
+    error: str | None = None
+    report: JsonObject = {}
+
+    # An input is settled if it lies below its parent's mark and is not among the holes.
+    marks: dict[str, int] = {}
+    holes: set[Ticket] = set()
+    ledger_from: int = 0  # No earlier note concerns an input that is still unsettled.
+    memory: Raw = NO_MEMORY
+    exhausted: bool = False  # A stream processor has seen the end of its input.
+
+    settled: int = 0
+    in_hand: int = 0
+    emitted: int = 0
+    dropped: int = 0
+    failed: int = 0
+    failures: list[tuple[float, int]] = []  # When, and how many, for the failure budget.
+
+    spent: float = 0.0  # On its deadline, and
+    run_spent: float = 0.0  # on the run's.
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in UNFINISHED
+
+    def is_settled(self, ticket: Ticket) -> bool:
+        source, offset = ticket
+        return offset < self.marks.get(source, 0) and ticket not in self.holes
+
+    def first_unsettled(self, source: str) -> int:
+        holes = [offset for parent, offset in self.holes if parent == source]
+        return min(holes, default=self.marks.get(source, 0))
+
+    def counts(self) -> Counts:
+        """What an ended node still had in hand counts as dropped."""
+        return Counts(
+            self.settled + self.in_hand,
+            self.emitted,
+            self.dropped + (self.in_hand if self.has_ended else 0),
+            self.failed + (self.status is Status.FAILURE),
+        )
+
+
+class ValveState(Struct, omit_defaults=True):
+    """How one node is being steered."""
+
+    paused: bool = False
+    stepping: bool = False
+    until: int = 0  # While held, messages still pass until this many have.
+    skipping: bool = False
+    breakpoint: tuple[str, str] | None = None
+    stop: StopMode | None = None
+    early: list[Signal] = []
+
+
+class Doubt(Struct, frozen=True, rename="camel"):
+    """A call that may or may not have happened."""
+
+    execution_id: str
+    node_id: str
+    message_id: str
+    call_key: str
+
+
+class RunDetail(Struct, omit_defaults=True):
+    """All about a run that the store does not search by."""
+
+    origin: str
+    project_path: str | None = None
+    parent_id: str | None = None
+    depth: int = 0
+    continued_from: str | None = None
+    priority: float = 0
+    paused: bool = False
+    stop: StopMode | None = None
+    cut_short: bool = False  # Its parent's drain made it drop a message.
+    control_state: ControlState | None = None
+    valves: dict[str, ValveState] = {}
+    in_doubt: list[Doubt] = []
+    error: str | None = None
+    spent: float = 0.0  # On the queue's clock while queued, then on its deadline.

@@ -1,0 +1,104 @@
+"""Recorded steps within a call."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+import trio
+
+from yukta.model import InDoubt, Json, Message, copy_json, now
+from yukta.plugin import DROP, KEEP, Configured, Context, Effect, Many, Output
+
+from ._clocks import Clock, ran_out
+from ._effects import Activity, perform, prepare, was_cancelled
+from ._failures import replayed, sole
+from ._invoke import SEVERAL, invoke, unroll
+from ._ledger import Cleared, Done, Intent, Threw
+
+if TYPE_CHECKING:
+    from ._context import CallContext
+
+
+async def step(
+    context: "CallContext", work: Callable[[Context], Awaitable[Json]], effect: Effect
+) -> Json:
+    """Make the step that `context` names, unless the ledger says what came of it."""
+    node, call, name = context.node, context.call, context.name
+    write = partial(node.ledger.write, call.ticket, name)
+    match node.ledger.find(call.ticket, name):
+        case Done(value):
+            return copy_json(value)
+        case Threw() as note if note.attempt == call.attempt:
+            raise replayed(note)
+        case Intent(attempt) if attempt == call.attempt:
+            context.list_as_doubtful()
+            doubt = InDoubt("The call was cut off in an earlier run")
+            write(call.describe(doubt))
+            raise doubt
+
+    with context.waiting():
+        await call.wait_while_paused()
+        if effect != "none":
+            await prepare(context, name, effect)
+    try:
+        value = node.stamper.clean(await perform(context, effect, partial(work, context)))
+    except BaseException as error:
+        if isinstance(sole(error), Exception):
+            write(call.describe(sole(error)))
+        elif effect == "once" and not node.run.runtime.is_halting:
+            cut_off = call.describe(InDoubt("The call was cut off"))
+            write(cut_off if was_cancelled(error) else Cleared(call.attempt))
+        raise
+    context.keep(value)
+    return value
+
+
+async def sleep(context: "CallContext", seconds: float) -> None:
+    node = context.node
+    note = node.ledger.find(context.call.ticket, context.name)
+    until = note.value if isinstance(note, Done) else now() + seconds
+    if note is None:
+        context.keep(until)
+    if until > now():
+        with context.waiting(), node.interruptible():
+            await trio.sleep(max(0, until - now()))
+
+
+async def run_processor(
+    context: "CallContext", processor: Configured, message: Message
+) -> list[Output]:
+    node, threads = context.node, context.node.run.runtime.threads
+    clock = Clock(processor.idle_timeout, node.clocks, reasons=0)
+    outer, context.activity = context.activity, Activity(node, clock)
+    outputs: list[Output] = []
+
+    async def collect(results: list[Json]) -> None:
+        for result in results:
+            if isinstance(result, Many):
+                outputs.extend(
+                    Output(item, result.port, result.metadata) for item in result.payloads
+                )
+            elif result is not DROP:
+                outputs.append(result if isinstance(result, Output) else Output(result))
+        await trio.lowlevel.checkpoint()
+
+    async def work(_: Context) -> Json:
+        lent = Message(copy_json(message.payload), message.envelope, message.index)
+        result = await invoke(processor, (lent, processor.options, context), threads)
+        if isinstance(result, SEVERAL):
+            await unroll(processor, result, collect, threads)
+        else:
+            await collect([result])
+        return copy_json([_with_payload(output, message.payload) for output in outputs])
+
+    with outer.waiting(), clock, context.activity:
+        return msgspec.convert(await step(context, work, processor.effect), list[Output])
+    timeout = TimeoutError(ran_out("idle timeout", clock.limit, f"{processor.type.name}'s timeout"))
+    if processor.effect == "once":
+        raise InDoubt(f"{timeout}. The call may or may not have happened") from timeout
+    raise timeout
+
+
+def _with_payload(output: Output, kept: Json) -> Output:
+    return msgspec.structs.replace(output, payload=kept) if output.payload is KEEP else output

@@ -1,0 +1,121 @@
+"""Reading a run back from the store."""
+
+from collections.abc import Iterator
+
+from yukta.model import UNFINISHED, Json, NotFound, Outcome, Workflow, decode_json
+from yukta.store import Feed, Journal, RunRow, Store
+
+from ._ledger import Intent, Ledger
+from ._lines import (
+    INPUT,
+    LEDGER,
+    NODES,
+    OUTPUT,
+    RESULTS,
+    Reached,
+    decode_results,
+    decode_state,
+    decode_states,
+)
+from ._record import Ending, Recorder, RunRecord, decode_detail
+from ._state import Doubt, NodeState
+
+
+async def find_row(store: Store, execution_id: str) -> RunRow:
+    """A run that is not live. If it has only just ended, this waits for that to be stored."""
+    row = await store.runs.get(execution_id)
+    if row is None or row.status in UNFINISHED:
+        await store.confirm()
+        row = await store.runs.get(execution_id)
+    if row is None:
+        raise NotFound(f"Execution not found: {execution_id}")
+    return row
+
+
+async def only_line(feed: Feed) -> bytes:
+    pages = await feed.read(0)
+    if not pages:
+        raise NotFound("The run has been removed by retention")
+    return pages[0].body
+
+
+async def final_states(journal: Journal) -> dict[str, NodeState]:
+    return decode_states(await only_line(journal[NODES]))
+
+
+async def load_record(
+    recorder: Recorder, row: RunRow, workflow: Workflow, journal: Journal
+) -> RunRecord:
+    payload = decode_json(await only_line(journal[INPUT]))
+    record = RunRecord(recorder, row, decode_detail(row.detail), workflow, journal, payload)
+    if record.has_ended:
+        record.states = await final_states(journal)
+        return record
+    for node_id in record.states:
+        if saved := journal[OUTPUT + node_id].state:
+            state = record.states[node_id] = decode_state(saved)
+            if not state.has_ended:
+                state.in_hand = 0  # They will be taken again.
+    return record
+
+
+async def load_ledgers(journal: Journal, states: dict[str, NodeState]) -> dict[str, Ledger]:
+    """Of the nodes that have not ended."""
+    ledgers = {}
+    for node_id, state in states.items():
+        if not state.has_ended:
+            ledger = ledgers[node_id] = Ledger(journal[LEDGER + node_id])
+            await ledger.load(state)
+    return ledgers
+
+
+def doubts_in(execution_id: str, ledgers: dict[str, Ledger]) -> Iterator[Doubt]:
+    for node_id, ledger in ledgers.items():
+        for _, _, note in ledger.entries():
+            if isinstance(note, Intent):
+                yield Doubt(execution_id, node_id, note.message_id, note.call_key)
+
+
+async def stored_ending(store: Store, row: RunRow) -> Ending:
+    ending = Ending()
+    ending.status, ending.error = row.status, decode_detail(row.detail).error
+    ending.states, ending.results = await final_states(store.new_journal(row.id)), None
+    ending.known.set()
+    return ending
+
+
+async def outcome_of(store: Store, execution_id: str, ending: Ending, limit: float) -> Outcome:
+    """How a run ended, with its first `limit` results."""
+    assert ending.status is not None
+    results: list[Json] = []
+    trimmed = False
+    if ending.results is not None:
+        results = _payloads(b"\n".join(ending.results))
+    else:
+        await store.barrier()
+        expected = 0
+        async for page in store.new_journal(execution_id)[RESULTS].pages(0):
+            trimmed |= page.position > expected
+            expected = page.position + page.length
+            results += _payloads(page.body)
+            if len(results) > limit:
+                break
+    reports = [state.report for state in ending.states.values() if state.report.get("reached")]
+    return Outcome(
+        execution_id=execution_id,
+        status=ending.status,
+        results=results[: int(limit)] if len(results) > limit else results,
+        has_more=trimmed or len(results) > limit,
+        error=ending.error,
+        report={
+            key: value for report in reports for key, value in report.items() if key != "reached"
+        },
+    )
+
+
+def _payloads(lines: bytes) -> list[Json]:
+    payloads = []
+    for line in decode_results(lines):
+        if isinstance(line, Reached):
+            payloads += line.payloads
+    return payloads

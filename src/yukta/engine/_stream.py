@@ -1,0 +1,134 @@
+"""Drives a node that takes its whole input as a stream, and keeps state."""
+
+from collections.abc import AsyncIterator
+from typing import Self
+
+import trio
+
+from yukta.model import Json, Message, Status, now
+from yukta.plugin import KEEP
+
+from ._context import CallContext
+from ._effects import Activity
+from ._failures import explain, sole
+from ._inbox import Batch
+from ._node import Node, Verdict
+from ._stamps import BATCH_SIZE
+
+# With no output to record, small state is still saved now and then, so that the parents' output
+# can be trimmed. Large state is not: replaying the input that built it costs no more.
+_SAVE_EVERY = 4096
+_SMALL_STATE = 64 * 2**10
+
+
+async def drive_stream(node: Node) -> None:
+    if node.state.exhausted:
+        return
+    context = CallContext(node, activity=Activity(node, node.idle))
+    stream = InputStream(node, context)
+    try:
+        with context.activity:
+            await node.plugin.type.handler(stream, node.plugin.options, context)
+    except Exception as error:
+        why = node.stamper.mask(explain(sole(error)))
+        node.halt(Verdict(Status.FAILURE, why), let_output_out=True)
+        return
+    node.state.exhausted = True
+    await stream.checkpoint()
+
+
+class InputStream(AsyncIterator[Message]):
+    """Checkpoints only inside `receive`, where the plugin's state reflects all it was given."""
+
+    def __init__(self, node: Node, context: CallContext) -> None:
+        self._node = node
+        self._context = context
+        self._batch = Batch("", (), [])
+        self._next = 0
+        self._taken: dict[str, tuple[int, int]] = {}  # By parent: the last offset, and how many.
+        self._counted = 0  # How much of the batch that covers.
+        self._outputs: list[Message] = []
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Message:
+        try:
+            message = await self.receive()
+        except EOFError:
+            raise StopAsyncIteration from None
+        assert message is not None
+        return message
+
+    async def receive(self, until: float | None = None) -> Message | None:
+        node = self._node
+        while True:
+            if (
+                self._next == len(self._batch.messages)
+                or node.is_steered
+                or len(self._outputs) >= BATCH_SIZE
+            ):
+                with self._context.waiting():
+                    if not await self._replenish(until):
+                        return None
+            message = self._context.message = self._batch.messages[self._next]
+            self._next += 1
+            node.valve.admitted += 1
+            if not node.valve.state.skipping:
+                return message if node.stamper.is_transparent else node.stamper.lend(message)
+            self.emit(KEEP, message)
+
+    def emit(self, result: Json, source: Message | None = None) -> None:
+        stamper, last = self._node.stamper, self._context.message
+        if source is None:
+            place = self._node.state.emitted + self._node.state.dropped + len(self._outputs)
+            source = stamper.blank(f"{last and stamper.call_key(last)}/{place}")
+        self._outputs.append(stamper.transformed(source, result))
+
+    async def checkpoint(self) -> None:
+        node = self._node
+        self._count_taken()
+        outputs, self._outputs = self._outputs, []
+        node.record(outputs)
+        for source, (offset, count) in self._taken.items():
+            node.settle((source, offset), count)
+        self._taken.clear()
+        node.remember()
+        node.save()
+        await node.flush()
+
+    async def _replenish(self, until: float | None) -> bool:
+        """Get a message past the valve, unless the time `until` comes first."""
+        node = self._node
+        self._count_taken()
+        unsaved = sum(count for _, count in self._taken.values())
+        if self._outputs or (unsaved >= _SAVE_EVERY and len(node.state.memory) < _SMALL_STATE):
+            await self.checkpoint()
+            await node.carry_on()
+        if self._next == len(self._batch.messages) and not await self._next_batch(until):
+            while node.clocks.frozen:
+                await node.changed.park()
+            return False
+        if node.is_steered:
+            await node.admit(self._batch.messages[self._next : self._next + 1], self._context)
+        return True
+
+    async def _next_batch(self, until: float | None) -> bool:
+        node = self._node
+        with trio.CancelScope() if until is None else trio.move_on_after(max(0, until - now())):
+            batch = await node.receive()
+            if batch is not None:
+                self._batch, self._next, self._counted = batch, 0, 0
+                return True
+            if not node.inbox.is_broken:
+                raise EOFError
+            node.halt(Verdict(Status.UPSTREAM_FAILED))
+        await trio.lowlevel.checkpoint()
+        return False
+
+    def _count_taken(self) -> None:
+        if self._next > self._counted:
+            source, offsets, _ = self._batch
+            _, count = self._taken.get(source, (0, 0))
+            self._taken[source] = (offsets[self._next - 1], count + self._next - self._counted)
+            self._counted = self._next

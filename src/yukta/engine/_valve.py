@@ -1,0 +1,65 @@
+"""The gate in front of a node: pause, step and breakpoint. It decides; the node waits."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from yukta.expressions import ParseError, Scope, Text
+from yukta.model import BadInput, Invalid, Message
+
+from ._state import ValveState
+
+_FIELD = re.compile(r"payload([.\[][^}]+)?|metadata\.[^}]+")
+
+
+class Valve:
+    """Counts the messages it lets by, so that "step 3" means the same after a restart."""
+
+    __slots__ = ("admitted", "state")
+
+    def __init__(self, state: ValveState, admitted: int) -> None:
+        self.state = state
+        self.admitted = admitted
+
+    @property
+    def holds(self) -> bool:
+        return self.state.paused or self.state.stepping
+
+    def allowance(self, wanted: int, run_is_paused: bool) -> int:
+        """How many of the next messages may pass, breakpoints aside."""
+        if run_is_paused or self.holds:
+            return max(0, min(wanted, self.state.until - self.admitted))
+        return wanted
+
+    def before_breakpoint(self, messages: Sequence[Message], scope: Scope) -> int:
+        """How many of these come before the first match. At a match, the valve pauses."""
+        state = self.state
+        if state.breakpoint is None:
+            return len(messages)
+        field, wanted = state.breakpoint
+        read = field_reader(field)
+        for place, message in enumerate(messages):
+            try:
+                matches = read.fill_text(message, scope) == wanted
+            except BadInput:
+                continue
+            if matches:
+                if place == 0:
+                    state.paused, state.until, state.breakpoint = True, 0, None
+                return place
+        return len(messages)
+
+    def step(self, count: int, run_is_paused: bool) -> None:
+        self.state.paused |= not (run_is_paused or self.holds)
+        self.state.until = max(self.state.until, self.admitted) + count
+
+
+@lru_cache(maxsize=64)
+def field_reader(field: str) -> Text:
+    """A breakpoint's field reads as the placeholder of the same name does."""
+    try:
+        if _FIELD.fullmatch(field):
+            return Text(f"${{{field}}}")
+    except ParseError:
+        pass
+    raise Invalid(f"A breakpoint's field is payload, payload.a.b or metadata.key, not {field!r}")

@@ -1,0 +1,193 @@
+"""What callers are shown of runs. On the wire, these are the REST objects."""
+
+from typing import Literal
+
+from msgspec import UNSET, Struct, UnsetType, structs
+
+from yukta.model import UNFINISHED, ControlState, Json, JsonObject, Status, iso_time
+from yukta.store import RunRow
+
+from ._lines import Event, Logged, NodeChanged
+from ._state import Counts, Doubt, NodeState, RunDetail, ValveState
+
+
+class _View(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    pass
+
+
+class Task(_View, frozen=True, kw_only=True):
+    """One node of a run. Its metadata has its counts, its error, and how it is being steered."""
+
+    node_id: str
+    module: str
+    status: Status
+    start_time: str | None
+    end_time: str | None
+    metadata: JsonObject
+
+
+class RunSummary(_View, frozen=True, kw_only=True):
+    """A row of history."""
+
+    execution_id: str
+    session_id: str
+    workflow_id: str
+    status: Status
+    start_time: str
+    end_time: str | None = None
+    parent_execution_id: str | None = None
+    continued_from: str | None = None
+
+
+class Snapshot(_View, frozen=True, kw_only=True):
+    """A run and its nodes at one moment."""
+
+    execution_id: str
+    session_id: str
+    workflow_id: str
+    status: Status
+    tasks: list[Task]
+    start_time: str
+    end_time: str | None
+    control_state: ControlState | None
+    definition_version: str
+    in_doubt: list[Doubt]
+    error: str | None = None
+    parent_execution_id: str | None = None
+    continued_from: str | None = None
+    recovered_by: str | None = None
+
+    def task(self, node_id: str) -> Task:
+        return {task.node_id: task for task in self.tasks}[node_id]
+
+
+class ResultEvent(_View, frozen=True, kw_only=True):
+    """A message that reached a terminal, a terminal's end, or the run's."""
+
+    kind: Literal["RESULT", "NODE_END", "EXECUTION_END"]
+    node_id: str | None = None
+    sequence: int
+    payload: Json | UnsetType = UNSET
+    status: Status | None = None
+    truncated: bool
+    timestamp: str
+
+
+class Results(_View, frozen=True, kw_only=True):
+    """A stretch of a run's results. It is `truncated` if earlier ones are no longer kept."""
+
+    execution_id: str
+    complete: bool
+    status: Status | None = None
+    truncated: bool
+    next_cursor: int
+    events: list[ResultEvent]
+
+
+class LogEntry(_View, frozen=True, kw_only=True):
+    """A line of a run's log. `plugin_id` is the node, and `plugin_name` its type."""
+
+    position: int
+    execution_id: str
+    plugin_id: str | None
+    plugin_name: str | None
+    stream: str
+    message: str
+    level: str
+    timestamp: str
+
+
+class Log(_View, frozen=True, kw_only=True):
+    """A stretch of a run's log."""
+
+    entries: list[LogEntry]
+    next_cursor: int
+    complete: bool
+
+
+class Approval(_View, frozen=True, kw_only=True):
+    """An open wait for a signal. `payload` is what is being decided."""
+
+    execution_id: str
+    workflow_id: str
+    node_id: str
+    name: str
+    since: str
+    wait_id: str
+    expires_at: str
+    decisions: list[str] | None
+    payload: Json
+
+
+def summary_of(row: RunRow, detail: RunDetail) -> RunSummary:
+    return RunSummary(
+        execution_id=row.id,
+        session_id=row.session_id,
+        workflow_id=row.workflow_id,
+        status=row.status,
+        start_time=iso_time(row.started_at),
+        end_time=_time(row.ended_at),
+        parent_execution_id=detail.parent_id,
+        continued_from=detail.continued_from,
+    )
+
+
+def snapshot_of(row: RunRow, detail: RunDetail, states: dict[str, NodeState]) -> Snapshot:
+    return Snapshot(
+        **structs.asdict(summary_of(row, detail)),
+        tasks=[_task(name, state, detail.valves.get(name)) for name, state in states.items()],
+        control_state=detail.control_state,
+        definition_version=row.content_hash,
+        in_doubt=list(detail.in_doubt),
+        error=detail.error,
+        recovered_by=row.recovered_by,
+    )
+
+
+def node_metadata(counts: Counts, report: JsonObject, error: str | None) -> JsonObject:
+    return {**report, **structs.asdict(counts), **({"error": error} if error else {})}
+
+
+def _task(node_id: str, state: NodeState, valve: ValveState | None) -> Task:
+    metadata = node_metadata(state.counts(), state.report, state.error)
+    if valve is not None and not state.has_ended:
+        held = {"paused": valve.paused, "stepping": valve.stepping, "skipping": valve.skipping}
+        metadata |= {name: True for name, is_on in held.items() if is_on}
+        if valve.breakpoint is not None:
+            metadata["breakpoint"] = dict(zip(("field", "equals"), valve.breakpoint, strict=True))
+    return Task(
+        node_id=node_id,
+        module=state.type,
+        status=state.status,
+        start_time=_time(state.started_at),
+        end_time=_time(state.ended_at),
+        metadata=metadata,
+    )
+
+
+def as_logged(event: Event) -> Logged:
+    """Every change of status is a line of the log too."""
+    if isinstance(event, Logged):
+        return event
+    level = _LEVELS.get(event.status, "INFO")
+    why = f": {event.error}" if event.error else ""
+    if isinstance(event, NodeChanged):
+        text = "Started" if event.status is Status.RUNNING else f"Ended {event.status}{why}"
+        return Logged(event.time, event.node_id, level, "ENGINE", text)
+    steered = (
+        f" ({event.control_state})" if event.control_state and event.status in UNFINISHED else ""
+    )
+    return Logged(event.time, None, level, "ENGINE", f"Run is {event.status}{steered}{why}")
+
+
+_LEVELS = {
+    Status.FAILURE: "ERROR",
+    Status.ERROR: "ERROR",
+    Status.TIMED_OUT: "ERROR",
+    Status.ABORTED: "ERROR",
+    Status.CANCELLED: "WARN",
+}
+
+
+def _time(seconds: float | None) -> str | None:
+    return None if seconds is None else iso_time(seconds)

@@ -1,0 +1,130 @@
+"""Waits for a signal: one for each message, with an id and an expiry that outlast a restart."""
+
+from typing import TYPE_CHECKING
+
+import trio
+
+from yukta.model import Conflict, Invalid, Json, now
+from yukta.plugin import Question, Signal
+
+from ._clocks import Clock
+from ._ledger import Answered, Asked
+from ._node import Node
+
+if TYPE_CHECKING:
+    from ._context import CallContext
+
+_MOST_EARLY_SIGNALS = 256
+
+
+class Wait:
+    """An open question about one message."""
+
+    __slots__ = ("_context", "answer", "answered", "asked", "id", "question", "subject")
+
+    def __init__(
+        self, context: "CallContext", question: Question, subject: Json, asked: Asked
+    ) -> None:
+        self.id = context.call_key
+        self.question = question
+        self.subject = subject
+        self.asked = asked
+        self.answer: Signal | None = None
+        self.answered = trio.Event()
+        self._context = context
+
+    @property
+    def expires_at(self) -> float:
+        return self.asked.expires_at if self.asked.left is None else now() + self.asked.left
+
+    def follow_pause(self) -> None:
+        """Hold the time left while the node is paused, and move the expiry when it goes on."""
+        since, expires_at = self.asked.since, self.expires_at
+        frozen = self._context.node.clocks.frozen
+        if frozen != (self.asked.left is not None):
+            self.asked = Asked(since, expires_at, expires_at - now() if frozen else None)
+            self._context.write(self.asked)
+
+    def close(self, answer: Signal | None) -> None:
+        self.answer = answer
+        self._context.write(Answered(answer))
+        self._context.node.waits.pop(self.id, None)
+        self.answered.set()
+
+
+async def wait_for_signal(
+    context: "CallContext", question: Question, timeout: float, subject: Json
+) -> Signal | None:
+    node, run = context.node, context.node.run
+    note = node.ledger.find(context.call.ticket, context.name)
+    if isinstance(note, Answered):
+        return note.signal
+    asked = note if isinstance(note, Asked) else Asked(now(), now() + timeout)
+    wait = node.waits[context.call_key] = Wait(
+        context, question, node.stamper.clean(subject), asked
+    )
+    if asked is note:
+        run.waits_to_reopen -= 1
+    elif early := _take_early(node, question):
+        wait.close(early)
+        return early
+    else:
+        context.write(asked)
+        node.log("INFO", f"Waiting for the signal {question.name!r} (wait {wait.id})")
+
+    wait.follow_pause()
+    run.count_wait(+1)
+    try:
+        with context.waiting(), node.interruptible(), Clock(wait.expires_at - now(), node.clocks):
+            await wait.answered.wait()
+    finally:
+        node.waits.pop(wait.id, None)
+        run.count_wait(-1)
+    if not wait.answered.is_set():
+        wait.close(None)
+    return wait.answer
+
+
+def answer(node: Node, signal: Signal, wait_id: str | None) -> None:
+    """Give a signal to one wait, by default the oldest, or keep it if the node takes it early."""
+    waits = [
+        wait
+        for wait in node.waits.values()
+        if wait.question.name == signal.name
+        and wait_id in (None, wait.id)
+        and not node.abandons_waits
+    ]
+    if waits:
+        wait = min(waits, key=lambda wait: wait.asked.since)
+        wait.close(_checked(signal, wait.question))
+        return
+    question = node.plugin.question
+    if (
+        wait_id
+        or node.abandons_waits
+        or not (question and question.accept_early)
+        or question.name != signal.name
+    ):
+        what = f"wait {wait_id}" if wait_id else f"the signal {signal.name!r}"
+        raise Conflict(f"Node {node.id} is not waiting for {what}")
+    if len(node.valve.state.early) >= _MOST_EARLY_SIGNALS:
+        raise Conflict(f"Node {node.id} already keeps {_MOST_EARLY_SIGNALS} early signals")
+    node.steer().early.append(_checked(signal, question))
+    node.run.record.save()
+
+
+def _checked(signal: Signal, question: Question) -> Signal:
+    decision = question.spelling_of(signal.decision)
+    if decision is None:
+        words = ", ".join(question.decisions or ())
+        raise Invalid(f"{signal.decision!r} is not a decision that this node accepts: {words}")
+    return Signal(signal.name, decision, signal.data, signal.actor)
+
+
+def _take_early(node: Node, question: Question) -> Signal | None:
+    early = node.valve.state.early
+    if not early or early[0].name != question.name:
+        return None
+    signal = early.pop(0)
+    node.run.record.save()
+    return signal

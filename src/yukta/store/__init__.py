@@ -1,0 +1,24 @@
+"""The journal and its queries, written once for SQLite and PostgreSQL."""
+
+from ._audit import AuditEntry
+from ._backend import Backend
+from ._definitions import Version
+from ._journal import Feed, Journal, Page
+from ._runs import RunFilter, RunRow
+from ._sqlite import back_up
+from ._store import Store, backend_for, open_store
+
+__all__ = [
+    "AuditEntry",
+    "Backend",
+    "Feed",
+    "Journal",
+    "Page",
+    "RunFilter",
+    "RunRow",
+    "Store",
+    "Version",
+    "back_up",
+    "backend_for",
+    "open_store",
+]

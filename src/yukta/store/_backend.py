@@ -1,0 +1,41 @@
+"""The little that differs between databases. All of it blocks, so it runs on a thread."""
+
+import os
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+from sqlalchemy import Connection, Engine
+
+
+class Backend(ABC):
+    """A database with one owner, who writes to it on one connection."""
+
+    durable: ClassVar[bool] = True
+    engine: Engine
+
+    @abstractmethod
+    def open(self) -> None:
+        """Become the owner and upgrade the format. Raises `Unavailable` with the reason."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go, also after `open` failed."""
+
+    @abstractmethod
+    def commit(self, number: int, write: Callable[[Connection], None]) -> None:
+        """Make the changes durable, all or none, and once however often this is repeated."""
+
+    @abstractmethod
+    def used_bytes(self) -> int:
+        """How much is stored, not counting free space."""
+
+    @abstractmethod
+    def reclaim(self) -> bool:
+        """Give some freed space back, and say whether there is more."""
+
+
+def this_process() -> str:
+    """How an owner is named to a second server."""
+    return f"process {os.getpid()} on {socket.gethostname()}"

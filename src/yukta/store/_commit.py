@@ -1,0 +1,78 @@
+"""The changes that go to the database in one transaction."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+
+import trio
+from msgspec import Struct
+from sqlalchemy import Connection, Executable, Table
+
+from ._schema import journal, runs
+
+_ROWS_PER_STATEMENT = 100
+Values = tuple[object, ...]
+
+
+class OpenRow(Struct):
+    """A journal row that gathers what is appended to one feed until its commit begins."""
+
+    run_id: str
+    feed: str
+    position: int
+    lines: list[bytes] = []
+    count: int = 0
+    size: int = 0
+    state: bytes | None = None
+
+
+class Commit:
+    """Filled on the event loop, then written on a thread."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.runs: dict[str, Values] = {}
+        self.rows: list[OpenRow] = []
+        self.open_rows: dict[object, OpenRow] = {}  # The newest row of each feed.
+        self.statements: list[Executable] = []
+        self.size = 0
+        self.filled = trio.Event()
+        self.wanted = trio.Event()
+        self.taken = trio.Event()
+        self.done = trio.Event()
+
+    def write(self, connection: Connection) -> None:
+        rows = [
+            (row.run_id, row.feed, row.position, row.count, b"\n".join(row.lines), row.state)
+            for row in self.rows
+        ]
+        _upsert(connection, runs, list(self.runs.values()))
+        _upsert(connection, journal, rows)
+        for statement in self.statements:
+            connection.execute(statement)
+
+
+def _upsert(connection: Connection, table: Table, rows: Sequence[Values]) -> None:
+    # Many rows to a statement, not `executemany`, which hands the GIL back and forth on each row.
+    marker = "?" if connection.dialect.name == "sqlite" else "%s"
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        some = rows[start : start + _ROWS_PER_STATEMENT]
+        sql = _upsert_sql(table, len(some), marker)
+        connection.exec_driver_sql(sql, tuple(chain.from_iterable(some)))
+
+
+@lru_cache(maxsize=4 * _ROWS_PER_STATEMENT)
+def _upsert_sql(table: Table, count: int, marker: str) -> str:
+    """Both dialects spell this alike, and Core takes milliseconds to compile each row count."""
+    names = [column.name for column in table.columns]
+    keys = [column.name for column in table.primary_key]
+    # Setting a column rewrites its indexes, even to the same value.
+    changing = [
+        name for name in names if name not in keys and name not in table.info.get("fixed", ())
+    ]
+    row = f"({', '.join(marker for _ in names)})"
+    return (
+        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES {', '.join([row] * count)} "
+        f"ON CONFLICT ({', '.join(keys)}) "
+        f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in changing)}"
+    )

@@ -1,0 +1,173 @@
+"""One writer that commits everyone's changes together, and readers beside it.
+
+Changes are added to the pending commit without waiting, and commits are made in order, so what
+is durable is always a prefix of what was added. Only `barrier` waits for the disk. A commit that
+fails is tried again until it succeeds; meanwhile nothing passes a barrier.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import trio
+from sqlalchemy import Executable, Row
+from sqlalchemy.exc import DataError, InterfaceError, InternalError, OperationalError
+
+from yukta.model import Invalid, Unavailable
+from yukta.plugin import in_thread
+
+from ._backend import Backend
+from ._commit import Commit
+from ._courtesy import Courtesy
+
+Result = TypeVar("Result")
+
+CAPACITY = 2 * 2**20  # Bytes in the pending commit at which writers must wait.
+_LINGER = 0.005  # How long changes that nobody waits for may stay pending.
+_PATIENCE = 10.0  # How long a caller's answer waits for the store.
+_RETRY_DELAY = 0.25
+_READERS = 4
+_OUTAGES = (OperationalError, InterfaceError, InternalError)
+
+log = logging.getLogger("yukta.store")
+
+
+class Database:
+    """The event loop's side of a backend."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.durable = backend.durable
+        self.courtesy = Courtesy()
+        self.outage: str | None = None
+        self.failed_commits = 0
+        self.pending = Commit(1)
+        self._newest: Commit | None = None  # The last commit that was given any change.
+        self._write_turn = trio.CapacityLimiter(1)
+        self._read_turns = trio.CapacityLimiter(_READERS)
+
+    def change(self, size: int) -> Commit:
+        """The commit to which a change of about `size` bytes is to be added."""
+        commit = self.pending
+        commit.size += size
+        if commit is not self._newest:
+            self._newest = commit
+            commit.filled.set()
+        return commit
+
+    def submit(self, *statements: Executable) -> None:
+        self.change(0).statements.extend(statements)
+
+    @property
+    def is_full(self) -> bool:
+        return self.pending.size > CAPACITY
+
+    @property
+    def is_swamped(self) -> bool:
+        """Far past full: what cannot wait for room should now be dropped."""
+        return self.pending.size > 16 * CAPACITY
+
+    async def make_room(self) -> None:
+        """Slow the caller down to the writer's pace."""
+        while self.is_full:
+            commit = self.pending
+            commit.wanted.set()
+            await commit.taken.wait()
+
+    async def barrier(self) -> None:
+        """Wait until every change made so far is durable, however long that takes."""
+        commit = self._newest
+        if self.durable and commit is not None and not commit.done.is_set():
+            commit.wanted.set()
+            await commit.done.wait()
+
+    async def confirm(self) -> None:
+        """A barrier for someone who waits for an answer: it gives up on a store that is away."""
+        if not self.durable:
+            return
+        with trio.move_on_after(_PATIENCE):
+            await self.barrier()
+            return
+        raise Unavailable(f"The store is not taking writes: {self.outage or 'it is too slow'}")
+
+    def require_available(self) -> None:
+        if self.outage is not None:
+            raise Unavailable(f"The store is not taking writes: {self.outage}")
+
+    async def fetch(self, query: Executable) -> Sequence[Row[*tuple[Any, ...]]]:
+        """What has been committed. Call `barrier` first to see your own changes."""
+        if not self.durable and self._newest is self.pending:
+            self._write(self._take_pending())
+
+        def read() -> Sequence[Row[*tuple[Any, ...]]]:
+            with self.backend.engine.connect() as connection:
+                return connection.execute(query).all()
+
+        try:
+            return await self._call(partial(_reconnecting, read), self._read_turns)
+        except _OUTAGES as error:
+            raise Unavailable(f"The store cannot be read: {error.orig}") from error
+        except (DataError, UnicodeEncodeError, OverflowError) as error:
+            raise Invalid("An id or filter holds a value that no stored one can have") from error
+
+    async def growth(self, size: int) -> None:
+        """Wait until about `size` more bytes have been written."""
+        while size > 0:
+            commit = self.pending
+            await commit.taken.wait()
+            size -= commit.size
+
+    async def maintain(self, work: Callable[[], Result]) -> Result:
+        """Use the writer's connection between two commits."""
+        return await self._call(work, self._write_turn)
+
+    async def write_forever(self) -> None:
+        while True:
+            await self.pending.filled.wait()
+            with trio.move_on_after(_LINGER):
+                await self.pending.wanted.wait()
+            await self._commit(self._take_pending())
+
+    def _take_pending(self) -> Commit:
+        commit = self.pending
+        self.pending = Commit(commit.number + 1)
+        commit.wanted.set()
+        commit.taken.set()
+        return commit
+
+    async def _commit(self, commit: Commit) -> None:
+        while True:
+            try:
+                await self.maintain(partial(self._write, commit))
+            except _OUTAGES as error:
+                if self.outage is None:
+                    log.error("The store is not taking writes, so runs wait: %s", error.orig)
+                self.outage = str(error.orig)
+                self.failed_commits += 1
+                await trio.sleep(_RETRY_DELAY)
+            else:
+                if self.outage is not None:
+                    log.warning("The store is taking writes again")
+                self.outage = None
+                commit.done.set()
+                return
+
+    def _write(self, commit: Commit) -> None:
+        self.backend.commit(commit.number, commit.write)
+
+    async def _call(self, work: Callable[[], Result], turns: trio.CapacityLimiter) -> Result:
+        if not self.durable:
+            return work()  # Memory never blocks.
+        with self.courtesy:
+            return await in_thread(work, turns)
+
+
+def _reconnecting(read: Callable[[], Result]) -> Result:
+    """A pooled connection is found dead only by using it, which then empties the pool."""
+    try:
+        return read()
+    except OperationalError as error:
+        if not error.connection_invalidated:
+            raise
+        return read()

@@ -1,0 +1,54 @@
+"""JSON values by key, for what outlives one node: limits, counters, conversations."""
+
+from sqlalchemy import ColumnElement, and_, delete, func, insert, or_, select
+
+from yukta.model import Json, decode_json, digest, encode_json, now
+
+from ._database import Database
+from ._schema import entries
+
+
+class Entries:
+    """Spaces and keys are stored as digests, so they may be any text of any length."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def get(self, space: str, key: str) -> Json:
+        """The committed value, or `None`."""
+        rows = await self._database.fetch(select(entries.c.value).where(_at(space, key), _alive()))
+        return decode_json(rows[0].value) if rows else None
+
+    async def count(self, space: str) -> int:
+        query = select(func.count()).where(entries.c.space == digest(space), _alive())
+        return int((await self._database.fetch(query))[0][0])
+
+    def put(
+        self,
+        space: str,
+        key: str,
+        value: Json,
+        *,
+        ttl: float | None = None,
+        run_id: str | None = None,
+    ) -> None:
+        """Set a value, or remove it with `None`. It may last `ttl` seconds, or as long as a run."""
+        self._database.submit(delete(entries).where(_at(space, key)))
+        if value is not None:
+            self._database.submit(
+                insert(entries).values(
+                    space=digest(space),
+                    key=digest(key),
+                    value=encode_json(value),
+                    expires_at=None if ttl is None else now() + ttl,
+                    run_id=run_id,
+                )
+            )
+
+
+def _at(space: str, key: str) -> ColumnElement[bool]:
+    return and_(entries.c.space == digest(space), entries.c.key == digest(key))
+
+
+def _alive() -> ColumnElement[bool]:
+    return or_(entries.c.expires_at.is_(None), entries.c.expires_at > now())

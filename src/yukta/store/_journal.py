@@ -1,0 +1,218 @@
+"""A run's journal: named feeds that only grow at the end and are only trimmed at the start.
+
+A feed is a sequence of lines, each standing for one or more positions. It may also carry a state,
+which is saved in the same row as its newest lines, so the two always agree. What the lines and
+states mean is the engine's business.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Collection
+from typing import NamedTuple
+
+import trio
+from sqlalchemy import ColumnElement, and_, delete, func, select
+
+from ._commit import Commit, OpenRow
+from ._database import Database
+from ._schema import journal
+
+_ROW_SIZE = 128 * 2**10
+_ROW_OVERHEAD = 150
+_ROWS_PER_READ = 32
+_SMALL_JOURNAL = 16 * 2**10
+_SIZE = func.length(journal.c.body) + func.coalesce(func.length(journal.c.state), 0) + _ROW_OVERHEAD
+
+
+class Page(NamedTuple):
+    """The lines of one row, which cover `length` positions from `position`."""
+
+    position: int
+    length: int
+    body: bytes
+
+
+class Feed:
+    """One sequence within a journal."""
+
+    __slots__ = (
+        "_database",
+        "_grown",
+        "_preloaded",
+        "_run_id",
+        "end",
+        "name",
+        "size",
+        "start",
+        "state",
+    )
+
+    def __init__(self, database: Database, run_id: str, name: str) -> None:
+        self.name = name
+        self.start = 0  # The first position that was stored when the journal was loaded.
+        self.end = 0
+        self.size = 0
+        self.state: bytes | None = None
+        self._database = database
+        self._run_id = run_id
+        self._grown: trio.Event | None = None
+        self._preloaded: list[Page] | None = None
+
+    def append(self, line: bytes, length: int = 1) -> None:
+        row = self._open_row(self._database.change(len(line)))
+        row.lines.append(line)
+        row.count += length
+        row.size += len(line)
+        self.size += len(line)
+        self.end += length
+        self._preloaded = None
+        if self._grown is not None:
+            self._grown.set()
+            self._grown = None
+
+    def save(self, state: bytes) -> None:
+        """Replace the state. With no new lines it gets an empty row, which the next replaces."""
+        self.state = self._open_row(self._database.change(len(state))).state = state
+
+    def _open_row(self, commit: Commit) -> OpenRow:
+        row = commit.open_rows.get(self)
+        if row is None or row.size > _ROW_SIZE or row.position + row.count != self.end:
+            row = OpenRow(self._run_id, self.name, self.end, state=self.state)
+            commit.open_rows[self] = row
+            commit.rows.append(row)
+            self.size += _ROW_OVERHEAD + len(self.state or b"")
+        return row
+
+    def trim(self, keep: int, needed_from: Callable[[], float] | None = None) -> None:
+        """Once well over `keep` bytes, drop the oldest rows, but none that is still needed."""
+        if self.size <= keep + keep // 4 or not keep:
+            return
+        self.size = keep
+        newer = func.sum(_SIZE).over(order_by=journal.c.position.desc()) - _SIZE
+        rows = select(journal.c.position, newer.label("newer")).where(self._rows).subquery()
+        cut = select(func.max(rows.c.position)).where(rows.c.newer > keep).scalar_subquery()
+        floor = min(self.end - 1, needed_from()) if needed_from else self.end - 1
+        passed = journal.c.position + journal.c["count"] <= floor
+        self._database.submit(delete(journal).where(self._rows, journal.c.position <= cut, passed))
+
+    async def read(self, position: int) -> list[Page]:
+        """The next few committed pages, from the one that holds or follows `position`."""
+        if self._preloaded is not None:
+            return [page for page in self._preloaded if page.position + page.length > position]
+        before = select(func.max(journal.c.position)).where(
+            self._rows, journal.c.position <= position
+        )
+        query = (
+            select(journal.c.position, journal.c["count"], journal.c.body)
+            .where(self._rows, journal.c.position >= func.coalesce(before.scalar_subquery(), 0))
+            .where(journal.c.position + journal.c["count"] > position, journal.c["count"] > 0)
+            .order_by(journal.c.position)
+            .limit(_ROWS_PER_READ)
+        )
+        return [Page(*row) for row in await self._database.fetch(query)]
+
+    async def first_kept(self) -> int:
+        """Above 0 if the feed has been trimmed."""
+        rows = await self._database.fetch(select(func.min(journal.c.position)).where(self._rows))
+        return rows[0][0] or 0
+
+    def pages(self, start: int, end: float = math.inf) -> AsyncIterator[Page]:
+        """Every committed page that overlaps the range."""
+        return _Pages(self, start, end)
+
+    def grown(self) -> trio.Event:
+        """Set at the next append."""
+        if self._grown is None:
+            self._grown = trio.Event()
+        return self._grown
+
+    @property
+    def _rows(self) -> ColumnElement[bool]:
+        return and_(journal.c.run_id == self._run_id, journal.c.feed == self.name)
+
+
+class _Pages(AsyncIterator[Page]):
+    """A class, not a generator, so that a reader may stop halfway with nothing to close."""
+
+    def __init__(self, feed: Feed, start: int, end: float) -> None:
+        self._feed, self._position, self._end = feed, start, end
+        self._unread: list[Page] = []
+
+    async def __anext__(self) -> Page:
+        if self._position < self._end:
+            if self._unread:
+                await trio.lowlevel.checkpoint()
+            else:
+                self._unread = (await self._feed.read(self._position))[::-1]
+            if self._unread and (page := self._unread.pop()).position < self._end:
+                self._position = page.position + page.length
+                return page
+        raise StopAsyncIteration
+
+
+class Journal(dict[str, Feed]):
+    """A run's feeds by name. Asking for a new name starts an empty feed."""
+
+    __slots__ = ("_database", "_run_id")
+
+    def __init__(self, database: Database, run_id: str) -> None:
+        self._database = database
+        self._run_id = run_id
+
+    def __missing__(self, name: str) -> Feed:
+        feed = self[name] = Feed(self._database, self._run_id, name)
+        return feed
+
+    def discard(self, name: str) -> None:
+        """Delete a feed, if there is one."""
+        if (feed := self.pop(name, None)) is not None:
+            self._database.submit(delete(journal).where(feed._rows))
+
+    @property
+    def size(self) -> int:
+        return sum(feed.size for feed in self.values())
+
+
+async def load_journals(database: Database, run_ids: Collection[str]) -> dict[str, Journal]:
+    """Where each feed of these runs starts and ends, and its state.
+
+    Small journals are read whole in one more query, since a boot may bring back many thousands.
+    """
+    extent = (
+        select(
+            journal.c.run_id,
+            journal.c.feed,
+            func.min(journal.c.position).label("first"),
+            func.max(journal.c.position).label("last"),
+            func.sum(_SIZE).label("size"),
+        )
+        .where(journal.c.run_id.in_(run_ids))
+        .group_by(journal.c.run_id, journal.c.feed)
+        .subquery()
+    )
+    is_last = and_(
+        journal.c.run_id == extent.c.run_id,
+        journal.c.feed == extent.c.feed,
+        journal.c.position == extent.c.last,
+    )
+    query = select(extent, journal.c["count"], journal.c.state).join_from(extent, journal, is_last)
+    journals = {run_id: Journal(database, run_id) for run_id in run_ids}
+    for run_id, name, first, last, size, count, state in await database.fetch(query):
+        feed = journals[run_id][name]
+        feed.start, feed.end, feed.size, feed.state = first, last + count, int(size), state
+    await _preload(database, {k: v for k, v in journals.items() if v.size < _SMALL_JOURNAL})
+    return journals
+
+
+async def _preload(database: Database, journals: dict[str, Journal]) -> None:
+    columns = journal.c
+    query = (
+        select(columns.run_id, columns.feed, columns.position, columns["count"], columns.body)
+        .where(columns.run_id.in_(journals), columns["count"] > 0)
+        .order_by(columns.run_id, columns.feed, columns.position)
+    )
+    pages: defaultdict[Feed, list[Page]] = defaultdict(list)
+    for run_id, name, *page in await database.fetch(query):
+        pages[journals[run_id][name]].append(Page(*page))
+    for feed, its_pages in pages.items():
+        feed._preloaded = its_pages

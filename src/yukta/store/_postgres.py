@@ -1,0 +1,138 @@
+"""PostgreSQL.
+
+An advisory lock on the writer's connection keeps a second server out. That lock is lost with the
+connection, so the owner also holds an epoch, which every commit checks: once another server has
+taken over, this one can commit nothing. The same row counts commits, which tells a commit whose
+answer was lost from one that never happened.
+"""
+
+from collections.abc import Callable
+
+from sqlalchemy import (
+    Connection,
+    create_engine,
+    delete,
+    func,
+    insert,
+    make_url,
+    select,
+    text,
+    update,
+)
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from yukta.model import Unavailable
+
+from ._backend import Backend, this_process
+from ._schema import owner, runs
+from ._upgrade import upgrade
+
+_LOCK = 0x79756B7461  # "yukta"
+# Both ends notice a vanished peer within about 15 s, which also frees a dead owner's lock.
+_CLIENT_OPTIONS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 3,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 15_000,
+}
+_SERVER_OPTIONS = """
+    SET tcp_keepalives_idle = 5;
+    SET tcp_keepalives_interval = 3;
+    SET tcp_keepalives_count = 3;
+    SET synchronous_commit = on;
+    SET LOCAL lock_timeout = '1s';
+"""
+
+
+class Postgres(Backend):
+    """A store in a database that may be on another machine."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            address = make_url(url.removeprefix("jdbc:"))
+        except (ArgumentError, ValueError):
+            address = None
+        if address is None or address.get_backend_name() not in ("postgres", "postgresql"):
+            raise Unavailable("yukta.database-url must look like postgresql://user@host:5432/name")
+        self.engine = create_engine(
+            address.set(drivername="postgresql+psycopg"),
+            connect_args={k: v for k, v in _CLIENT_OPTIONS.items() if k not in address.query},
+            hide_parameters=True,
+        )
+        self._writer: Connection | None = None
+        self._epoch = 0
+
+    def open(self) -> None:
+        try:
+            connection = self._writer = self.engine.connect()
+            self._lock_or_refuse(connection)
+            with connection.begin():
+                upgrade(connection)
+                self._epoch = (connection.scalar(delete(owner).returning(owner.c.epoch)) or 0) + 1
+                connection.execute(
+                    insert(owner).values(name=this_process(), epoch=self._epoch, last_commit=0)
+                )
+        except DBAPIError as error:
+            raise Unavailable(f"Cannot open the database: {error.orig}") from error
+
+    def close(self) -> None:
+        self._disconnect()
+        self.engine.dispose()
+
+    def commit(self, number: int, write: Callable[[Connection], None]) -> None:
+        try:
+            connection = self._writer or self._reconnect()
+            with connection.begin():
+                claim = update(owner).where(
+                    owner.c.epoch == self._epoch, owner.c.last_commit < number
+                )
+                if connection.execute(claim.values(last_commit=number)).rowcount:
+                    write(connection)
+                else:
+                    self._check_epoch(connection)
+        except DBAPIError:
+            self._disconnect()
+            raise
+
+    def used_bytes(self) -> int:
+        # The files' size would not do: it does not fall when rows are deleted.
+        with self.engine.connect() as connection:
+            return int(connection.scalar(select(func.sum(runs.c.size))) or 0)
+
+    def reclaim(self) -> bool:
+        """Autovacuum does it, without holding up the writer."""
+        return False
+
+    def _lock_or_refuse(self, connection: Connection) -> None:
+        try:
+            _lock(connection)
+        except DBAPIError as error:
+            if getattr(error.orig, "sqlstate", None) != "55P03":  # lock_not_available
+                raise
+            holder = connection.scalar(select(owner.c.name))
+            raise Unavailable(f"The database is in use by {holder}. Stop that one first.") from None
+
+    def _reconnect(self) -> Connection:
+        connection = self._writer = self.engine.connect()
+        with connection.begin():
+            self._check_epoch(connection)
+        _lock(connection)
+        return connection
+
+    def _check_epoch(self, connection: Connection) -> None:
+        name, epoch = connection.execute(select(owner.c.name, owner.c.epoch)).one()
+        if epoch != self._epoch:
+            raise Unavailable(f"The database was taken over by {name}, so this server must stop.")
+
+    def _disconnect(self) -> None:
+        if self._writer is not None:
+            self._writer.invalidate()  # Back in the pool, it would keep the lock.
+            self._writer.close()
+            self._writer = None
+
+
+def _lock(connection: Connection) -> None:
+    with connection.begin():
+        connection.execute(text(_SERVER_OPTIONS))
+        connection.execute(select(func.pg_advisory_lock(_LOCK)))

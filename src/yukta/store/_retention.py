@@ -1,0 +1,131 @@
+"""Removing ended runs by age and by size, in pieces small enough not to hold up the writer.
+
+A run is first hidden, which is atomic, and then cleared out. Whatever a crash leaves hidden is
+cleared out after the next boot.
+"""
+
+import logging
+import math
+import sqlite3
+from collections.abc import Sequence
+
+import trio
+from sqlalchemy import Column, ColumnElement, delete, or_, select, tuple_, update
+from sqlalchemy.exc import OperationalError
+
+from yukta.model import Status, Unavailable, now
+from yukta.settings import Settings
+
+from ._database import Database
+from ._schema import audit, definitions, entries, journal, runs, versions
+
+_LONGEST_INTERVAL = 3600.0
+_RUNS_AT_ONCE = 200
+_ROWS_AT_ONCE = 2000
+_BYTES_AT_ONCE = 8 * 2**20
+_LARGE_ROWS_AT_ONCE = 64
+_MOST_IN_MEMORY = 512 * 2**20
+
+log = logging.getLogger("yukta.store")
+
+
+class Retention:
+    """Never removes a run that is unfinished, or aborted and not yet recovered."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database = database
+        self._max_age = settings.retention.max_age
+        self._max_size = settings.retention.max_size
+        if not database.durable:
+            self._max_size = min(self._max_size or _MOST_IN_MEMORY, _MOST_IN_MEMORY)
+        self._key_life = settings.start.idempotency_ttl
+
+    async def hidden_runs(self) -> list[str]:
+        hidden = select(runs.c.id).where(runs.c.status.is_(None))
+        return [row.id for row in await self._database.fetch(hidden)]
+
+    async def sweep_forever(self, leftovers: Sequence[str]) -> None:
+        """Sweep every hour, and more often under a short age limit or a fast-growing store."""
+        while True:
+            try:
+                while leftovers:
+                    await self.clear_out(leftovers[:_RUNS_AT_ONCE])
+                    leftovers = leftovers[_RUNS_AT_ONCE:]
+                await self.sweep()
+            except (Unavailable, OperationalError, sqlite3.OperationalError) as error:
+                log.warning("Retention will try again: %s", error)
+            with trio.move_on_after(
+                max(1.0, min(_LONGEST_INTERVAL, self._max_age / 4 or math.inf))
+            ):
+                await self._database.growth(self._max_size // 10 or _MOST_IN_MEMORY)
+
+    async def sweep(self) -> None:
+        removed = await self._remove_old() + await self._remove_excess()
+        if removed:
+            used = select(versions.c.content_hash).union(select(runs.c.content_hash))
+            self._database.submit(
+                delete(definitions).where(definitions.c.content_hash.not_in(used))
+            )
+            await self._database.barrier()
+        while await self._database.maintain(self._database.backend.reclaim):
+            await trio.lowlevel.checkpoint()
+
+    async def remove_session(self, session_id: str) -> None:
+        """Remove every ended run of a session, so that a new one of that name inherits none."""
+        await self._remove_oldest(runs.c.session_id == session_id, runs.c.ended_at.is_not(None))
+
+    async def clear_out(self, run_ids: Sequence[str], large: bool = True) -> None:
+        """Delete hidden runs."""
+        key = (journal.c.run_id, journal.c.feed, journal.c.position)
+        some = select(*key).where(journal.c.run_id.in_(run_ids))
+        while await self._database.fetch(some.limit(1)):
+            piece = some.limit(_LARGE_ROWS_AT_ONCE if large else _ROWS_AT_ONCE)
+            self._database.submit(delete(journal).where(tuple_(*key).in_(piece)))
+            await self._database.barrier()
+            await trio.lowlevel.checkpoint()
+        self._database.submit(
+            delete(entries).where(entries.c.run_id.in_(run_ids)),
+            delete(runs).where(runs.c.id.in_(run_ids)),
+        )
+        await self._database.barrier()
+
+    async def _remove_old(self) -> int:
+        await self._delete_any(entries.c.expires_at, before=now())
+        if not self._max_age:
+            return 0
+        cutoff = now() - self._max_age
+        await self._delete_any(audit.c.time, before=cutoff)
+        old = (runs.c.started_at < cutoff, runs.c.ended_at < cutoff)
+        return await self._remove_oldest(*old, *self._removable())
+
+    async def _remove_excess(self) -> int:
+        used = await self._database.maintain(self._database.backend.used_bytes)
+        if not self._max_size or used <= self._max_size:
+            return 0
+        return await self._remove_oldest(*self._removable(), size=used - self._max_size)
+
+    def _removable(self) -> list[ColumnElement[bool]]:
+        return [
+            runs.c.ended_at.is_not(None),
+            or_(runs.c.status != Status.ABORTED.value, runs.c.recovered_by.is_not(None)),
+            or_(runs.c.idempotency_key.is_(None), runs.c.started_at < now() - self._key_life),
+        ]
+
+    async def _remove_oldest(self, *conditions: ColumnElement[bool], size: float = math.inf) -> int:
+        """Remove matching runs until `size` bytes are gone, and say how many bytes that was."""
+        oldest = select(runs.c.id, runs.c.size).where(*conditions).order_by(runs.c.started_at)
+        removed = 0
+        while removed < size and (rows := await self._database.fetch(oldest.limit(_RUNS_AT_ONCE))):
+            chosen, before = [], removed
+            for row in rows:
+                if removed < size:
+                    chosen.append(row.id)
+                    removed += row.size
+            self._database.submit(update(runs).where(runs.c.id.in_(chosen)).values(status=None))
+            await self.clear_out(chosen, large=removed - before > _BYTES_AT_ONCE)
+        return removed
+
+    async def _delete_any(self, time: Column[float], before: float) -> None:
+        """Look first, so that an idle server does not write."""
+        if await self._database.fetch(select(time).where(time < before).limit(1)):
+            self._database.submit(delete(time.table).where(time < before))

@@ -1,0 +1,156 @@
+"""SQLite: one file in the data folder, or the same tables in memory."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from sqlalchemy import Connection, Engine, QueuePool, StaticPool, create_engine, event
+from sqlalchemy.exc import DatabaseError
+
+from yukta.model import Conflict, NotFound, Unavailable
+
+from ._backend import Backend, this_process
+from ._schema import metadata
+from ._upgrade import stored_revision, upgrade
+
+FILE_NAME = "yukta.db"
+_PAGES_PER_RECLAIM = 512
+_WRITER_PRAGMAS = """
+    PRAGMA auto_vacuum = INCREMENTAL;
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA journal_size_limit = 16777216;
+    PRAGMA secure_delete = FAST;
+"""
+
+
+class _Sqlite(Backend):
+    _writer: Connection
+
+    def __init__(self, location: str, pool: type[QueuePool | StaticPool]) -> None:
+        self.engine = _engine(location, pool)
+        self._held = ExitStack()
+
+    def close(self) -> None:
+        self._held.close()
+
+    def commit(self, number: int, write: Callable[[Connection], None]) -> None:
+        with self._writer.begin():
+            write(self._writer)
+
+    def used_bytes(self) -> int:
+        return (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma(
+            "page_size"
+        )
+
+    def reclaim(self) -> bool:
+        self._driver.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_RECLAIM})")
+        if self._pragma("freelist_count"):
+            return True
+        self._pragma("wal_checkpoint")  # The file shrinks only at a checkpoint.
+        return False
+
+    def _connect(self) -> None:
+        self._held.callback(self.engine.dispose)
+        self._writer = self._held.enter_context(self.engine.connect())
+
+    @property
+    def _driver(self) -> sqlite3.Connection:
+        driver = self._writer.connection.driver_connection
+        assert isinstance(driver, sqlite3.Connection)
+        return driver
+
+    def _pragma(self, name: str) -> int:
+        return int(self._driver.execute(f"PRAGMA {name}").fetchall()[0][0])
+
+
+class SqliteFile(_Sqlite):
+    """The default store."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(str(folder / FILE_NAME), QueuePool)
+        self._folder = folder
+
+    def open(self) -> None:
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._take_folder()
+            _create_privately(self._folder / FILE_NAME)
+            self._connect()
+            with self._writer.begin():
+                stored_revision(self._writer)  # Before the pragmas, which write.
+            self._driver.executescript(_WRITER_PRAGMAS)
+            self.commit(0, upgrade)
+        except (OSError, DatabaseError, sqlite3.Error) as error:
+            cause = getattr(error, "orig", error)
+            raise Unavailable(f"Cannot open the store in {self._folder}: {cause}") from error
+
+    def _take_folder(self) -> None:
+        """The lock goes with the process, so a crash leaves none behind."""
+        import filelock
+
+        nameplate = self._folder / "owner"
+        try:
+            lock = filelock.FileLock(self._folder / "lock", blocking=False, thread_local=False)
+            self._held.enter_context(lock)
+        except filelock.Timeout:
+            holder = nameplate.read_text() if nameplate.exists() else "another process"
+            raise Unavailable(
+                f"The data folder {self._folder} is in use by {holder}. "
+                "Stop that one, or choose another folder."
+            ) from None
+        nameplate.write_text(this_process())
+
+
+class SqliteInMemory(_Sqlite):
+    """A store that is gone when the process ends."""
+
+    durable = False
+
+    def __init__(self) -> None:
+        super().__init__(":memory:", StaticPool)
+
+    def open(self) -> None:
+        self._connect()
+        self._driver.executescript("PRAGMA auto_vacuum = INCREMENTAL")
+        self.commit(0, metadata.create_all)
+
+
+def back_up(folder: Path, target: Path) -> None:
+    """Write a consistent copy of the store in `folder`, which a server may be using."""
+    source = folder / FILE_NAME
+    if not source.exists():
+        raise NotFound(f"There is no store in {folder}.")
+    if target.exists():
+        raise Conflict(f"{target} already exists; a backup never replaces a file.")
+    partial = target.with_name(f"{target.name}.partial")
+    partial.unlink(missing_ok=True)
+    _create_privately(partial)
+    try:
+        with closing(sqlite3.connect(source)) as live, closing(sqlite3.connect(partial)) as copy:
+            live.backup(copy)
+    except sqlite3.Error as error:
+        partial.unlink()
+        raise Unavailable(f"Cannot copy the store in {folder} to {target}: {error}") from error
+    partial.rename(target)
+
+
+def _create_privately(path: Path) -> None:
+    # Closing any handle on a file drops the process's SQLite locks on it, so open only a new one.
+    if not path.exists():
+        path.touch(mode=0o600)
+
+
+def _engine(location: str, pool: type[QueuePool | StaticPool]) -> Engine:
+    def connect() -> sqlite3.Connection:
+        return sqlite3.connect(
+            location, isolation_level=None, check_same_thread=False, cached_statements=256
+        )
+
+    engine = create_engine("sqlite://", creator=connect, poolclass=pool)
+    # The driver's own BEGIN would leave a migration's DDL outside the transaction.
+    event.listen(
+        engine, "begin", lambda opened: opened.connection.driver_connection.execute("BEGIN")
+    )
+    return engine

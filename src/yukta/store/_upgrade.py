@@ -1,0 +1,35 @@
+"""Bringing a store to this version's format, or refusing one from a later version."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+from yukta.model import Unavailable
+
+from ._schema import REVISION
+
+
+def stored_revision(connection: Connection) -> str | None:
+    """The store's format, or `None` for an empty one. Writes nothing."""
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if revision is not None and revision > REVISION:
+        raise Unavailable(
+            f"The store was written by a newer Yukta (format {revision}; this one reads up to "
+            f"{REVISION}) and was left untouched. Upgrade Yukta to open it."
+        )
+    return revision
+
+
+def upgrade(connection: Connection) -> None:
+    """Run the migrations that the store lacks, inside the caller's transaction."""
+    if stored_revision(connection) == REVISION:
+        return
+    # Alembic is slow to import, and most boots do not need it.
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection})
+    location = Path(__file__).with_name("_migrations")
+    settings.set_main_option("script_location", str(location).replace("%", "%%"))
+    command.upgrade(settings, "head")

@@ -1,0 +1,5 @@
+"""Tools for testing workflows and plugins."""
+
+from ._clock import VirtualClock
+
+__all__ = ["VirtualClock"]

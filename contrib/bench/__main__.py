@@ -1,9 +1,10 @@
 """The benchmark's command line."""
 
 import json
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 from rich.console import Console
@@ -14,11 +15,13 @@ from ._measure import measure_row
 from ._report import as_json, as_table
 from ._rows import ROWS
 
+Command = TypeVar("Command", bound=Callable[..., None])
+
 ROW_NAMES = [row.name for row in ROWS]
 PRODUCTS = sorted({contender.module for row in ROWS for contender in row.contenders})
 
 
-def choose(flag: str, noun: str, names: list[str]) -> Any:
+def choose(flag: str, noun: str, names: list[str]) -> Callable[[Command], Command]:
     """An option that takes some of `names`, with commas between, and means all when left out."""
 
     def parse(context: click.Context, option: click.Parameter, text: str | None) -> list[str]:
@@ -62,7 +65,8 @@ def main(rows: list[str], only: list[str], repeat: int, scratch: Path, output: P
             continue
         with console.status("", refresh_per_second=1) as status:
             results = measure_row(row, contenders, repeat, scratch, status.update)
-        console.print(as_table(row, results))
+        console.print(f"{row.name}: {row.title}", style="bold")
+        console.print(*(as_table(row, target, results) for target in row.targets))
         for contender, result in results.items():
             failed |= bool(result.failed)
             if reason := result.skipped or result.failed:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import signal
 import statistics
 import subprocess
@@ -82,7 +83,10 @@ def _measure(row: Row, contender: Contender, scratch: Path) -> dict[str, float]:
 def _output_of(command: list[str], folder: Path, variables: dict[str, str]) -> str:
     output, errors = folder / "stdout", folder / "stderr"
     with output.open("w") as stdout, errors.open("w") as stderr:
-        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=stdout, stderr=stderr)
+        # In a group of its own, so that Ctrl-C reaches it once, through `_end`.
+        process = subprocess.Popen(
+            command, cwd=folder, env=variables, stdout=stdout, stderr=stderr, process_group=0
+        )
     try:
         process.wait(TIME_LIMIT)
     except subprocess.TimeoutExpired:
@@ -100,5 +104,5 @@ def _end(process: subprocess.Popen[bytes]) -> None:
     try:
         process.wait(CLEAN_UP_LIMIT)
     except subprocess.TimeoutExpired:
-        process.kill()
+        os.killpg(process.pid, signal.SIGKILL)
         process.wait()

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 from rich import box
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from ._measure import Result
@@ -40,17 +40,14 @@ def judge(row: Row, target: Target, results: Results) -> Verdict:
     return Verdict(target, reached, "met" if len(peers) == len(row.peers) else "undecided")
 
 
-def as_table(row: Row, results: Results) -> Table:
-    table = Table(title=f"{row.name}: {row.title}", title_justify="left", box=box.SIMPLE_HEAD)
-    table.min_width = 80
-    for heading in ("", "Median", "Lowest to highest", "Ratio", "Target"):
-        table.add_column(heading, justify="right" if heading in ("Median", "Ratio") else "left")
-    for target in row.targets:
-        for contender, result in results.items():
-            cells = _figure_cells(result, target.figure)
-            if contender is row.ours:
-                cells += _verdict_cells(judge(row, target, results), "x" if row.peers else "")
-            table.add_row(contender.name, *cells)
+def as_table(row: Row, target: Target, results: Results) -> Table:
+    numbers = [Column(heading, justify="right") for heading in ("Median", "Range", "Ratio")]
+    table = Table(Column(target.figure, min_width=22), *numbers, "Target", box=box.SIMPLE_HEAD)
+    for contender, result in results.items():
+        cells = _figure_cells(result, target.figure)
+        if contender is row.ours:
+            cells += _verdict_cells(judge(row, target, results), "x" if row.peers else "")
+        table.add_row(contender.name, *cells)
     return table
 
 
@@ -75,7 +72,7 @@ def _figure_cells(result: Result, figure: str) -> list[Text | str]:
     if median is None:
         return ["skipped" if result.skipped else "failed", ""]
     samples = result.samples[figure]
-    return [f"{_number(median)} {figure}", f"{_number(min(samples))} to {_number(max(samples))}"]
+    return [_number(median), f"{_number(min(samples))}-{_number(max(samples))}"]
 
 
 def _verdict_cells(verdict: Verdict, times: str) -> list[Text | str]:

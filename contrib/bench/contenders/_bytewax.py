@@ -8,7 +8,7 @@ from bytewax.testing import TestingSink, run_main
 from ._workload import STEPS, Figures, Job, Payload, batches, bump
 
 
-class Batches(DynamicSource, StatelessSourcePartition):
+class Batches(DynamicSource[Payload], StatelessSourcePartition[Payload]):
     def __init__(self, count: int) -> None:
         self._batches = batches(count)
 

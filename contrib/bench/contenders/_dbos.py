@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from dbos import DBOS
+from dbos import DBOS, DBOSConfig
 
 from contrib.postgres import postgres_server
 
@@ -60,8 +60,14 @@ def _launched(database: str) -> Iterator[None]:
             url = stack.enter_context(postgres_server()).new_database()
         else:
             url = _sqlite_in_wal_mode()
-        config = {"name": "bench", "log_level": "WARNING", "enable_otlp": False}
-        DBOS(config={**config, "system_database_url": url, "sys_db_pool_size": POOL_SIZE})
+        config = DBOSConfig(
+            name="bench",
+            system_database_url=url,
+            sys_db_pool_size=POOL_SIZE,
+            log_level="WARNING",
+            enable_otlp=False,
+        )
+        DBOS(config=config)
         DBOS.launch()
         stack.callback(DBOS.destroy)
         yield

@@ -91,7 +91,7 @@ ROWS = [
         workload="runs",
         arguments={"in_flight": 1},
         ours=YUKTA,
-        peers=[DBOS_ON_POSTGRES, DBOS_ON_SQLITE, LANGGRAPH, TEMPORAL],
+        peers=[DBOS_ON_POSTGRES, DBOS_ON_SQLITE, LANGGRAPH],
         targets=[at_most(0.7, "ms a run")],
     ),
     Row(

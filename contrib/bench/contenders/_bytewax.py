@@ -27,6 +27,6 @@ def stream(count: int) -> Figures:
         for number in range(STEPS):
             messages = op.map(f"step{number}", messages, bump)
         op.output("sink", messages, TestingSink(results))
-        run_main(flow)
+        run_main(flow)  # type: ignore[no-untyped-call]
         figures = job.finish(results)
     return figures

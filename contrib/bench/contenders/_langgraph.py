@@ -28,16 +28,16 @@ class Scatter(TypedDict):
 
 
 def runs(durable: bool, in_flight: int) -> Figures:
-    steps = [(f"step{number}", bump) for number in range(STEPS)]
+    steps: list[tuple[str, Any]] = [(f"step{number}", bump) for number in range(STEPS)]
     builder = StateGraph(Counter).add_sequence(steps).add_edge(START, "step0")
     with _compiled(builder, durable) as invoke:
         return runs_on_threads(invoke, in_flight)
 
 
 def fan_out(durable: bool, count: int, at_once: int, sleep: float) -> Figures:
-    def nap(item: Counter) -> Payload:
+    def nap(state: Counter) -> Payload:
         time.sleep(sleep)
-        return {"results": [bump(dict(item))]}
+        return {"results": [bump(dict(state))]}
 
     def scatter(state: Scatter) -> list[Send]:
         return [Send("nap", payload(n)) for n in range(state["count"])]

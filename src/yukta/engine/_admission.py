@@ -3,13 +3,17 @@
 import math
 from bisect import insort
 from collections import Counter
+from collections.abc import Sequence
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from msgspec import Struct
 
+from yukta.graph import Concurrency, Graph, OnLimit
 from yukta.model import Overloaded, Status
 from yukta.settings import ExecutionSettings
+
+from ._node import Verdict
 
 if TYPE_CHECKING:
     from ._run import Run
@@ -24,14 +28,32 @@ class Limits(Struct, frozen=True, rename="camel"):
 
 
 class _Lane(NamedTuple):
+    """The runs of one workflow that share a concurrency key. Its prefixes name wider groups."""
+
     session_id: str
     workflow_id: str
+    key: str
 
 
 class _Place(NamedTuple):
     rank: float  # Lowest first: the priority, negated.
     arrival: int
     run: "Run"
+
+
+class _Census:
+    """How many runs there are on the server, and in each session, workflow and lane."""
+
+    def __init__(self) -> None:
+        self._counts: dict[tuple[str, ...], int] = {}
+
+    def of(self, group: tuple[str, ...]) -> int:
+        return self._counts.get(group, 0)
+
+    def add(self, lane: _Lane, change: int) -> None:
+        for group in ((), lane[:1], lane[:2], lane):
+            if total := self._counts.pop(group, 0) + change:
+                self._counts[group] = total
 
 
 class Admission:
@@ -43,57 +65,80 @@ class Admission:
             settings.max_concurrent_per_workflow,
             settings.max_concurrent_per_session,
         )
-        self.running = 0
         self.rejections = Counter[str]()
         self.is_closed = False
         self._settings = settings
-        self._active = Counter[_Lane | str]()  # By workflow, and by session.
+        self._active = _Census()
+        self._waiting = _Census()
         self._queues: dict[_Lane, list[_Place]] = {}
         self._places: dict[str, _Place] = {}
+        self._rivals: dict[_Lane, list[Run]] = {}  # Under CANCEL_OLDEST, oldest first.
         self._arrivals = count()
+
+    @property
+    def running(self) -> int:
+        return self._active.of(())
 
     @property
     def queued(self) -> int:
         return len(self._places)
 
     def running_in(self, session_id: str) -> int:
-        return self._active[session_id]
+        return self._active.of((session_id,))
 
-    def require_room(self, session_id: str, workflow_id: str, runs: int = 1) -> None:
-        """Refuse unless all of that many runs can start or wait."""
-        lane, settings = _Lane(session_id, workflow_id), self._settings
+    def require_room(self, session_id: str, graph: Graph, keys: Sequence[str]) -> None:
+        """Refuse unless every one of these runs, given by concurrency key, can start or wait."""
+        workflow, settings, cap = (
+            (session_id, graph.workflow.workflow_id),
+            self._settings,
+            graph.concurrency,
+        )
         if self.is_closed:
             self._refuse("shutdown", "The server is shutting down")
-        must_wait = runs - self._free_slots(lane)
-        if must_wait <= 0:
-            return
-        if settings.on_limit == "REJECT":
-            self._refuse("limit", "The limit on active runs is reached; try again later")
-        if must_wait > _room(settings.queue_capacity, self.queued):
-            self._refuse("queue_full", "The queue is full (yukta.execution.queue-capacity)")
-        if must_wait > _room(settings.queue_capacity_per_workflow, len(self._queues.get(lane, ()))):
-            self._refuse(
-                "workflow_queue_full",
-                "This workflow's queue is full (yukta.execution.queue-capacity-per-workflow)",
+        wanting, held_by_key = len(keys), 0
+        if cap is not None:
+            fitting = (
+                min(n, self._room_in(_Lane(*workflow, key), cap))
+                for key, n in Counter(keys).items()
             )
+            wanting = int(sum(fitting))
+            held_by_key = len(keys) - wanting if cap.on_limit is OnLimit.QUEUE else 0
+        held_by_limits = max(0, wanting - self._free_slots(workflow))
+        if held_by_limits and settings.on_limit == "REJECT":
+            self._refuse("limit", "The limit on active runs is reached; try again later")
+        waiting = held_by_limits + held_by_key
+        if waiting > _room(settings.queue_capacity, self.queued):
+            self._refuse("queue_full", "The queue is full (yukta.execution.queue-capacity)")
+        if waiting > _room(settings.queue_capacity_per_workflow, self._waiting.of(workflow)):
+            why = "This workflow's queue is full (yukta.execution.queue-capacity-per-workflow)"
+            self._refuse("workflow_queue_full", why)
 
     def enter(self, run: "Run") -> None:
         """Give a run a slot or a place in the queue. One restored at boot keeps which it had."""
-        status = run.record.row.status
-        if status is Status.RUNNING or (
-            status is Status.PENDING and self._free_slots(_lane(run)) > 0
-        ):
-            self._grant(run)
+        status, lane, cap = run.record.row.status, _lane(run), run.graph.concurrency
+        is_new = status is Status.PENDING
+        if cap is not None and cap.on_limit is OnLimit.CANCEL_OLDEST:
+            self._displace_oldest(run, lane, cap)
+        if is_new and cap and cap.on_limit is OnLimit.SKIP and not self._room_in(lane, cap):
+            run.record.move(Status.QUEUED)
+            run.halt(Verdict(Status.SKIPPED, "The workflow's concurrency limit was reached"))
+        elif status is Status.RUNNING or (is_new and self._fits(run, lane)):
+            self._grant(run, lane)
             run.record.move(Status.RUNNING)
         else:
-            self._enqueue(run)
+            self._enqueue(run, lane)
             run.record.move(Status.QUEUED)
 
     def leave(self, run: "Run") -> None:
+        lane = _lane(run)
+        if run in (rivals := self._rivals.get(lane, [])):
+            rivals.remove(run)
+            if not rivals:
+                del self._rivals[lane]
         if run.id in self._places:
-            self._dequeue(run)
+            self._dequeue(run, lane)
         elif run.has_slot.is_set():
-            self._count(_lane(run), -1)
+            self._active.add(lane, -1)
             self.dispatch()
 
     def is_queued(self, run: "Run") -> bool:
@@ -101,50 +146,58 @@ class Admission:
 
     def requeue(self, run: "Run") -> None:
         """After a change of priority."""
-        self._dequeue(run)
-        self._enqueue(run)
+        self._dequeue(run, _lane(run))
+        self._enqueue(run, _lane(run))
 
     def dispatch(self) -> None:
         """Fill every free slot that a queued run fits."""
         while self._queues and not self.is_closed:
             heads = [
-                (queue[0].rank, self._active[lane.session_id], queue[0].arrival, queue[0].run)
+                (rank, self.running_in(lane.session_id), arrival, run, lane)
                 for lane, queue in self._queues.items()
-                if self._free_slots(lane) > 0
+                for rank, arrival, run in queue[:1]
+                if self._fits(run, lane)
             ]
             if not heads:
                 return
-            *_, run = min(heads)
-            self._dequeue(run)
-            self._grant(run)
+            *_, run, lane = min(heads)
+            self._dequeue(run, lane)
+            self._grant(run, lane)
 
-    def _free_slots(self, lane: _Lane) -> float:
+    def _fits(self, run: "Run", lane: _Lane) -> bool:
+        cap = run.graph.concurrency
+        return self._free_slots(lane[:2]) > 0 and (cap is None or self._active.of(lane) < cap.limit)
+
+    def _free_slots(self, workflow: tuple[str, str]) -> float:
         return min(
-            _room(self.limits.max_concurrent, self.running),
-            _room(self.limits.max_per_workflow, self._active[lane]),
-            _room(self.limits.max_per_session, self._active[lane.session_id]),
+            _room(self.limits.max_concurrent, self._active.of(())),
+            _room(self.limits.max_per_session, self._active.of(workflow[:1])),
+            _room(self.limits.max_per_workflow, self._active.of(workflow)),
         )
 
-    def _grant(self, run: "Run") -> None:
-        self._count(_lane(run), +1)
+    def _room_in(self, lane: _Lane, cap: Concurrency) -> float:
+        return _room(cap.limit, self._active.of(lane) + self._waiting.of(lane))
+
+    def _displace_oldest(self, run: "Run", lane: _Lane, cap: Concurrency) -> None:
+        rivals = self._rivals.setdefault(lane, [])
+        rivals.append(run)
+        while len(rivals) > cap.limit:
+            rivals.pop(0).halt(Verdict(Status.CANCELLED, f"The newer run {run.id} took its place"))
+
+    def _grant(self, run: "Run", lane: _Lane) -> None:
+        self._active.add(lane, +1)
         run.has_slot.set()
 
-    def _count(self, lane: _Lane, change: int) -> None:
-        self.running += change
-        for key in (lane, lane.session_id):
-            self._active[key] += change
-            if not self._active[key]:
-                del self._active[key]
-
-    def _enqueue(self, run: "Run") -> None:
+    def _enqueue(self, run: "Run", lane: _Lane) -> None:
         place = self._places[run.id] = _Place(
             -run.record.detail.priority, next(self._arrivals), run
         )
-        insort(self._queues.setdefault(_lane(run), []), place)
+        insort(self._queues.setdefault(lane, []), place)
+        self._waiting.add(lane, +1)
 
-    def _dequeue(self, run: "Run") -> None:
-        lane = _lane(run)
+    def _dequeue(self, run: "Run", lane: _Lane) -> None:
         self._queues[lane].remove(self._places.pop(run.id))
+        self._waiting.add(lane, -1)
         if not self._queues[lane]:
             del self._queues[lane]
 
@@ -154,7 +207,8 @@ class Admission:
 
 
 def _lane(run: "Run") -> _Lane:
-    return _Lane(run.record.row.session_id, run.record.row.workflow_id)
+    record = run.record
+    return _Lane(record.row.session_id, record.row.workflow_id, record.detail.concurrency_key)
 
 
 def _room(limit: int, used: int) -> float:

@@ -16,7 +16,7 @@ from ._clocks import Clock, ran_out
 from ._context import CallContext
 from ._dispatch import Dispatch
 from ._effects import Activity, perform, prepare
-from ._failures import Abandoned, explain, kinds_of, retry_delay, sole
+from ._failures import Abandoned, CutOffEarlier, explain, kinds_of, retry_delay, sole
 from ._invoke import SEVERAL, invoke, unroll
 from ._ledger import MAIN, PARDON, Cleared, Intent, Pardon, Returned, Threw
 from ._node import Node
@@ -51,6 +51,7 @@ class Call:
         self.dispatch = Dispatch(self, streaming=False)
         self.context = CallContext(self.node, message, self, Activity(self.node, self.node.idle))
         self._step_names: Counter[str] | None = None
+        self._has_spare_turn = False
 
     async def conclude(self, begun: Begun | None) -> None:
         note = self.node.ledger.find(self.ticket, MAIN)
@@ -61,7 +62,7 @@ class Call:
             self.attempt = note.attempt
         if isinstance(note, Intent):
             self.context.list_as_doubtful()
-            note = self._note_failure(InDoubt("The call was cut off in an earlier run"))
+            note = self._note_failure(CutOffEarlier())
         self.failure = note if isinstance(note, Threw) else None
         self.was_stepped &= not self.node.ledger.notes.get(self.ticket)
         try:
@@ -76,6 +77,8 @@ class Call:
     async def _try(self, begun: Begun | None) -> None:
         self.failure = self._step_names = None
         try:
+            if self.node.vertex.policy.rate_limit:
+                await self.keep_pace(for_step=False)
             if self.node.plugin.effect != "none":
                 await self.wait_while_paused()
                 await prepare(self.context, MAIN, self.node.plugin.effect)
@@ -126,7 +129,7 @@ class Call:
         node, policy = self.node, self.node.vertex.policy
         pardon = node.ledger.find(self.ticket, PARDON)
         counted = self.attempt - (pardon.attempts if isinstance(pardon, Pardon) else 0)
-        delay = retry_delay(policy.retry, error, counted)
+        delay = retry_delay(policy, error, counted)
         note = self.describe(error, retry_at=None if delay is None else now() + delay)
         node.ledger.write(self.ticket, MAIN, note)
         if delay is not None:
@@ -164,6 +167,17 @@ class Call:
     async def wait_while_paused(self) -> None:
         while self.node.clocks.frozen and not self.was_stepped:
             await self.node.changed.park()
+
+    async def keep_pace(self, for_step: bool) -> None:
+        """Wait for the rate limit. An attempt's first step goes on the attempt's own turn."""
+        node, row = self.node, self.node.run.record.row
+        limit = node.vertex.policy.rate_limit
+        has_turn, self._has_spare_turn = for_step and self._has_spare_turn, not for_step
+        while limit is not None and not has_turn:
+            await self.wait_while_paused()
+            key = limit.key or (row.workflow_id, node.id)
+            await node.run.runtime.pacer.wait((row.session_id, key), limit.per_second)
+            has_turn = self.was_stepped or not node.clocks.frozen
 
     async def pass_gate(self, messages: Sequence[Message]) -> int:
         """How many streamed messages may leave now. A trigger's valve is on its output."""

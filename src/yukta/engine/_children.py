@@ -20,7 +20,7 @@ from ._failures import Abandoned, replayed
 from ._ledger import Done, Spawned, Threw
 from ._record import Ending
 from ._run import Run
-from ._state import RunDetail
+from ._state import Input, RunDetail
 from ._stored import find_row, outcome_of, stored_ending
 
 MAX_DEPTH = 5
@@ -68,7 +68,9 @@ async def _spawn(context: CallContext, workflow_id: str, payload: JsonObject) ->
     origin = derived_id(f"{context.call_key}/{context.attempt}")
     detail = RunDetail(origin, project_path)
     child_id = derived_id(f"{origin}/{parent.id}")
-    record = parent.runtime.new_record(child_id, context.session_id, graph, start, detail, parent)
+    record = parent.runtime.new_record(
+        child_id, context.session_id, graph, Input(start), detail, parent
+    )
     return _begin(context, Run(parent.runtime, record, graph, parent))
 
 

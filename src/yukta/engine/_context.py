@@ -2,13 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import trio
 
 from yukta.expressions import Secrets
-from yukta.model import Json, JsonObject, Message, Outcome, YuktaError, copy_json, derived_id
-from yukta.plugin import Configured, Context, Effect, LogLevel, Output, Question, Signal
+from yukta.model import Json, JsonObject, Message, Outcome, YuktaError, copy_json, derived_id, now
+from yukta.plugin import Configured, Context, Effect, Entry, LogLevel, Output, Question, Signal
 from yukta.settings import Settings
 
 from . import _steps, _waits
@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     from ._call import Call
 
 Shared = TypeVar("Shared")
+
+
+class Heartbeat(NamedTuple):
+    """The last time that a node said it was alive."""
+
+    execution_id: str
+    time: float
 
 
 class CallContext:
@@ -46,6 +53,10 @@ class CallContext:
     @property
     def execution_id(self) -> str:
         return self.node.run.id
+
+    @property
+    def root_id(self) -> str:
+        return self.node.run.record.row.root_id
 
     @property
     def session_id(self) -> str:
@@ -78,7 +89,7 @@ class CallContext:
 
     @property
     def start_payload(self) -> JsonObject:
-        return self._lend(self.node.run.record.payload)
+        return self._lend(self.node.run.record.input.payload)
 
     @property
     def project_path(self) -> str | None:
@@ -113,7 +124,19 @@ class CallContext:
         _on_the_loop(self.list_as_doubtful)
 
     def heartbeat(self) -> None:
-        _on_the_loop(self.activity.beat)
+        _on_the_loop(self._beat)
+
+    def count(self, meter: str, amount: float, **labels: str) -> None:
+        _on_the_loop(self._count, (meter, tuple(sorted(labels.items()))), amount)
+
+    def tally(self, name: str, **added: float) -> dict[str, float]:
+        *_, root = self.node.run.lineage()
+        totals = dict(root.record.detail.tallies.get(name, {}))
+        if added:
+            totals |= {key: totals.get(key, 0) + amount for key, amount in added.items()}
+            root.record.detail.tallies[name] = dict(totals)
+            _on_the_loop(root.record.save)
+        return totals
 
     def waiting(self) -> AbstractContextManager[object]:
         if not trio.lowlevel.in_trio_run():
@@ -132,6 +155,11 @@ class CallContext:
         self, name: str, call: Callable[[Context], Awaitable[Json]], effect: Effect = "once"
     ) -> Json:
         return await _steps.step(self._inner(name), call, effect)
+
+    async def update(
+        self, entry: Entry, change: Callable[[Json], Json], name: str = "update"
+    ) -> Json:
+        return await _steps.update(self._inner(name), entry, change)
 
     async def run_processor(
         self, name: str, processor: Configured, message: Message
@@ -178,6 +206,14 @@ class CallContext:
         self.node.run.add_doubt(
             Doubt(self.execution_id, self.node_id, call.message.id, self.call_key)
         )
+
+    def _beat(self) -> None:
+        self.activity.beat()
+        node = (self.session_id, self.workflow_id, self.node_id)
+        self.node.run.runtime.heartbeats[node] = Heartbeat(self.execution_id, now())
+
+    def _count(self, series: tuple[str, tuple[tuple[str, str], ...]], amount: float) -> None:
+        self.node.run.runtime.counters[series] += amount
 
     def _inner(self, name: str) -> "CallContext":
         step_name = self.call.step_name(f"{self.name}/{name}")

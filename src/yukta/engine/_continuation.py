@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
-from yukta.graph import Graph
+from yukta.graph import Graph, OnDoubt
 from yukta.model import COMPLETED, NotFound, Status, encode_json
 from yukta.store import Feed, RunRow
 
@@ -66,7 +66,7 @@ async def continue_run(
     if not plan.recovering:
         _require_inputs(old, plan.graph, kept)
     detail = _new_detail(old.detail, old.id, new_id, plan)
-    record = runtime.new_record(new_id, old.row.session_id, plan.graph, old.payload, detail, parent)
+    record = runtime.new_record(new_id, old.row.session_id, plan.graph, old.input, detail, parent)
     record.save()
     ledgers = await load_ledgers(old.journal, kept)
 
@@ -80,7 +80,7 @@ async def continue_run(
         feed = record.journal[LEDGER + node_id]
         await _copy(runtime, ledger.feed, feed, start=kept[node_id].ledger_from)
         ledger.feed = feed
-        if plan.recovering:
+        if plan.recovering and plan.graph.vertices[node_id].policy.on_doubt is OnDoubt.ABORT:
             ledger.repeat_doubts()
         elif node_id == plan.pardoned:
             ledger.pardon()
@@ -125,6 +125,8 @@ def _new_detail(old: RunDetail, old_id: str, new_id: str, plan: Plan) -> RunDeta
         project_path=old.project_path,
         continued_from=old_id,
         priority=old.priority,
+        concurrency_key=old.concurrency_key,
+        tallies=old.tallies,
         valves={
             node_id: ValveState(skipping=valve.skipping, stop=valve.stop)
             for node_id, valve in old.valves.items()

@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 import trio
@@ -13,6 +13,7 @@ from yukta.model import (
     Conflict,
     Forbidden,
     Invalid,
+    Json,
     Refusal,
     Status,
     Unavailable,
@@ -48,6 +49,13 @@ class Review(msgspec.Struct, frozen=True):
     actor: str | None
 
 
+class Reply(NamedTuple):
+    """The run that a command acted on, or the new one that it made; and what a node answered."""
+
+    execution_id: str
+    answer: Json = None
+
+
 # Returns the reason to refuse, or `None`.
 Reviewer: TypeAlias = Callable[[Review], Awaitable[str | None] | str | None]
 
@@ -67,8 +75,8 @@ class Control:
         if stored := await self._runtime.store.entries.get(*_LIMITS):
             self._runtime.admission.limits = msgspec.convert(stored, Limits)
 
-    async def send(self, execution_id: str, command: Command, actor: str | None) -> str:
-        """Returns the run acted on, or the new one. Once begun, it cannot be cancelled."""
+    async def send(self, execution_id: str, command: Command, actor: str | None) -> Reply:
+        """Once its turn has come, a command cannot be cancelled."""
         store = self._runtime.store
         store.require_available()
         try:
@@ -79,7 +87,7 @@ class Control:
         finally:
             await store.confirm()
 
-    async def _deal_with(self, review: Review) -> str:
+    async def _deal_with(self, review: Review) -> Reply:
         execution_id, command = review.execution_id, review.command
         row = None if isinstance(command, SetLimits) else await self._row(execution_id)
         name = self._name(command)
@@ -111,22 +119,22 @@ class Control:
             if reason is not None:
                 raise Forbidden(str(reason))
 
-    async def _apply(self, row: RunRow | None, review: Review) -> str:
+    async def _apply(self, row: RunRow | None, review: Review) -> Reply:
         runtime, command = self._runtime, review.command
         if isinstance(command, SetLimits) or row is None:
             runtime.admission.limits = self._limits_after(command)
             runtime.store.entries.put(*_LIMITS, runtime.admission.limits)
             runtime.admission.dispatch()
-            return SCHEDULER
+            return Reply(SCHEDULER)
         if row.id in runtime.stranded:
             self._stop_stranded(row, command)
         elif rerun := self._reruns.by_command.get(type(command)):
-            return await rerun(row, command)
+            return Reply(await rerun(row, command))
         elif run := runtime.live.get(row.id):
-            steer(run, command, review.actor)
+            return Reply(row.id, steer(run, command, review.actor))
         else:
             raise Conflict(f"Execution {row.id} has ended: it is {row.status}")
-        return row.id
+        return Reply(row.id)
 
     def _stop_stranded(self, row: RunRow, command: Command) -> None:
         stranded = self._runtime.stranded

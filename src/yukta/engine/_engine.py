@@ -18,9 +18,9 @@ from ._history import History
 from ._recovery import recover
 from ._runtime import Runtime
 from ._shared import SharedResources
-from ._starts import Execution, Starter
+from ._starts import Execution, Order, Starter
 from ._views import Approval, Snapshot
-from .commands import Command, SetLimits
+from .commands import Command, SetLimits, TellNode
 
 MOST_IN_A_BATCH = 1000
 
@@ -48,9 +48,16 @@ class Engine:
         payload: JsonObject | None = None,
         *,
         idempotency_key: str | None = None,
+        metadata: JsonObject | None = None,
+        with_it: Callable[[], None] | None = None,
     ) -> Execution:
-        """Start a run, or queue it. A key that was used lately gives the run that it started."""
-        return (await self._starter.start(session_id, workflow_id, [payload], idempotency_key))[0]
+        """Start a run, or queue it. A key that was used lately gives the run that it started.
+
+        The triggers' messages begin with `metadata`. What `with_it` writes to the store is
+        committed together with the new run.
+        """
+        order = Order(session_id, workflow_id, idempotency_key, with_it)
+        return (await self._starter.start(order, [payload], metadata or {}))[0]
 
     async def start_batch(
         self,
@@ -63,7 +70,9 @@ class Engine:
         """Start a run for each payload, or for none."""
         if not 0 < len(payloads) <= MOST_IN_A_BATCH:
             raise Invalid(f"A batch has 1 to {MOST_IN_A_BATCH} payloads, not {len(payloads)}")
-        return await self._starter.start(session_id, workflow_id, payloads, idempotency_key)
+        return await self._starter.start(
+            Order(session_id, workflow_id, idempotency_key), payloads, {}
+        )
 
     def execution(self, execution_id: str) -> Execution:
         """A handle on a run that was started earlier, perhaps before a restart."""
@@ -73,7 +82,11 @@ class Engine:
         self, execution_id: str, command: Command, actor: str | None = None
     ) -> Execution:
         """Steer a run. Returns that run or, for a command that makes one, the new run."""
-        return self.execution(await self.control.send(execution_id, command, actor))
+        return self.execution((await self.control.send(execution_id, command, actor)).execution_id)
+
+    async def tell(self, execution_id: str, command: TellNode, actor: str | None = None) -> Json:
+        """Like `command`, but returns the node's reply."""
+        return (await self.control.send(execution_id, command, actor)).answer
 
     @property
     def limits(self) -> Limits:

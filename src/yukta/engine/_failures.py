@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator
 
-from yukta.graph import FailureBudget, Retry
+from yukta.graph import FailureBudget, OnDoubt, Policy
 from yukta.model import BadInput, CallFailed, Fatal, InDoubt, YuktaError
 
 from ._ledger import Threw
@@ -26,6 +26,13 @@ class Abandoned(BaseException):
     """Unwinds a call whose wait was given up. Like a cancellation, it is not to be caught."""
 
 
+class CutOffEarlier(InDoubt):
+    """A call that began before a crash, or in the run that this one continues."""
+
+    def __init__(self) -> None:
+        super().__init__("The call was cut off earlier, and may or may not have happened")
+
+
 def sole(error: BaseException) -> BaseException:
     """The error inside groups of one, which is how a nursery hands it on."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
@@ -42,7 +49,7 @@ def explain(error: BaseException) -> str:
 
 
 def kinds_of(error: BaseException) -> list[str]:
-    return [kind.__name__ for kind in type(error).__mro__[:-2]]
+    return [kind.__name__ for kind in type(error).__mro__[:-2] if kind is not CutOffEarlier]
 
 
 def replayed(note: Threw) -> Exception:
@@ -51,8 +58,11 @@ def replayed(note: Threw) -> Exception:
     return kind(note.text)
 
 
-def retry_delay(retry: Retry | None, error: BaseException, attempts: int) -> float | None:
+def retry_delay(policy: Policy, error: BaseException, attempts: int) -> float | None:
     """Seconds until the next attempt, or `None` if there is to be none."""
+    retry = policy.retry
+    if isinstance(error, CutOffEarlier) and policy.on_doubt is OnDoubt.ROUTE:
+        return None
     if retry is None or attempts >= retry.max_attempts or isinstance(error, BadInput | Fatal):
         return None
     if isinstance(error, CallFailed) and not error.retryable:
@@ -66,6 +76,10 @@ def retry_delay(retry: Retry | None, error: BaseException, attempts: int) -> flo
         return min(max(error.retry_after, 0), max(LONGEST_RETRY_AFTER, retry.max_backoff_ms / 1000))
     plain = min(retry.backoff_ms * 2.0 ** (attempts - 1), retry.max_backoff_ms)
     return min(plain * random.uniform(0.5, 1.5), retry.max_backoff_ms) / 1000
+
+
+def routes_as_doubt(policy: Policy, failure: Threw) -> bool:
+    return policy.on_doubt is OnDoubt.ROUTE and InDoubt.__name__ in failure.kinds
 
 
 def _names_of(error: BaseException | None) -> Iterator[str]:

@@ -19,7 +19,11 @@ def compute(node: Node, context: CallContext, messages: list[Message]) -> tuple[
     goes on from what the plugin already gave.
     """
     stamper, plugin = node.stamper, node.plugin
-    handler, options, careful = plugin.type.handler, plugin.options, plugin.type.careful
+    handler, options, as_is = (
+        plugin.type.handler,
+        plugin.options,
+        stamper.passes_objects_as_they_are,
+    )
     transparent, is_terminal = stamper.is_transparent, node.is_terminal
     outputs: list[Message] = []
     emit = outputs.append
@@ -35,7 +39,7 @@ def compute(node: Node, context: CallContext, messages: list[Message]) -> tuple[
             result = handler(message if transparent else stamper.lend(message), options, context)
             if is_terminal:
                 emit(message)
-            elif result is KEEP or (careful and type(result) is dict and not stamper.secrets):
+            elif result is KEEP or (as_is and type(result) is dict and stamper.secrets is None):
                 if message.envelope is not envelope:
                     envelope = message.envelope
                     onward = stamper.forward(envelope)

@@ -8,7 +8,7 @@ from yukta.plugin import Output
 
 from ._call import Begun, Call
 from ._context import CallContext
-from ._failures import spend
+from ._failures import routes_as_doubt, spend
 from ._inbox import Batch
 from ._inline import compute
 from ._invoke import runs_inline
@@ -34,7 +34,9 @@ class Line:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.is_giving_up = False
-        self._inline = runs_inline(node.plugin) and not node.is_trigger
+        self._inline = runs_inline(node.plugin) and not (
+            node.is_trigger or node.vertex.policy.rate_limit
+        )
         self._ordered = node.plugin.type.ordered
         self._calls: dict[Ticket, Call] = {}
         self._context = CallContext(node)
@@ -166,7 +168,7 @@ class Line:
             node.halt(Verdict(Status.FAILURE, failure.text))
             node.run.fail(node.id, Verdict(Status.FAILURE, failure.text))
             return failure.text
-        if policy.on_error is OnError.FAIL:
+        if policy.on_error is OnError.FAIL and not routes_as_doubt(policy, failure):
             return failure.text
         budget = policy.failure_budget
         if budget and not spend(budget, node.state.failures, failure.time):
@@ -179,14 +181,15 @@ class Line:
     def _set_aside(self, message: Message, failure: Threw) -> None:
         node = self.node
         node.state.failed += 1
-        if node.vertex.policy.on_error is OnError.CONTINUE:
+        is_doubt = routes_as_doubt(node.vertex.policy, failure)
+        if node.vertex.policy.on_error is OnError.CONTINUE and not is_doubt:
             node.state.dropped += 1
             node.log("WARN", f"Dropped message {message.id}: {failure.text}")
             return
         node.log("WARN", f"Routed message {message.id} to the error port: {failure.text}")
         dead_letter = Output(
             port=ERROR_PORT,
-            failure=Failure(node.id, "PROCESSING_FAILED", failure.text),
+            failure=Failure(node.id, "IN_DOUBT" if is_doubt else "PROCESSING_FAILED", failure.text),
             metadata={
                 "failure.attempts": failure.attempt,
                 "failure.exception": failure.kinds[0],

@@ -1,6 +1,6 @@
 """The feeds of a run's journal and the lines in them. Changing these changes the format.
 
-input           the start payload
+input           the start payload and metadata
 events          status changes and the log
 results         what reached the terminals, and their ends
 output/<node>   the node's messages, with its `NodeState` beside them
@@ -20,7 +20,7 @@ from msgspec.json import Decoder
 from yukta.model import ControlState, Envelope, Json, JsonObject, Message, Status, encode_json
 from yukta.store import Page
 
-from ._state import Counts, NodeState
+from ._state import Counts, Input, NodeState
 
 INPUT = "input"
 EVENTS = "events"
@@ -80,6 +80,7 @@ Event: TypeAlias = RunChanged | NodeChanged | Logged
 
 decode_events = Decoder(Event).decode_lines
 decode_results = Decoder(Reached | Ended).decode_lines
+decode_input = Decoder(Input).decode
 decode_state = Decoder(NodeState).decode
 decode_states = Decoder(dict[str, NodeState]).decode
 

@@ -91,7 +91,13 @@ class Node:
             begun = self.state.status is Status.RUNNING
             self._deadline = Clock(limit / 1000, self.run.deadlines, self.state.spent, int(begun))
         if self.is_trigger and not self.state.is_settled(START):
-            self.inbox.preload(Batch(START[0], [START[1]], [self.stamper.blank()]))
+            self.inbox.preload(
+                Batch(
+                    START[0],
+                    [START[1]],
+                    [self.stamper.blank(metadata=self.run.record.input.metadata)],
+                )
+            )
         try:
             with self._scope, self._deadline or _NOTHING, self.idle or _NOTHING:
                 if self.verdict is None:

@@ -9,7 +9,6 @@ from msgspec.json import Decoder
 from yukta.model import (
     UNFINISHED,
     Json,
-    JsonObject,
     Status,
     Workflow,
     encode_json,
@@ -30,7 +29,7 @@ from ._lines import (
     Reached,
     RunChanged,
 )
-from ._state import Doubt, NodeState, RunDetail
+from ._state import Doubt, Input, NodeState, RunDetail
 
 Observer: TypeAlias = Callable[[RunRow, Event], None]
 
@@ -75,14 +74,14 @@ class RunRecord:
         detail: RunDetail,
         workflow: Workflow,
         journal: Journal,
-        payload: JsonObject,
+        given: Input,
     ) -> None:
         self.id = row.id
         self.row = row
         self.detail = detail
         self.workflow = workflow
         self.journal = journal
-        self.payload = payload
+        self.input = given
         self.states = {node.node_id: NodeState(node.type, detail.origin) for node in workflow.nodes}
         self.ending = Ending()
         self._recorder = recorder
@@ -173,6 +172,7 @@ class RunRecord:
                 self.move_node(node_id, nodes)
         self.row.ended_at = time = now()
         self.detail.error = self.ending.error = error and storable(error)
+        self.detail.failed_messages = sum(state.failed for state in self.states.values())
         self.journal[NODES].append(encode_json(self.states))
         self._results.append(encode_json(Ended(time, None, status)))
         self.move(status)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import trio
 
-from yukta.graph import Graph
+from yukta.graph import Graph, OnDoubt
 from yukta.model import Invalid, Status, StopMode, Workflow
 from yukta.store import Journal, RunRow
 
@@ -82,12 +82,26 @@ def _decide(runtime: Runtime, tree: list[_Loaded]) -> None:
         end_tree(
             _with_doubts(tree), Status.ABORTED, "The server went down; recover the run to go on"
         )
-    elif mode == "safe" and any(any(doubts_in(record.id, ledgers)) for record, _, ledgers in tree):
+    elif mode == "safe" and any(map(_must_ask, tree)):
         why = "The server went down with a call in doubt; check it, then recover the run"
         end_tree(_with_doubts(tree), Status.ABORTED, why)
     else:
         _with_doubts(tree)
         _go_on(runtime, tree)
+
+
+def _must_ask(loaded: _Loaded) -> bool:
+    return any(doubts_in(loaded.record.id, _aborting_on_doubt(loaded)))
+
+
+def _aborting_on_doubt(loaded: _Loaded) -> dict[str, Ledger]:
+    assert isinstance(loaded.graph, Graph)
+    vertices = loaded.graph.vertices
+    return {
+        node_id: ledger
+        for node_id, ledger in loaded.ledgers.items()
+        if vertices[node_id].policy.on_doubt is OnDoubt.ABORT
+    }
 
 
 def _with_doubts(tree: list[_Loaded]) -> list[RunRecord]:
@@ -118,12 +132,13 @@ def _strand(runtime: Runtime, tree: list[_Loaded], refusal: Invalid) -> None:
 
 
 def _go_on(runtime: Runtime, tree: list[_Loaded]) -> None:
-    for record, graph, ledgers in tree:
+    for loaded in tree:
+        record, graph, ledgers = loaded
         assert isinstance(graph, Graph)
         if not record.detail.stop:
             record.detail.error = None
-        if any(doubts_in(record.id, ledgers)):
-            for ledger in ledgers.values():
+        if _must_ask(loaded):  # And so was told, by the recovery mode.
+            for ledger in _aborting_on_doubt(loaded).values():
                 ledger.repeat_doubts()
         parent = runtime.live.get(record.detail.parent_id or "")
         run = Run(runtime, record, graph, parent, ledgers)

@@ -1,6 +1,7 @@
 """The commands that make a new run out of an old one."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from yukta.graph import Graph
@@ -26,7 +27,7 @@ from ._continuation import Plan, continue_run, downstream, load_ended
 from ._record import RunRecord
 from ._run import Run
 from ._runtime import Runtime
-from ._starts import Starter
+from ._starts import Order, Starter
 from ._stored import find_row
 
 _RETRYABLE = (Status.FAILURE, Status.TIMED_OUT, Status.ERROR)
@@ -48,9 +49,10 @@ class Reruns:
     async def _restart(self, row: RunRow, _: commands.Restart) -> str:
         graph = await self._runtime.catalogue.graph(row.content_hash)
         old = await self._ended(row)
-        self._runtime.admission.require_room(row.session_id, row.workflow_id)
-        start = (Prepared(graph, old.detail.project_path), old.payload)
-        [new] = await self._starter.launch(row.session_id, [start], continued_from=row.id)
+        order = Order(row.session_id, row.workflow_id, continued_from=row.id)
+        [new] = await self._starter.launch(
+            order, [(Prepared(graph, old.detail.project_path), old.input)]
+        )
         self._supersede(old.row, new.id)
         return new.id
 
@@ -116,10 +118,13 @@ class Reruns:
 
     async def _continue(self, old: RunRecord, plan: Plan) -> str:
         runtime, row, execution_id = self._runtime, old.row, new_id()
-        runtime.admission.require_room(row.session_id, row.workflow_id)
+        require_room = partial(
+            runtime.admission.require_room, row.session_id, plan.graph, [old.detail.concurrency_key]
+        )
+        require_room()
         continuation = await continue_run(runtime, old, execution_id, plan)
         try:
-            runtime.admission.require_room(row.session_id, row.workflow_id)
+            require_room()
         except Overloaded:
             await runtime.store.retention.clear_out([execution_id])
             raise

@@ -97,7 +97,9 @@ class Run:
     @cached_property
     def start(self) -> JsonObject:
         return {
-            key: value for key, value in self.record.payload.items() if not key.startswith("yukta.")
+            key: value
+            for key, value in self.record.input.payload.items()
+            if not key.startswith("yukta.")
         }
 
     @property
@@ -127,6 +129,8 @@ class Run:
         limit = self.settings.execution.queue_timeout or math.inf
         with Clock(limit, self.deadlines, detail.spent) as self._clock:
             await self.has_slot.wait()
+        if self.verdict is not None:
+            return
         if self.has_slot.is_set():
             self._clock, detail.spent = None, 0
             self.record.move(Status.RUNNING)
@@ -190,7 +194,7 @@ class Run:
             child.halt(Verdict(Status.CANCELLED))
             child.conclude()
         status, error = self._final_verdict()
-        cut = Verdict(Status.STOPPED if status is Status.STOPPED else Status.CANCELLED)
+        cut = Verdict(status if status in (Status.STOPPED, Status.SKIPPED) else Status.CANCELLED)
         for node in self.nodes.values():
             if not node.state.has_ended:
                 upstream = Verdict(Status.UPSTREAM_FAILED) if node.inbox.is_broken else None

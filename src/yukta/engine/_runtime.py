@@ -1,23 +1,28 @@
 """What all the runs of one engine share."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import trio
+from cachetools import LRUCache
 
 from yukta.graph import Graph, Registry
-from yukta.model import JsonObject, encode_json, now
+from yukta.model import encode_json, now
 from yukta.settings import Settings
 from yukta.store import RunRow, Store
 
 from ._admission import Admission
 from ._catalogue import Catalogue
+from ._context import Heartbeat
 from ._lines import INPUT
+from ._pacing import Pacer
 from ._record import Recorder, RunRecord
 from ._run import Run
 from ._shared import SharedResources
-from ._state import RunDetail
+from ._state import Input, RunDetail
+from ._turns import Turns
 
 _PLUGIN_THREADS = 512
+_HEARTBEATS_KEPT = 10_000
 _POLL = 0.02
 
 
@@ -41,6 +46,10 @@ class Runtime(Recorder):
         self.live: dict[str, Run] = {}
         self.stranded: dict[str, RunRecord] = {}  # Unfinished, but their graph does not compile.
         self.retries = Counter[str]()  # By node type.
+        self.counters = defaultdict[tuple[str, tuple[tuple[str, str], ...]], float](float)
+        self.heartbeats = LRUCache[tuple[str, str, str], Heartbeat](_HEARTBEATS_KEPT)
+        self.pacer = Pacer()
+        self.entry_turns = Turns()
         self.is_closing = False  # No new call begins.
         self.is_halting = False  # Runs are cancelled, to go on at the next boot.
         self._runs = runs
@@ -54,7 +63,7 @@ class Runtime(Recorder):
         execution_id: str,
         session_id: str,
         graph: Graph,
-        payload: JsonObject,
+        given: Input,
         detail: RunDetail,
         parent: Run | None = None,
     ) -> RunRecord:
@@ -70,8 +79,8 @@ class Runtime(Recorder):
             started_at=now(),
         )
         journal = self.store.new_journal(execution_id)
-        journal[INPUT].append(encode_json(payload))
-        return RunRecord(self, row, detail, graph.workflow, journal, payload)
+        journal[INPUT].append(encode_json(given))
+        return RunRecord(self, row, detail, graph.workflow, journal, given)
 
     def launch(self, run: Run) -> None:
         self.admission.enter(run)

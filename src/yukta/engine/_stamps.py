@@ -31,7 +31,7 @@ _PLAIN = Output()
 class Stamper:
     """Makes the messages of one node in one run."""
 
-    __slots__ = ("_careful", "_counts_attempts", "_made", "_node_id", "_origin", "secrets")
+    __slots__ = ("_careful", "_counts_attempts", "_into", "_made", "_node_id", "_origin", "secrets")
 
     def __init__(self, vertex: Vertex, origin: str) -> None:
         self.secrets: Secrets | None = None
@@ -39,12 +39,18 @@ class Stamper:
         self._origin = origin
         self._careful = vertex.plugin.type.careful
         self._counts_attempts = vertex.policy.guards_messages
+        self._into = vertex.policy.into
         self._made: dict[tuple[Envelope, str | int], Envelope] = {}
 
     @property
     def is_transparent(self) -> bool:
         """Whether messages reach the plugin just as they are."""
-        return self._careful and not self._counts_attempts
+        return self._careful and not self._counts_attempts and self._into is None
+
+    @property
+    def passes_objects_as_they_are(self) -> bool:
+        """Whether an object that the plugin returns needs no copy, mask or merge."""
+        return self._careful and self._into is None and self.secrets is None
 
     def call_key(self, message: Message) -> str:
         envelope = message.envelope
@@ -52,14 +58,18 @@ class Stamper:
             f"{self._origin}/{self._node_id}/{envelope.seed}/{message.index}/{envelope.path}"
         )
 
-    def blank(self, recipe: str = "") -> Message:
+    def blank(self, recipe: str = "", metadata: JsonObject | None = None) -> Message:
         """A message that comes from nowhere, for a trigger or an aggregate to transform."""
         seed = digest(f"{self._origin}/{self._node_id}/{recipe}")
-        return Message({}, Envelope(seed, self._origin, now(), {}))
+        return Message({}, Envelope(seed, self._origin, now(), metadata or {}))
 
     def lend(self, message: Message, attempt: int = 1) -> Message:
         """The message as the plugin is to see it."""
         envelope = message.envelope
+        if self._into is not None and not isinstance(message.payload, dict):
+            raise BadInput(
+                f"engine.into needs a payload that is an object, to put {self._into!r} in"
+            )
         if self._counts_attempts:
             envelope = self._made.get((envelope, attempt)) or self._remember(
                 (envelope, attempt),
@@ -85,19 +95,20 @@ class Stamper:
             if (failure := output.failure) is not None:
                 detail = failure.detail and self.mask(failure.detail)
                 envelope.failure = Failure(failure.node, self.mask(failure.reason), detail)
-        payload = message.payload if payload is KEEP else self.clean(payload)
+        payload = message.payload if payload is KEEP else self._placed(message, self.clean(payload))
         return Message(payload, envelope, message.index)
 
     def born(
         self, parent: Message, many: Many, payloads: Sequence[Json], first: int
     ) -> list[Message]:
         """New messages, numbered from `first` among those of the call for `parent`."""
-        envelope = self._readdress(parent.envelope, _port(many), 0)
-        envelope.seed, envelope.timestamp = self.call_key(parent), now()
+        envelope = self._readdress(self._offspring(parent), _port(many), 0)
         envelope.metadata = self._metadata(envelope, many.metadata, replace=False)
-        envelope.correlation_id = parent.id if parent.envelope.history else None
         envelope.sequence_size = many.sequence_size
-        return list(map(Message, self.clean(payloads), repeat(envelope), count(first)))
+        payloads = self.clean(payloads)
+        if self._into is not None:
+            payloads = [self._placed(parent, payload) for payload in payloads]
+        return list(map(Message, payloads, repeat(envelope), count(first)))
 
     def pieces(
         self, parent: Message, results: Iterable[Json], made: int
@@ -114,8 +125,7 @@ class Stamper:
             else:
                 source = parent
                 if many.payload is not KEEP:
-                    [source] = self.born(parent, Many(()), [None], made)
-                    source.envelope.history = parent.envelope.history
+                    source = Message(parent.payload, self._offspring(parent), made)
                 made += 1
                 yield [self.transformed(source, many, copy=made)], None
 
@@ -127,6 +137,18 @@ class Stamper:
 
     def mask(self, text: str) -> str:
         return self.secrets.mask_text(text) if self.secrets else text
+
+    def _placed(self, message: Message, result: Json) -> Json:
+        return result if self._into is None else {**message.payload, self._into: result}
+
+    def _offspring(self, parent: Message) -> Envelope:
+        return structs.replace(
+            parent.envelope,
+            seed=self.call_key(parent),
+            timestamp=now(),
+            correlation_id=parent.id if parent.envelope.history else None,
+            sequence_size=None,
+        )
 
     def _metadata(self, envelope: Envelope, added: JsonObject | None, replace: bool) -> JsonObject:
         if added is None:

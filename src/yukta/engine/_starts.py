@@ -1,10 +1,12 @@
 """Starting runs: the payload's checks, idempotency keys, and waiting for the end."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import trio
 
+from yukta.expressions import Expression
 from yukta.model import (
     BadInput,
     Invalid,
@@ -14,6 +16,7 @@ from yukta.model import (
     Problem,
     Status,
     Unavailable,
+    as_text,
     copy_json,
     digest,
     new_id,
@@ -25,7 +28,7 @@ from ._node import Verdict
 from ._record import Ending
 from ._run import Run
 from ._runtime import Runtime
-from ._state import RunDetail
+from ._state import Input, RunDetail
 from ._stored import find_row, outcome_of, stored_ending
 from ._turns import Turns
 
@@ -58,6 +61,22 @@ class Execution:
         return await outcome_of(store, self.id, ending, math.inf if limit is None else limit)
 
 
+class Order(NamedTuple):
+    """What to start, and on what terms."""
+
+    session_id: str
+    workflow_id: str
+    idempotency_key: str | None = None
+    with_it: Callable[[], None] | None = None
+    continued_from: str | None = None
+
+    @property
+    def stored_key(self) -> str | None:
+        if self.idempotency_key is None:
+            return None
+        return digest(ascii((self.session_id, self.workflow_id, self.idempotency_key)))
+
+
 class Starter:
     """A run's id is returned only once the run is stored."""
 
@@ -66,58 +85,61 @@ class Starter:
         self._key_turns = Turns()
 
     async def start(
-        self, session_id: str, workflow_id: str, payloads: Sequence[Json], key: str | None
+        self, order: Order, payloads: Sequence[Json], metadata: JsonObject
     ) -> list[Execution]:
         """Start all or none."""
         checked = [
             _checked(payload, f"payloads[{at}]" if len(payloads) > 1 else "payload")
             for at, payload in enumerate(payloads)
         ]
-        catalogue = self._runtime.catalogue
         prepared = {
-            version: await catalogue.prepare(session_id, workflow_id, version)
+            version: await self._runtime.catalogue.prepare(
+                order.session_id, order.workflow_id, version
+            )
             for version in {payload.get(VERSION) for payload in checked}
         }
-        starts = [(prepared[payload.get(VERSION)], payload) for payload in checked]
-        if key is None:
-            return await self.launch(session_id, starts)
+        starts = [(prepared[payload.get(VERSION)], Input(payload, metadata)) for payload in checked]
+        if (key := order.stored_key) is None:
+            return await self.launch(order, starts)
 
-        name = digest(f"{session_id}/{workflow_id}/{key.encode(errors='surrogatepass').hex()}")
-        async with self._key_turns.take(name):
+        async with self._key_turns.take(key):
             since = now() - self._runtime.settings.start.idempotency_ttl
-            if earlier := await self._runtime.store.runs.started_with(name, since):
+            if earlier := await self._runtime.store.runs.started_with(key, since):
                 return [Execution(self._runtime, execution_id) for execution_id in earlier]
             with trio.CancelScope(shield=True):  # The next in line must find these stored.
-                started = await self.launch(session_id, starts, name)
+                started = await self.launch(order, starts)
         return started
 
     async def launch(
-        self,
-        session_id: str,
-        starts: Sequence[tuple[Prepared, JsonObject]],
-        key: str | None = None,
-        continued_from: str | None = None,
+        self, order: Order, starts: Sequence[tuple[Prepared, Input]]
     ) -> list[Execution]:
-        runtime = self._runtime
+        runtime, key = self._runtime, order.stored_key
         runtime.store.require_available()
         if runtime.store.is_full:
             await runtime.store.confirm()
-        runtime.admission.require_room(
-            session_id, starts[0][0].graph.workflow.workflow_id, len(starts)
-        )
-        runs = []
-        for place, ((graph, project_path), payload) in enumerate(starts):
-            execution_id = new_id()
-            detail = RunDetail(
-                execution_id,
-                project_path,
-                continued_from=continued_from,
-                priority=payload.get(PRIORITY, 0),
-            )
-            record = runtime.new_record(execution_id, session_id, graph, payload, detail)
-            record.row.idempotency_key = key and f"{key}/{place:06}"
+        details = [self._detail(order, prepared, given) for prepared, given in starts]
+        groups = [detail.concurrency_key for detail in details]
+        runtime.admission.require_room(order.session_id, starts[0][0].graph, groups)
+        runs: list[Run] = []
+        for ((graph, _), given), detail in zip(starts, details, strict=True):
+            record = runtime.new_record(detail.origin, order.session_id, graph, given, detail)
+            record.row.idempotency_key = key and f"{key}/{len(runs):06}"
             runs.append(Run(runtime, record, graph))
+        if order.with_it is not None:
+            order.with_it()
         return await self.make_known(runs)
+
+    def _detail(self, order: Order, prepared: Prepared, given: Input) -> RunDetail:
+        detail = RunDetail(
+            origin=new_id(),
+            project_path=prepared.project_path,
+            continued_from=order.continued_from,
+            priority=given.payload.get(PRIORITY, 0),
+        )
+        concurrency = prepared.graph.concurrency
+        if concurrency is not None and concurrency.key is not None:
+            detail.concurrency_key = _group_of(concurrency.key, given)
+        return detail
 
     async def make_known(self, runs: Sequence[Run]) -> list[Execution]:
         """Launch the runs. Unless the store takes them, they end before they can act."""
@@ -151,6 +173,17 @@ def _checked(payload: Json, path: str) -> JsonObject:
     if problems:
         raise Invalid("Validation failed", problems)
     return copy
+
+
+def _group_of(key: Expression, given: Input) -> str:
+    root = {"payload": given.payload, "start": given.payload, "metadata": given.metadata}
+    try:
+        return digest(as_text(key.evaluate_on(root)))
+    except BadInput as error:
+        problem = Problem(
+            "payload", f"The workflow's concurrency key cannot be worked out. {error}"
+        )
+        raise Invalid("Validation failed", [problem]) from error
 
 
 def _reserved_key_fault(key: str, value: Json) -> str | None:

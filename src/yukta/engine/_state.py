@@ -93,6 +93,13 @@ class Doubt(Struct, frozen=True, rename="camel"):
     call_key: str
 
 
+class Input(Struct, frozen=True, array_like=True):
+    """What a run was started with. Its triggers' messages begin with the metadata."""
+
+    payload: JsonObject
+    metadata: JsonObject = {}
+
+
 class RunDetail(Struct, omit_defaults=True):
     """All about a run that the store does not search by."""
 
@@ -102,11 +109,14 @@ class RunDetail(Struct, omit_defaults=True):
     depth: int = 0
     continued_from: str | None = None
     priority: float = 0
+    concurrency_key: str = ""
     paused: bool = False
     stop: StopMode | None = None
     cut_short: bool = False  # Its parent's drain made it drop a message.
     control_state: ControlState | None = None
     valves: dict[str, ValveState] = {}
     in_doubt: list[Doubt] = []
+    tallies: dict[str, dict[str, float]] = {}
+    failed_messages: int = 0
     error: str | None = None
     spent: float = 0.0  # On the queue's clock while queued, then on its deadline.

@@ -3,10 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
-from yukta.model import DEFAULT_PORT, Conflict, ControlState, Invalid, NotFound, StopMode, copy_json
+from yukta.model import (
+    DEFAULT_PORT,
+    Conflict,
+    ControlState,
+    Forbidden,
+    Invalid,
+    Json,
+    NotFound,
+    StopMode,
+    copy_json,
+)
 from yukta.plugin import Category, Signal
 
 from . import commands
+from ._context import CallContext
+from ._failures import explain
 from ._node import Node
 from ._record import storable
 from ._run import Run
@@ -14,10 +26,11 @@ from ._valve import field_reader
 from ._waits import answer
 
 
-def steer(run: Run, command: commands.Command, actor: str | None) -> None:
+def steer(run: Run, command: commands.Command, actor: str | None) -> Json:
+    """Returns the node's reply, for a command that has one."""
     if not isinstance(command, commands.NodeCommand):
         run.steered(_ON_A_RUN[type(command)](run, command))
-        return
+        return None
     node = run.nodes.get(command.node_id)
     if node is None:
         raise NotFound(f"Node not found: {command.node_id}")
@@ -32,8 +45,11 @@ def steer(run: Run, command: commands.Command, actor: str | None) -> None:
         )
     elif is_over:
         raise NotFound(f"Node {node.id} has ended, so it cannot be steered")
+    elif isinstance(command, commands.TellNode):
+        return _tell(node, command)
     else:
         run.steered(_ON_A_NODE[type(command)](node, command))
+    return None
 
 
 def _pause(run: Run, _: commands.PauseWorkflow) -> ControlState:
@@ -122,6 +138,17 @@ def _set_breakpoint(node: Node, command: commands.SetBreakpoint) -> None:
 
 def _clear_breakpoint(node: Node, _: commands.ClearBreakpoint) -> None:
     node.steer().breakpoint = None
+
+
+def _tell(node: Node, command: commands.TellNode) -> Json:
+    if node.waits or node.plugin.question:
+        raise Forbidden(f"Node {node.id} waits for signals, which only the signal command gives")
+    if (on_command := node.plugin.type.on_command) is None:
+        raise Invalid(f"{node.plugin.type.name} takes no commands")
+    try:
+        return node.stamper.clean(on_command(command.body, node.plugin.options, CallContext(node)))
+    except Exception as error:
+        raise Invalid(f"Node {node.id} refused: {node.stamper.mask(explain(error))}") from error
 
 
 def _refuse_if_stopping(run: Run) -> None:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import msgspec
 import trio
 
-from yukta.model import InDoubt, Json, Message, copy_json, now
-from yukta.plugin import DROP, KEEP, Configured, Context, Effect, Many, Output
+from yukta.model import BadInput, InDoubt, Json, Message, copy_json, encode_json, now
+from yukta.plugin import DROP, KEEP, Configured, Context, Effect, Entry, Many, Output
 
 from ._clocks import Clock, ran_out
 from ._effects import Activity, perform, prepare, was_cancelled
-from ._failures import replayed, sole
+from ._failures import CutOffEarlier, replayed, sole
 from ._invoke import SEVERAL, invoke, unroll
 from ._ledger import Cleared, Done, Intent, Threw
 
@@ -33,13 +33,14 @@ async def step(
             raise replayed(note)
         case Intent(attempt) if attempt == call.attempt:
             context.list_as_doubtful()
-            doubt = InDoubt("The call was cut off in an earlier run")
+            doubt = CutOffEarlier()
             write(call.describe(doubt))
             raise doubt
 
     with context.waiting():
         await call.wait_while_paused()
         if effect != "none":
+            await call.keep_pace(for_step=True)
             await prepare(context, name, effect)
     try:
         value = node.stamper.clean(await perform(context, effect, partial(work, context)))
@@ -63,6 +64,33 @@ async def sleep(context: "CallContext", seconds: float) -> None:
     if until > now():
         with context.waiting(), node.interruptible():
             await trio.sleep(max(0, until - now()))
+
+
+async def update(context: "CallContext", entry: Entry, change: Callable[[Json], Json]) -> Json:
+    node, store = context.node, context.node.run.store
+    note = node.ledger.find(context.call.ticket, context.name)
+    if isinstance(note, Done):
+        return copy_json(note.value)
+    # Counting a space's keys is only sound while nothing else adds one.
+    turn = entry.space if entry.most is not None else (entry.space, entry.key)
+    with context.waiting():
+        async with node.run.runtime.entry_turns.take(turn):
+            await store.barrier()
+            old = await store.entries.get(entry.space, entry.key)
+            new = node.stamper.clean(change(copy_json(old)))
+            is_added = old is None and new is not None
+            if (
+                is_added
+                and entry.most is not None
+                and await store.entries.count(entry.space) >= entry.most
+            ):
+                raise BadInput(
+                    f"There is no room for the key {entry.key!r}: {entry.most} are kept already"
+                )
+            if encode_json(new) != encode_json(old):
+                store.entries.put(entry.space, entry.key, new, ttl=entry.ttl)
+            context.keep(old)
+    return old
 
 
 async def run_processor(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from yukta.model import UNFINISHED, Json, NotFound, Outcome, Workflow, decode_json
+from yukta.model import UNFINISHED, Json, NotFound, Outcome, Workflow
 from yukta.store import Feed, Journal, RunRow, Store
 
 from ._ledger import Intent, Ledger
@@ -13,6 +13,7 @@ from ._lines import (
     OUTPUT,
     RESULTS,
     Reached,
+    decode_input,
     decode_results,
     decode_state,
     decode_states,
@@ -46,8 +47,8 @@ async def final_states(journal: Journal) -> dict[str, NodeState]:
 async def load_record(
     recorder: Recorder, row: RunRow, workflow: Workflow, journal: Journal
 ) -> RunRecord:
-    payload = decode_json(await only_line(journal[INPUT]))
-    record = RunRecord(recorder, row, decode_detail(row.detail), workflow, journal, payload)
+    given = decode_input(await only_line(journal[INPUT]))
+    record = RunRecord(recorder, row, decode_detail(row.detail), workflow, journal, given)
     if record.has_ended:
         record.states = await final_states(journal)
         return record

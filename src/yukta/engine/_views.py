@@ -35,6 +35,7 @@ class RunSummary(_View, frozen=True, kw_only=True):
     status: Status
     start_time: str
     end_time: str | None = None
+    failed_messages: int
     parent_execution_id: str | None = None
     continued_from: str | None = None
 
@@ -52,6 +53,7 @@ class Snapshot(_View, frozen=True, kw_only=True):
     control_state: ControlState | None
     definition_version: str
     in_doubt: list[Doubt]
+    failed_messages: int
     error: str | None = None
     parent_execution_id: str | None = None
     continued_from: str | None = None
@@ -127,14 +129,16 @@ def summary_of(row: RunRow, detail: RunDetail) -> RunSummary:
         status=row.status,
         start_time=iso_time(row.started_at),
         end_time=_time(row.ended_at),
+        failed_messages=detail.failed_messages,
         parent_execution_id=detail.parent_id,
         continued_from=detail.continued_from,
     )
 
 
 def snapshot_of(row: RunRow, detail: RunDetail, states: dict[str, NodeState]) -> Snapshot:
+    failed = sum(state.failed for state in states.values())
     return Snapshot(
-        **structs.asdict(summary_of(row, detail)),
+        **structs.asdict(structs.replace(summary_of(row, detail), failed_messages=failed)),
         tasks=[_task(name, state, detail.valves.get(name)) for name, state in states.items()],
         control_state=detail.control_state,
         definition_version=row.content_hash,

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from yukta.model import Json, StopMode
+from yukta.model import Json, JsonObject, StopMode
 
 
 class Command(Struct, frozen=True):
@@ -101,6 +101,12 @@ class SignalNode(NodeCommand, frozen=True):
     decision: str
     data: Json = None
     wait_id: str | None = None
+
+
+class TellNode(NodeCommand, frozen=True):
+    """Hand an object to the node type's `on_command` hook. It cannot answer a wait."""
+
+    body: JsonObject
 
 
 class RestartFromNode(NodeCommand, frozen=True):

@@ -3,20 +3,24 @@
 from ._compile import check_session, check_workflow, compile_workflow
 from ._documents import Locator, Position, as_session_document, parse_document
 from ._graph import Graph, Link, Vertex
-from ._policy import FailureBudget, JoinRule, OnError, Policy, Retry
-from ._registry import Registry
+from ._policy import Concurrency, FailureBudget, JoinRule, OnDoubt, OnError, OnLimit, Policy, Retry
+from ._registry import Registry, StandIn
 
 __all__ = [
+    "Concurrency",
     "FailureBudget",
     "Graph",
     "JoinRule",
     "Link",
     "Locator",
+    "OnDoubt",
     "OnError",
+    "OnLimit",
     "Policy",
     "Position",
     "Registry",
     "Retry",
+    "StandIn",
     "Vertex",
     "as_session_document",
     "check_session",

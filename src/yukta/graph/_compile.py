@@ -3,12 +3,14 @@
 import attrs
 import msgspec
 
-from yukta.model import Edge, Json, JsonObject, Node, Session, Workflow, quoted
-from yukta.plugin import Category, NodeType
+from yukta.model import ERROR_PORT, Edge, Json, JsonObject, Node, Session, Workflow, quoted
+from yukta.plugin import Category, NodeType, structure_options
 from yukta.settings import Settings
 
 from ._configure import NodeSite
+from ._fallback import covered_by
 from ._graph import Graph, Vertex
+from ._policy import Concurrency
 from ._registry import Registry
 from ._report import Report
 from ._shape import (
@@ -80,6 +82,7 @@ class _Compiler:
         self._report = report
         # With a node or an edge unreadable, what the graph seems to lack would only mislead.
         self._is_whole = True
+        self._covered: list[str] = []  # By the workflow's `onError`.
 
     def compile(self, document: Json, default_id: str) -> Graph | None:
         """`None` once the report has a problem."""
@@ -91,7 +94,8 @@ class _Compiler:
         self._is_whole = isinstance(fields.get("edges"), list)
         nodes = [node for item in enumerate(node_items) if (node := self._node(*item))]
         edges = [edge for item in enumerate(edge_items) if (edge := self._edge(*item))]
-        topology = Topology(nodes, edges)
+        error_edges = self._error_edges(field_of(fields, "onError", str), nodes, edges)
+        topology = Topology(nodes, edges + error_edges)
         vertices = self._vertices(topology)
         if self._report.problems:
             return None
@@ -102,7 +106,31 @@ class _Compiler:
             edges=[edge for edge, _ in edges],
         )
         ordered = {node_id: vertices[node_id] for node_id in topology.order}
-        return Graph(workflow, workflow.content_hash(), ordered, tuple(self._report.warnings))
+        if stand_in := self._registry.stand_in:
+            for node_id, vertex in ordered.items():
+                ordered[node_id] = attrs.evolve(
+                    vertex, plugin=stand_in(workflow.workflow_id, vertex)
+                )
+        concurrency = None
+        if workflow.concurrency is not None:
+            concurrency = structure_options(Concurrency, workflow.concurrency, self._settings)
+        warnings = tuple(self._report.warnings)
+        return Graph(workflow, workflow.content_hash(), ordered, warnings, concurrency)
+
+    def _error_edges(
+        self,
+        handler: str | None,
+        nodes: list[tuple[Node, Report]],
+        edges: list[tuple[Edge, Report]],
+    ) -> list[tuple[Edge, Report]]:
+        if handler is None:
+            return []
+        report, written = self._report.at("onError"), [edge for edge, _ in edges]
+        self._covered = covered_by(
+            handler, [node for node, _ in nodes], written, self._registry, report
+        )
+        implied = (Edge(source, handler, ERROR_PORT) for source in self._covered)
+        return [(edge, report) for edge in implied if edge not in written]
 
     def _node(self, index: int, item: Json) -> tuple[Node, Report] | None:
         node_id, report = field_of(item, "nodeId", str), self._report.at("nodes", index)
@@ -131,7 +159,7 @@ class _Compiler:
             node_type = self._type_of(junction.node, junction.report)
             categories.add(node_type.category if node_type else None)
             site = NodeSite(junction, topology, self._registry, self._settings)
-            plugin, policy = site.settle(node_type)
+            plugin, policy = site.settle(node_type, falls_back=node_id in self._covered)
             if node_type:
                 check_direction(junction, node_type.category)
             if node_type and self._is_whole:

@@ -66,13 +66,17 @@ class NodeSite:
             raise Invalid(f"The options of {type_name} are invalid", report.problems)
         return configured
 
-    def settle(self, node_type: NodeType | None) -> tuple[Configured | None, Policy | None]:
+    def settle(
+        self, node_type: NodeType | None, falls_back: bool
+    ) -> tuple[Configured | None, Policy | None]:
         """The node's type with its options, and its policy; `None` for one that has problems."""
         config, report = self.junction.node.config, self.junction.report.at("config")
         plugin = self._configure(node_type, config, report) if node_type else None
         policy = None
         with report.catching():
             block = {"engine": config["engine"]} if _has_policy(node_type, config) else {}
+            if falls_back and isinstance(block.get("engine", {}), dict):
+                block = {"engine": {**block.get("engine", {}), "onError": "ROUTE"}}
             policy = structure_options(_EngineBlock, block, self.settings).engine or Policy()
         if node_type and policy:
             _check_fit(policy, node_type, report.at("engine"))
@@ -118,6 +122,11 @@ def _check_fit(policy: Policy, node_type: NodeType, report: Report) -> None:
             report.at(key).refuse(f"is for processors, and {node_type.name} is a {kind}")
         elif node_type.takes_stream:
             report.at(key).warn(f"has no effect, as {node_type.name} takes its input as a whole")
+    is_per_message = node_type.category is Category.PROCESSOR and not node_type.takes_stream
+    if policy.into is not None and not is_per_message:
+        report.at("into").refuse(f"is for processors of single messages, unlike {node_type.name}")
+    if policy.rate_limit and node_type.takes_stream:
+        report.at("rateLimit").refuse(f"does not fit {node_type.name}, which makes no calls")
 
 
 def _check_backoff(config: JsonObject, idle_timeout: float, report: Report) -> None:

@@ -7,7 +7,7 @@ import attrs
 from yukta.model import ERROR_PORT, EVERY_PORT, Problem, Workflow
 from yukta.plugin import Configured
 
-from ._policy import Policy
+from ._policy import Concurrency, Policy
 
 
 @attrs.frozen
@@ -41,3 +41,4 @@ class Graph:
     content_hash: str
     vertices: Mapping[str, Vertex]  # Parents before children.
     warnings: tuple[Problem, ...]
+    concurrency: Concurrency | None

@@ -1,10 +1,11 @@
-"""A node's `engine` block: what the engine does around the node, which never sees it."""
+"""What the engine does around a node, which never sees its `engine` block, and around a run."""
 
 from enum import StrEnum
 from functools import cached_property
 
 import attrs
 
+from yukta.expressions import Expression
 from yukta.model import quoted
 from yukta.plugin import OptionError, option
 
@@ -23,6 +24,34 @@ class JoinRule(StrEnum):
     ALL_SUCCESS = "ALL_SUCCESS"
     ALL_DONE = "ALL_DONE"
     ONE_SUCCESS = "ONE_SUCCESS"
+
+
+class OnDoubt(StrEnum):
+    """What becomes of a message whose call may or may not have happened."""
+
+    ABORT = "ABORT"
+    ROUTE = "ROUTE"
+
+
+class OnLimit(StrEnum):
+    """What becomes of a start that finds its workflow's concurrency used up."""
+
+    QUEUE = "QUEUE"
+    SKIP = "SKIP"
+    CANCEL_OLDEST = "CANCEL_OLDEST"
+
+
+@attrs.frozen
+class Concurrency:
+    limit: int = option(at_least=1, doc="Runs at once, for each value of the key")
+    key: Expression | None = option(None, doc="Groups runs by their start payload")
+    on_limit: OnLimit = option(OnLimit.QUEUE, doc="What a further start does")
+
+
+@attrs.frozen
+class RateLimit:
+    per_second: float = option(above=0, doc="Attempts a second, across all runs")
+    key: str | None = option(None, doc="Shares the limit among the session's nodes with this key")
 
 
 @attrs.frozen
@@ -62,6 +91,9 @@ class Policy:
     element_timeout_ms: int | None = option(None, above=0, doc="Time limit of one attempt")
     deadline_ms: int | None = option(None, above=0, doc="Time limit of the node")
     idempotent: bool | None = option(None, doc="Whether repeating the node's call is harmless")
+    into: str | None = option(None, doc="Keep the input, with the result under this field")
+    rate_limit: RateLimit | None = option(None, doc="Space the attempts evenly")
+    on_doubt: OnDoubt = option(OnDoubt.ABORT, doc="What follows a call that was cut off")
 
     def __attrs_post_init__(self) -> None:
         errors = []
@@ -78,8 +110,16 @@ class Policy:
             "retry": self.retry,
             "onError": self.on_error is not OnError.FAIL,
             "elementTimeoutMs": self.element_timeout_ms,
+            "onDoubt": self.on_doubt is OnDoubt.ROUTE,
         }
         return [key for key, used in in_use.items() if used]
+
+    @property
+    def routing_key(self) -> str | None:
+        """The key that sends messages to the error port, if one does."""
+        if self.on_error is OnError.ROUTE:
+            return "onError"
+        return "onDoubt" if self.on_doubt is OnDoubt.ROUTE else None
 
     @cached_property
     def guards_messages(self) -> bool:

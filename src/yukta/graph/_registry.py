@@ -1,15 +1,23 @@
 """The node types that a workflow may name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
 
 from yukta.model import Invalid, did_you_mean
-from yukta.plugin import NodeType
+from yukta.plugin import Configured, NodeType
+
+from ._graph import Vertex
+
+# Given a workflow's id and one of its nodes, what is to run in that node's place. Test stubs and
+# remote pools come in here, so that policy, clocks and the journal treat them like any node.
+StandIn: TypeAlias = Callable[[str, Vertex], Configured]
 
 
 class Registry:
     """Node types by name and by alias. Iterating gives each once, in the order of their names."""
 
-    def __init__(self, node_types: Iterable[NodeType]) -> None:
+    def __init__(self, node_types: Iterable[NodeType], stand_in: StandIn | None = None) -> None:
+        self.stand_in = stand_in
         self._by_name: dict[str, NodeType] = {}
         for node_type in node_types:
             for name in (node_type.name, *node_type.aliases):

@@ -12,6 +12,7 @@ from yukta.plugin import option, structure_options
 from yukta.settings import Settings
 
 from ._events import MAX_DEPTH, TOO_DEEP
+from ._policy import Concurrency
 from ._report import Report
 
 MAX_NODES = 500
@@ -39,6 +40,8 @@ class WorkflowShape:
     workflow_id: str | None = None
     description: str | None = None
     timeout_seconds: float | None = option(None, above=0)
+    on_error: str | None = option(None, doc="The node that gets every other's failed messages")
+    concurrency: Concurrency | None = option(None, doc="A cap on runs at once")
     nodes: list[Json] = option(at_least=1, at_most=MAX_NODES)
     edges: list[Json] = option(at_most=MAX_EDGES)
 

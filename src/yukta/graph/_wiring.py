@@ -6,7 +6,7 @@ from itertools import islice
 from yukta.model import ERROR_PORT, EVERY_PORT, did_you_mean, quoted
 from yukta.plugin import Category, Configured
 
-from ._policy import OnError, Policy
+from ._policy import Policy
 from ._topology import Junction
 
 _MAX_LISTED_PORTS = 30
@@ -33,9 +33,9 @@ def check_connected(junction: Junction, category: Category) -> None:
 
 def check_ports(junction: Junction, plugin: Configured, policy: Policy) -> None:
     """Each edge names a port that the node has, and each port has an edge."""
-    routes = policy.on_error is OnError.ROUTE
+    routes = policy.routing_key
     if routes and not junction.is_wired(ERROR_PORT):
-        report = junction.report.at("config", "engine", "onError")
+        report = junction.report.at("config", "engine", routes)
         report.refuse("ROUTE needs an edge whose sourcePort is 'error'")
     if plugin.ports is None or plugin.type.category is Category.TERMINAL:
         return

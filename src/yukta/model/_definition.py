@@ -29,6 +29,8 @@ class Workflow(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=
     workflow_id: str
     description: str | None = None
     timeout_seconds: float | None = None
+    on_error: str | None = None
+    concurrency: JsonObject | None = None
     nodes: list[Node]
     edges: list[Edge]
 

@@ -1,6 +1,7 @@
 """The contract between the engine and a node type."""
 
 from ._context import Context, Effect, LogLevel, Stream
+from ._entries import Entry
 from ._node_type import (
     Category,
     Configured,
@@ -26,6 +27,7 @@ __all__ = [
     "Configured",
     "Context",
     "Effect",
+    "Entry",
     "LogLevel",
     "Many",
     "Marker",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar
 from yukta.model import Json, JsonObject, Message, Outcome
 from yukta.settings import Settings
 
+from ._entries import Entry
 from ._output import Output
 from ._signals import Question, Signal
 
@@ -28,6 +29,10 @@ class Context(Protocol):
 
     @property
     def execution_id(self) -> str: ...
+
+    @property
+    def root_id(self) -> str:
+        """The run at the top of this one's tree of parents and children."""
 
     @property
     def session_id(self) -> str: ...
@@ -84,6 +89,15 @@ class Context(Protocol):
     def heartbeat(self) -> None:
         """Say that long, silent work is still alive. It restarts the idle clock."""
 
+    def count(self, meter: str, amount: float, **labels: str) -> None:
+        """Add to one of the server's counters. Keep the labels' values few."""
+
+    def tally(self, name: str, **added: float) -> dict[str, float]:
+        """Add to totals that this run shares with its parents and children, and read them.
+
+        They are stored together with whatever is recorded before the next `await`.
+        """
+
     def waiting(self) -> AbstractContextManager[object]:
         """A block whose time is not idleness."""
 
@@ -101,6 +115,14 @@ class Context(Protocol):
         """Make one recorded call within this one. It gets a context with a key of its own.
 
         A node that is made of steps declares `effect="none"`, so only a step can be in doubt.
+        """
+
+    async def update(
+        self, entry: Entry, change: Callable[[Json], Json], name: str = "update"
+    ) -> Json:
+        """Replace a stored value with `change(value)`, exactly once, and return what it was.
+
+        `None` stands for no value. Updates of one entry take turns.
         """
 
     async def run_processor(

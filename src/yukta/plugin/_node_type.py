@@ -7,10 +7,10 @@ from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack
 
 import attrs
 
-from yukta.model import DEFAULT_PORT, JsonObject, Node
+from yukta.model import DEFAULT_PORT, Json, JsonObject, Node
 from yukta.settings import Settings
 
-from ._context import Effect
+from ._context import Context, Effect
 from ._signals import Question
 
 DEFAULT_IDLE_TIMEOUT = 30.0
@@ -60,6 +60,7 @@ class Traits(TypedDict, total=False):
     idle_timeout: PerNode[float]
     question: PerNode[Question | None]
     prepare: Callable[[Any, Site], Any]
+    on_command: Callable[[JsonObject, Any, Context], Json]
     aliases: tuple[str, ...]
     careful: bool
 
@@ -87,6 +88,8 @@ class NodeType:
     question: PerNode[Question | None] = None
     # Checks the options against the node's surroundings, and returns the options to run with.
     prepare: Callable[[Any, Site], Any] | None = None
+    # Answers a free-form command sent to the running node: `on_command(body, options, context)`.
+    on_command: Callable[[JsonObject, Any, Context], Json] | None = None
     aliases: tuple[str, ...] = ()
     # A promise to emit only plain JSON and never to change a payload in place. Without it, the
     # engine copies what goes in and what comes out.

@@ -30,9 +30,8 @@ class Entries:
         value: Json,
         *,
         ttl: float | None = None,
-        run_id: str | None = None,
     ) -> None:
-        """Set a value, or remove it with `None`. It may last `ttl` seconds, or as long as a run."""
+        """Set a value, or remove it with `None`. It may be given `ttl` seconds to live."""
         self._database.submit(delete(entries).where(_at(space, key)))
         if value is not None:
             self._database.submit(
@@ -41,7 +40,6 @@ class Entries:
                     key=digest(key),
                     value=encode_json(value),
                     expires_at=None if ttl is None else now() + ttl,
-                    run_id=run_id,
                 )
             )
 

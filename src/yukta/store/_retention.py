@@ -84,7 +84,6 @@ class Retention:
             await self._database.barrier()
             await trio.lowlevel.checkpoint()
         self._database.submit(
-            delete(entries).where(entries.c.run_id.in_(run_ids)),
             delete(runs).where(runs.c.id.in_(run_ids)),
         )
         await self._database.barrier()

@@ -110,5 +110,4 @@ entries = Table(
     Column("key", Id, primary_key=True),
     Column("value", LargeBinary, nullable=False),
     Column("expires_at", Double, index=True),
-    Column("run_id", Id, index=True),  # Set on an entry that is removed with a run.
 )

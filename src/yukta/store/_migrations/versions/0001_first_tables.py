@@ -31,7 +31,6 @@ def upgrade() -> None:
         sa.Column("key", Id, primary_key=True),
         sa.Column("value", sa.LargeBinary, nullable=False),
         sa.Column("expires_at", sa.Double, index=True),
-        sa.Column("run_id", Id, index=True),
     )
 
 

@@ -108,10 +108,10 @@ class CallContext:
         return self._call.dispatch.sent.cursor if self._call and not self.name else None
 
     def secret(self, name: str) -> str:
-        stamper = self.node.stamper
-        if stamper.secrets is None:
-            stamper.secrets = Secrets()
-        return stamper.secrets.reveal(name)
+        return self._secrets.reveal(name)
+
+    def conceal(self, value: str) -> None:
+        self._secrets.remember(value)
 
     def log(self, text: str, level: LogLevel = "INFO", stream: str = "STDOUT") -> None:
         _on_the_loop(self.node.log, str(level), str(text), str(stream))
@@ -206,6 +206,13 @@ class CallContext:
         self.node.run.add_doubt(
             Doubt(self.execution_id, self.node_id, call.message.id, self.call_key)
         )
+
+    @property
+    def _secrets(self) -> Secrets:
+        stamper = self.node.stamper
+        if stamper.secrets is None:
+            stamper.secrets = Secrets()
+        return stamper.secrets
 
     def _beat(self) -> None:
         self.activity.beat()

@@ -25,6 +25,7 @@ async def step(
 ) -> Json:
     """Make the step that `context` names, unless the ledger says what came of it."""
     node, call, name = context.node, context.call, context.name
+    effect = node.vertex.policy.effect_of(effect)
     write = partial(node.ledger.write, call.ticket, name)
     match node.ledger.find(call.ticket, name):
         case Done(value):

@@ -8,7 +8,6 @@ from yukta.model import Invalid, JsonObject, Node, quoted
 from yukta.plugin import (
     Category,
     Configured,
-    Effect,
     NodeType,
     declared_options,
     option,
@@ -21,12 +20,6 @@ from ._registry import Registry
 from ._report import Report
 from ._shape import field_of
 from ._topology import Junction, Topology
-
-# A node's effect, given its `engine.idempotent` and the effect of its type.
-_OVERRIDDEN_EFFECTS: dict[tuple[bool | None, Effect], Effect] = {
-    (True, "once"): "repeatable",
-    (False, "repeatable"): "once",
-}
 
 
 @attrs.frozen
@@ -82,8 +75,7 @@ class NodeSite:
             _check_fit(policy, node_type, report.at("engine"))
         if plugin and policy:
             _check_backoff(config, plugin.idle_timeout, report)
-            effect = _OVERRIDDEN_EFFECTS.get((policy.idempotent, plugin.effect), plugin.effect)
-            plugin = attrs.evolve(plugin, effect=effect)
+            plugin = attrs.evolve(plugin, effect=policy.effect_of(plugin.effect))
         return plugin, policy
 
     def _configure(

@@ -7,7 +7,7 @@ import attrs
 
 from yukta.expressions import Expression
 from yukta.model import quoted
-from yukta.plugin import OptionError, option
+from yukta.plugin import Effect, OptionError, option
 
 
 class OnError(StrEnum):
@@ -102,6 +102,12 @@ class Policy:
         if self.deadline_ms and self.deadline_ms <= (self.element_timeout_ms or 0):
             errors.append(OptionError("deadlineMs", "must be above elementTimeoutMs"))
         _refuse(errors)
+
+    def effect_of(self, declared: Effect) -> Effect:
+        """A call's effect, once `idempotent` has had its say."""
+        if self.idempotent is None or declared == "none":
+            return declared
+        return "repeatable" if self.idempotent else "once"
 
     @property
     def guarding_keys(self) -> list[str]:

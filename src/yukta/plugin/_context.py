@@ -77,6 +77,9 @@ class Context(Protocol):
     def secret(self, name: str) -> str:
         """A secret's value, which from now on is masked in all that leaves this node."""
 
+    def conceal(self, value: str) -> None:
+        """Mask a credential that did not come from `secret` in the same way."""
+
     def log(self, text: str, level: LogLevel = "INFO", stream: str = "STDOUT") -> None:
         """Add to the run's log."""
 

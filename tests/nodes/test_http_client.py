@@ -189,3 +189,10 @@ async def test_retry_after_is_seconds_or_a_date(virtual_clock):
     assert seconds_to_wait(formatdate(now() + 60, usegmt=True)) == pytest.approx(60, abs=1)
     assert seconds_to_wait(formatdate(now() - 60, usegmt=True)) == 0
     assert {seconds_to_wait(text) for text in ("", "soon", "-1", "nan", "inf")} == {None}
+
+
+async def test_a_failure_carries_its_retry_after_and_the_start_of_a_long_body(fetch, mock):
+    mock.on("/", Answer(429, {"error": "slow down", "key": "k" * 5000}, {"Retry-After": "7"}))
+    failure = (await fetch(mock.url())).failure()
+    assert failure.retry_after == 7
+    assert str(failure).endswith('429: {"error": "slow down", "key": " [...]')

@@ -49,18 +49,13 @@ async def sub_workflow(message: Message, options: SubWorkflowOptions, context: C
         options.timeout_seconds,
         name=f"child/{context.attempt}",
     )
-    which = f"The workflow '{options.workflow_id}' (run {child.execution_id})"
     if child.status is not Status.SUCCESS:
         if not options.route_by_outcome:
             because = f": {child.error}" if child.error else ""
-            raise CallFailed(f"{which} ended {child.status}{because}")
+            raise CallFailed(
+                f"Run {child.execution_id} of '{options.workflow_id}' ended {child.status}{because}"
+            )
         return Output(_summary(child) | {"results": [], "reason": child.error}, "failure")
-    if child.has_more:
-        raise CallFailed(
-            f"{which} has more results than the {len(child.results)} that one message can carry; "
-            "reduce them in that workflow, with FILTER or AGGREGATE",
-            retryable=False,
-        )
     port = _PORTS.get(child.report.get("outcome", "SUCCESS"), "success")
     return Output(_summary(child), port if options.route_by_outcome else DEFAULT_PORT)
 

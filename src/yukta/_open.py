@@ -1,12 +1,11 @@
-"""An engine with the built-in node types, for programs that embed Yukta."""
+"""An engine with the built-in and installed node types, for programs that embed Yukta."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from os import PathLike, fspath
 
+from yukta._plugins import load_plugins
 from yukta.engine import Engine, running_engine
-from yukta.graph import Registry
-from yukta.nodes import BUILT_IN
 from yukta.plugin import NodeType
 from yukta.settings import load_settings
 
@@ -28,4 +27,5 @@ def open_engine(
         chosen["data-dir"] = fspath(data_dir)
     elif not chosen.keys() & {"database-url", "yukta.database-url"}:
         chosen["session.store-type"] = "in-memory"
-    return running_engine(load_settings(chosen, environ={}), Registry([*BUILT_IN, *plugins]))
+    registry = load_plugins(values=plugins).registry()
+    return running_engine(load_settings(chosen, environ={}), registry)

@@ -1,1 +1,5 @@
-"""Placeholder."""
+"""The `yukta` command."""
+
+from ._main import main
+
+__all__ = ["main"]

@@ -1,12 +1,13 @@
 """Reads session and workflow documents, checks them, and compiles them into graphs."""
 
 from ._compile import check_session, check_workflow, compile_workflow
-from ._documents import Locator, Position, as_session_document, parse_document
+from ._documents import MAX_DOCUMENT_BYTES, Locator, Position, as_session_document, parse_document
 from ._graph import Graph, Link, Vertex
 from ._policy import Concurrency, FailureBudget, JoinRule, OnDoubt, OnError, OnLimit, Policy, Retry
 from ._registry import Registry, StandIn
 
 __all__ = [
+    "MAX_DOCUMENT_BYTES",
     "Concurrency",
     "FailureBudget",
     "Graph",

@@ -1,0 +1,144 @@
+"""A run as a person watches it: each node's status and counts, redrawn in place."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import TYPE_CHECKING, Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from yukta.model import COMPLETED, Status
+
+from ._tables import cell, status_cell, table_of
+
+if TYPE_CHECKING:
+    from yukta.client import Snapshot, Task
+
+REDRAW_INTERVAL = 0.1
+
+_COUNTS = {"IN": "received", "OUT": "emitted", "DROPPED": "dropped", "FAILED": "failed"}
+_STEERING = ("paused", "stepping", "skipping", "breakpoint")
+_LINES_BESIDE_THE_NODES = 5
+
+
+class Progress:
+    """Draws on standard error if that is a terminal, and otherwise does nothing."""
+
+    def __init__(self) -> None:
+        self.console = Console(stderr=True)
+        self.is_shown = self.console.is_interactive
+        self._live: Live | None = None
+        self._latest: RenderableType | None = None
+
+    def __enter__(self) -> Self:
+        if self.is_shown:
+            self._live = Live(
+                self._latest,
+                console=self.console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start(refresh=self._latest is not None)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def update(self, snapshot: "Snapshot") -> None:
+        self._latest = _picture(snapshot, self.console.height - _LINES_BESIDE_THE_NODES)
+        if self._live:
+            self._live.update(self._latest, refresh=True)
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Leave the terminal to someone else for a while."""
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
+
+    def leave(self, snapshot: "Snapshot") -> None:
+        """Draw the run once more, to stay."""
+        self.__exit__()
+        if self.is_shown:
+            self.update(snapshot)
+            self.console.print(self._latest)
+
+
+def nodes_of(tasks: Sequence["Task"]) -> Table:
+    headings = ["NODE", "TYPE", "STATUS", *_COUNTS]
+    rows = [
+        [
+            task["nodeId"],
+            Text.assemble(cell(task["module"]), style="dim"),
+            _steered_status(task),
+            *(f"{task['metadata'].get(count, 0):,}" for count in _COUNTS.values()),
+        ]
+        for task in tasks
+    ]
+    return table_of(headings, rows, numbers=_COUNTS, whole=["STATUS"])
+
+
+def failure_of(snapshot: "Snapshot") -> str:
+    """Why a run did not succeed, and what is unsure about it."""
+    reason = snapshot.get("error")
+    lines = [f"Run {snapshot['executionId']} ended {snapshot['status']}"]
+    lines += [reason] if reason else []
+    lines += [
+        f"Node {task['nodeId']}: {error}"
+        for task in snapshot["tasks"]
+        if (error := task["metadata"].get("error")) and error not in (reason or "")
+    ]
+    lines += [
+        f"The call {doubt['callKey']} of node {doubt['nodeId']} may or may not have happened"
+        for doubt in snapshot["inDoubt"]
+    ]
+    return "\n  ".join(lines)
+
+
+def _picture(snapshot: "Snapshot", room: int) -> RenderableType:
+    """Of more nodes than there is room for, it shows those that are busy or in trouble."""
+    tasks = snapshot["tasks"]
+    ranked = sorted(range(len(tasks)), key=lambda index: _dullness(tasks[index]["status"]))
+    shown = [tasks[index] for index in sorted(ranked[: max(room, 1)])]
+    more = [Text(f"and {len(tasks) - len(shown)} more nodes", "dim")] * (len(shown) < len(tasks))
+    headline = Text("  ").join(
+        [
+            Text.assemble(cell(snapshot["workflowId"]), style="bold"),
+            status_cell(snapshot["status"]),
+            *([Text("PAUSED", "yellow")] if snapshot["controlState"] == "PAUSED" else []),
+            Text(f"{_seconds_taken(snapshot):.1f} s"),
+            Text.assemble(cell(snapshot["executionId"]), style="dim"),
+        ]
+    )
+    return Group(headline, nodes_of(shown), *more)
+
+
+def _dullness(status: str) -> tuple[bool, bool, bool]:
+    return (
+        status in COMPLETED,
+        status in (Status.PENDING, Status.UPSTREAM_FAILED),
+        status == Status.RUNNING,
+    )
+
+
+def _seconds_taken(snapshot: "Snapshot") -> float:
+    start, end = (
+        datetime.fromisoformat(moment).timestamp() if moment else time.time()
+        for moment in (snapshot["startTime"], snapshot["endTime"])
+    )
+    return max(end - start, 0)
+
+
+def _steered_status(task: "Task") -> Text:
+    steering = "".join(f" {word}" for word in _STEERING if task["metadata"].get(word))
+    return Text.assemble(status_cell(task["status"]), (steering, "yellow"))

@@ -1,0 +1,106 @@
+"""`yukta run`."""
+
+import signal
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+import trio
+
+from yukta._plugins import load_plugins
+from yukta.engine import Engine, Execution, running_engine
+from yukta.graph import Registry
+from yukta.model import Json, JsonObject, Session, Workflow, did_you_mean, quoted
+from yukta.settings import Settings
+
+from ._attendant import Attendant
+from ._documents import Document
+from ._local import Configurable, config_option, plugin_option, private_settings
+from ._output import say
+from ._payload import payload_options, read_payload
+
+
+@click.command(cls=Configurable)
+@click.argument("file", type=click.Path(allow_dash=True))
+@click.option("--workflow", metavar="ID", help="Which to run, if the file has several.")
+@payload_options
+@click.option(
+    "--data-dir",
+    type=click.Path(path_type=Path),
+    help="Keep the run in this folder. After a crash, the same command continues it.",
+)
+@plugin_option
+@config_option
+def run(
+    file: str,
+    workflow: str | None,
+    payload: str | None,
+    payload_file: str | None,
+    data_dir: Path | None,
+    plugins: tuple[str, ...],
+    config: Path | None,
+    assigned: dict[str, str],
+) -> None:
+    """Run a workflow with no server, and print each result as a line of JSON.
+
+    Progress and questions go to standard error. The exit code is 0 only if the run succeeds.
+
+    \b
+    Examples:
+      yukta run greeting.json --payload '{"name": "Ada"}'
+      yukta run orders.yaml --workflow import --payload-file today.json > imported.jsonl
+    """
+    start_payload = read_payload(payload, payload_file)
+    document = Document.read(file)
+    registry = load_plugins(plugins).registry()
+    with ExitStack() as held:
+        folder = data_dir or Path(held.enter_context(TemporaryDirectory(prefix="yukta-")))
+        settings = private_settings(folder, assigned, config)
+        session, warnings = document.check(registry, settings)
+        for warning in warnings:
+            say(str(warning), label="warning")
+        start = (document.session, _choose(session, workflow), start_payload)
+        trio.run(_run, settings, registry, *start)
+
+
+def _choose(session: Session, wanted: str | None) -> Workflow:
+    workflows = session.workflows
+    if wanted is None and len(workflows) == 1:
+        return next(iter(workflows.values()))
+    if wanted in workflows:
+        return workflows[wanted]
+    fault = (
+        "The file has several workflows"
+        if wanted is None
+        else f"The file has no workflow {quoted(wanted)}{did_you_mean(wanted, workflows)}"
+    )
+    raise click.UsageError(f"{fault}\nChoose with --workflow: {', '.join(workflows)}")
+
+
+async def _run(
+    settings: Settings, registry: Registry, session: Json, workflow: Workflow, payload: JsonObject
+) -> None:
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        async with running_engine(settings, registry) as engine:
+            execution = _left_unfinished(engine, session["sessionId"], workflow, payload)
+            await engine.apply(session)
+            if execution is None:
+                execution = await engine.start(session["sessionId"], workflow.workflow_id, payload)
+            await Attendant(engine, execution).see_through(signals)
+
+
+def _left_unfinished(
+    engine: Engine, session_id: str, workflow: Workflow, payload: JsonObject
+) -> Execution | None:
+    """This same run, if a crash cut it short. A second one would do its work twice."""
+    records = [run.record for run in engine.runtime.live.values()]
+    earlier = [record for record in records if record.detail.parent_id is None]
+    wanted = (session_id, workflow, payload)
+    same = next((r for r in earlier if (r.row.session_id, r.workflow, r.payload) == wanted), None)
+    for record in earlier:
+        if record is same:
+            say(f"Continuing the unfinished run {record.id}")
+        else:
+            say(f"The unfinished run {record.id} of this folder goes on meanwhile", label="warning")
+    return engine.execution(same.id) if same else None

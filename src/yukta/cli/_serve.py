@@ -1,0 +1,98 @@
+"""`yukta serve`."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+import click
+import trio
+
+from yukta import server
+from yukta._plugins import load_plugins
+from yukta.graph import Registry
+from yukta.model import Invalid, Json
+from yukta.settings import Settings
+
+from ._documents import Document
+from ._local import Configurable, config_option, plugin_option, settings_from
+from ._output import say
+
+_SUFFIXES = (".json", ".yaml", ".yml")
+
+
+@click.command(cls=Configurable)
+@click.option("--host", metavar="ADDRESS", help="Where to listen. Default: 127.0.0.1.")
+@click.option("--port", metavar="PORT", help="Default: 8080; 0 takes a free one.")
+@click.option("--data-dir", type=click.Path(), help="The folder of the store.")
+@config_option
+@click.option(
+    "--load",
+    metavar="FILE|DIR",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="Apply this session, or those in this folder, at start. May be repeated.",
+)
+@plugin_option
+def serve(
+    host: str | None,
+    port: str | None,
+    data_dir: str | None,
+    config: Path | None,
+    load: tuple[Path, ...],
+    plugins: tuple[str, ...],
+    assigned: dict[str, str],
+) -> None:
+    """Serve the REST API, MCP and the web pages on one port, until Ctrl-C or SIGTERM.
+
+    \b
+    Examples:
+      yukta serve --load workflows/
+      yukta serve --port 9000 --data-dir state --execution.max-concurrent=8
+    """
+    named = {"server.address": host, "server.port": port, "data-dir": data_dir}
+    settings = settings_from(named | assigned, config)
+    registry = load_plugins(plugins).registry()
+    sessions = _checked_sessions(_documents(load), registry, settings)
+    trio.run(partial(server.serve, settings, registry, sessions=sessions, on_ready=_announce))
+
+
+def _announce(url: str) -> None:
+    say(f"Yukta is listening on {url}")
+
+
+def _documents(paths: Iterable[Path]) -> Iterator[Document]:
+    """A folder may hold other files beside its sessions, such as payloads and tests."""
+    for path in paths:
+        if not path.is_dir():
+            yield Document.read(str(path))
+            continue
+        files = sorted(
+            file
+            for file in path.iterdir()
+            if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".")
+        )
+        documents = [found for file in files if _is_session(found := Document.read(str(file)))]
+        if not documents:
+            raise Invalid(f"{path} holds no session or workflow in a .json or .yaml file")
+        yield from documents
+
+
+def _is_session(document: Document) -> bool:
+    return isinstance(document.session, dict) and "workflows" in document.session
+
+
+def _checked_sessions(
+    documents: Iterable[Document], registry: Registry, settings: Settings
+) -> list[Json]:
+    by_id: dict[str, Document] = {}
+    for document in documents:
+        session, warnings = document.check(registry, settings)
+        for warning in warnings:
+            say(str(warning), label="warning")
+        first = by_id.setdefault(session.session_id, document)
+        if Path(first.source).resolve() != Path(document.source).resolve():
+            raise Invalid(
+                f"{first.source} and {document.source} are both the session "
+                f"{session.session_id}, so one would replace the other. Change a sessionId."
+            )
+    return [document.session for document in by_id.values()]

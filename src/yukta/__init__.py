@@ -43,6 +43,7 @@ if TYPE_CHECKING:
         terminal,
         trigger,
     )
+    from yukta.supervisors import reviewer, supervisor
 
 __all__ = [
     "DROP",
@@ -81,13 +82,22 @@ __all__ = [
     "open_engine",
     "option",
     "processor",
+    "reviewer",
     "stream_processor",
+    "supervisor",
     "terminal",
     "trigger",
 ]
 
 # Cheapest to import first. Names load on first use, so that `yukta --help` loads none of them.
-_HOMES = ("yukta.model", "yukta.expressions", "yukta.plugin", "yukta.engine", "yukta._open")
+_HOMES = (
+    "yukta.model",
+    "yukta.expressions",
+    "yukta.plugin",
+    "yukta.engine",
+    "yukta.supervisors",
+    "yukta._open",
+)
 
 
 def __getattr__(name: str) -> object:

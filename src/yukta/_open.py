@@ -1,21 +1,24 @@
 """An engine with the built-in and installed node types, for programs that embed Yukta."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
 from os import PathLike, fspath
 
 from yukta._plugins import load_plugins
-from yukta.engine import Engine, running_engine
+from yukta.engine import Engine
 from yukta.plugin import NodeType
 from yukta.settings import load_settings
+from yukta.supervisors import Watcher
+from yukta.telemetry import observed_engine
 
 
-def open_engine(
+@asynccontextmanager
+async def open_engine(
     data_dir: str | PathLike[str] | None,
     *,
-    plugins: Iterable[NodeType] = (),
+    plugins: Iterable[NodeType | Watcher] = (),
     settings: Mapping[str, object] | None = None,
-) -> AbstractAsyncContextManager[Engine]:
+) -> AsyncIterator[Engine]:
     """Open an engine on a data folder or, with `None`, in memory.
 
     `settings` takes the keys of `yukta serve`, such as `{"execution.max-concurrent": 8}`; with
@@ -27,5 +30,8 @@ def open_engine(
         chosen["data-dir"] = fspath(data_dir)
     elif not chosen.keys() & {"database-url", "yukta.database-url"}:
         chosen["session.store-type"] = "in-memory"
-    registry = load_plugins(values=plugins).registry()
-    return running_engine(load_settings(chosen, environ={}), registry)
+    loaded = load_plugins(values=plugins)
+    async with observed_engine(
+        load_settings(chosen, environ={}), loaded.registry(), loaded.instances(Watcher)
+    ) as supervision:
+        yield supervision.engine

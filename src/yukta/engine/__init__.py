@@ -6,9 +6,21 @@ from ._catalogue import Applied, Catalogue
 from ._control import SCHEDULER, Review, Reviewer
 from ._engine import MOST_IN_A_BATCH, Engine, running_engine
 from ._history import History
+from ._lines import Event, Logged, NodeChanged, RunChanged
+from ._record import RunRecord, decode_detail
 from ._starts import Execution
 from ._state import Doubt
-from ._views import Approval, Log, LogEntry, ResultEvent, Results, RunSummary, Snapshot, Task
+from ._views import (
+    Approval,
+    Log,
+    LogEntry,
+    ResultEvent,
+    Results,
+    RunSummary,
+    Snapshot,
+    Task,
+    node_metadata,
+)
 
 __all__ = [
     "MOST_IN_A_BATCH",
@@ -18,18 +30,25 @@ __all__ = [
     "Catalogue",
     "Doubt",
     "Engine",
+    "Event",
     "Execution",
     "History",
     "Limits",
     "Log",
     "LogEntry",
+    "Logged",
+    "NodeChanged",
     "ResultEvent",
     "Results",
     "Review",
     "Reviewer",
+    "RunChanged",
+    "RunRecord",
     "RunSummary",
     "Snapshot",
     "Task",
     "commands",
+    "decode_detail",
+    "node_metadata",
     "running_engine",
 ]

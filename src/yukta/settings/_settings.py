@@ -114,6 +114,33 @@ class RetentionSettings:
 
 
 @attrs.frozen(kw_only=True)
+class RuleSettings:
+    file: Path | None = setting(None, doc="File of supervisor rules")
+
+
+@attrs.frozen(kw_only=True)
+class SupervisorSettings:
+    max_commands_per_second: Positive = setting(20, doc="Commands that one supervisor may send")
+    dry_run: bool = setting(False, doc="Whether supervisors' commands are only recorded")
+    rules: RuleSettings = RuleSettings()
+
+
+@attrs.frozen(kw_only=True)
+class LoggingSettings:
+    level: Literal["DEBUG", "INFO", "WARN", "ERROR"] = setting(
+        "INFO", doc="Least level in the server's log: `DEBUG`, `INFO`, `WARN` or `ERROR`"
+    )
+    format: Literal["text", "json"] = setting("text", doc="The server's log as `text` or `json`")
+
+
+@attrs.frozen(kw_only=True)
+class TracingSettings:
+    endpoint: str | None = setting(
+        None, doc="OTLP/HTTP address for traces, such as `http://localhost:4318/v1/traces`"
+    )
+
+
+@attrs.frozen(kw_only=True)
 class Settings:
     """All that an operator can set. Durations are in seconds and sizes in bytes."""
 
@@ -143,6 +170,9 @@ class Settings:
     )
     recovery: RecoverySettings = RecoverySettings()
     retention: RetentionSettings = RetentionSettings()
+    supervisor: SupervisorSettings = SupervisorSettings()
+    logging: LoggingSettings = LoggingSettings()
+    tracing: TracingSettings = TracingSettings()
 
     def __attrs_post_init__(self) -> None:
         if self.database_url and self.session.store_type == "file":

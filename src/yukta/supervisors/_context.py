@@ -1,0 +1,125 @@
+"""A supervisor at work: its commands, their limit, and the echoes that it is spared."""
+
+import logging
+from collections import Counter, deque
+from typing import NoReturn
+
+import trio
+from cachetools import LRUCache
+
+from yukta.engine import Engine, commands
+from yukta.engine.commands import Command
+from yukta.model import Refusal, Status, now
+from yukta.store import AuditEntry
+
+from ._events import ControlOutcome, FeedEvent, LogLine, NodeStatusChanged
+from ._feed import Subscription
+from ._plugins import Supervisor
+
+_RESTART_DELAY = 1.0
+_TARGETS_REMEMBERED = 10_000
+_STOPS_A_RUN = (commands.StopWorkflow, commands.Restart, commands.RestartFromNode)
+
+log = logging.getLogger("yukta.supervisors")
+
+
+class SupervisorContext:
+    """What a supervisor is given beside each event. `history` reads any run."""
+
+    def __init__(self, supervisor: Supervisor, engine: Engine, outcomes: Counter[str]) -> None:
+        settings = engine.settings.supervisor
+        self.supervisor = supervisor
+        self.history = engine.history
+        self.audit = engine.store.audit
+        self.dry_run = supervisor.dry_run or settings.dry_run
+        self.limit = supervisor.max_commands_per_second or settings.max_commands_per_second
+        self._outcomes = outcomes
+        self._engine = engine
+        self._sent_at = deque[float](maxlen=self.limit)
+        self._echoes = _Echoes(engine)
+
+    async def send(self, execution_id: str, command: Command) -> str | None:
+        """Returns the run acted on, or the new one; `None` if the command was not applied."""
+        if not isinstance(command, Command):
+            raise TypeError(f"A supervisor answers with one of yukta.commands, not {command!r}")
+        name, time = self.supervisor.id, trio.current_time()
+        if len(self._sent_at) == self.limit and time - self._sent_at[0] < 1:
+            self._outcomes["rate_limited"] += 1
+            return None
+        self._sent_at.append(time)
+        if self.dry_run:
+            self._record(execution_id, command)
+            return None
+        stopped = self._echoes.stopped_by(execution_id, command)
+        try:
+            result = await self._engine.command(execution_id, command, name)
+        except Refusal as refusal:
+            self._outcomes["rejected"] += 1
+            log.info("Supervisor %s: %s was refused: %s", name, command.audit_name, refusal)
+            return None
+        self._outcomes["applied"] += 1
+        self._echoes.expect(stopped, started=None if result.id == execution_id else result.id)
+        return result.id
+
+    async def follow(self, subscription: Subscription) -> NoReturn:
+        while True:
+            event = await anext(subscription)
+            if self._is_own_doing(event):
+                continue
+            try:
+                answer = await self.supervisor.call(event, self)
+                for command in [answer] if isinstance(answer, Command) else answer or ():
+                    await self.send(event.execution_id, command)
+            except (Exception, SystemExit):
+                log.exception("Supervisor %s crashed, and starts again", self.supervisor.id)
+                await trio.sleep(_RESTART_DELAY)
+
+    def _is_own_doing(self, event: FeedEvent) -> bool:
+        if isinstance(event, ControlOutcome):
+            return event.actor == self.supervisor.id
+        return event in self._echoes
+
+    def _record(self, execution_id: str, command: Command) -> None:
+        self._outcomes["recorded"] += 1
+        entry = AuditEntry(
+            time=now(),
+            execution_id=execution_id,
+            command=command.audit_name,
+            actor=self.supervisor.id,
+            applied=False,
+            reason="Dry run",
+        )
+        self.audit.add(entry)
+
+
+_Target = tuple[str, str | None]  # A run, or one node of it.
+
+
+class _Echoes:
+    """The events that a supervisor's commands directly cause: stops, and a new run's start."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._live = engine.runtime.live
+        self._stopped = LRUCache[_Target, None](_TARGETS_REMEMBERED)
+        self._started = LRUCache[str, None](_TARGETS_REMEMBERED)
+
+    def stopped_by(self, execution_id: str, command: Command) -> list[_Target]:
+        run = self._live.get(execution_id)
+        if run is not None and isinstance(command, _STOPS_A_RUN):
+            return [(member.id, None) for member in run.family()]
+        return [(execution_id, command.node_id)] if isinstance(command, commands.StopNode) else []
+
+    def expect(self, stopped: list[_Target], started: str | None) -> None:
+        self._stopped.update(dict.fromkeys(stopped))
+        if started is not None:
+            self._started[started] = None
+
+    def __contains__(self, event: FeedEvent) -> bool:
+        if isinstance(event, LogLine | ControlOutcome):
+            return False
+        run_id = event.execution_id
+        node_id = event.node_id if isinstance(event, NodeStatusChanged) else None
+        if event.status in (Status.STOPPED, Status.CANCELLED):
+            return (run_id, None) in self._stopped or (run_id, node_id) in self._stopped
+        is_start = node_id is None and event.status in (Status.QUEUED, Status.RUNNING)
+        return is_start and run_id in self._started

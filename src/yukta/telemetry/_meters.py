@@ -1,0 +1,181 @@
+"""Prometheus meters. What the engine counts anyway is read only when someone scrapes."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import trio
+from sqlalchemy.exc import SQLAlchemyError
+
+from yukta.engine import Event, NodeChanged, RunChanged
+from yukta.model import UNFINISHED, Status
+from yukta.store import RunRow
+from yukta.supervisors import Supervision
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_SIZE_PATIENCE = 1.0
+_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 3600.0, 86_400.0)
+_REJECTIONS = ("shutdown", "limit", "queue_full", "workflow_queue_full", "queue_timeout")
+_OUTCOMES = ("applied", "rejected", "recorded", "rate_limited")
+
+Value = TypeVar("Value")
+_Labels: TypeAlias = dict[str, str]
+_Series: TypeAlias = list[tuple[_Labels, float]]
+
+
+class Timer:
+    """A histogram of seconds. The library's takes two locks for each value, and we need none."""
+
+    __slots__ = ("counts", "total")
+
+    def __init__(self) -> None:
+        self.counts = [0] * (len(_BOUNDS) + 1)
+        self.total = 0.0
+
+    def add(self, seconds: float) -> None:
+        self.counts[bisect_left(_BOUNDS, seconds)] += 1
+        self.total += max(seconds, 0)  # Wall time can step back.
+
+
+class Meters:
+    """The figures of one server since it booted."""
+
+    def __init__(self, supervision: Supervision) -> None:
+        self.mcp_calls = defaultdict[tuple[str, str], Timer](Timer)  # By tool and outcome.
+        self._supervision = supervision
+        self._runtime = supervision.engine.runtime
+        self._node_ends = defaultdict[tuple[str, Status], int](int)
+        self._dropped_messages = Counter[str]()
+        self._node_times = defaultdict[str, Timer](Timer)
+        self._run_times = defaultdict[Status, Timer](Timer)
+        self._queue_waits = Timer()
+        self._queued: set[str] = set()
+        self._stored_bytes = 0
+        self._runtime.observers.append(self._observe)
+
+    def _observe(self, row: RunRow, event: Event) -> None:
+        if type(event) is NodeChanged:
+            if event.status not in UNFINISHED and (run := self._runtime.live.get(row.id)):
+                state = run.record.states[event.node_id]
+                self._node_ends[state.type, event.status] += 1
+                if state.started_at is not None:
+                    self._node_times[state.type].add(event.time - state.started_at)
+                if event.counts.dropped:
+                    self._dropped_messages[state.type] += event.counts.dropped
+        elif type(event) is RunChanged:
+            self._observe_run(row, event)
+
+    def _observe_run(self, row: RunRow, event: RunChanged) -> None:
+        if event.status is Status.QUEUED:
+            self._queued.add(row.id)
+        elif row.id in self._queued:
+            self._queued.remove(row.id)
+            self._queue_waits.add(event.time - row.started_at)
+        if event.status not in UNFINISHED:
+            self._run_times[event.status].add(event.time - row.started_at)
+
+    async def render(self) -> bytes:
+        """The text that Prometheus scrapes."""
+        from prometheus_client import generate_latest
+
+        store = self._runtime.store
+        # The last size will do: in an outage the other meters are wanted most.
+        with trio.move_on_after(_SIZE_PATIENCE), suppress(SQLAlchemyError):
+            if store.outage is None:
+                self._stored_bytes = await store.maintain(store.backend.used_bytes)
+        return generate_latest(self)
+
+    def collect(self) -> Iterator["Metric"]:
+        for name, (doc, series) in self._counters().items():
+            metric = _metric(name, doc, "counter")
+            for labels, value in series:
+                metric.add_sample(f"{metric.name}_total", labels, value)
+            yield metric
+        for name, (doc, value) in self._gauges().items():
+            metric = _metric(name, doc, "gauge")
+            metric.add_sample(metric.name, {}, value)
+            yield metric
+        for name, (doc, timers) in self._timers().items():
+            yield _histogram(_metric(f"{name}.seconds", doc, "histogram"), timers)
+
+    def _counters(self) -> dict[str, tuple[str, _Series]]:
+        runtime, supervision = self._runtime, self._supervision
+        rejections = {**dict.fromkeys(_REJECTIONS, 0), **runtime.admission.rejections}
+        drops: _Series = [
+            ({"type": "log"}, runtime.dropped_log_lines),
+            ({"kind": "supervisor"}, supervision.feed.dropped),
+        ]
+        commands: _Series = [
+            ({"id": summary.id, "outcome": outcome}, getattr(summary, outcome))
+            for summary in supervision.summaries()
+            if summary.kind == "SUPERVISOR"
+            for outcome in _OUTCOMES
+        ]
+        counters: dict[str, tuple[str, _Series]] = {
+            "yukta.node.executions": ("Nodes that ended", _by(self._node_ends, "module", "status")),
+            "yukta.node.retries": ("Calls tried again", _by(runtime.retries, "module")),
+            "yukta.executions.rejected": ("Starts refused", _by(rejections, "reason")),
+            "yukta.tracker.dropped": ("Log lines and feed events dropped", drops),
+            "yukta.messages.dropped": ("Messages dropped", _by(self._dropped_messages, "module")),
+            "yukta.checkpoint.errors": ("Failed commits", [({}, runtime.store.failed_commits)]),
+            "yukta.supervisor.commands": ("Commands from supervisors", commands),
+        }
+        for (name, labels), value in runtime.counters.items():
+            counters.setdefault(name, ("Counted by nodes", []))[1].append((dict(labels), value))
+        return counters
+
+    def _gauges(self) -> dict[str, tuple[str, float]]:
+        admission = self._runtime.admission
+        return {
+            "yukta.executions.running": ("Runs that hold a slot", admission.running),
+            "yukta.executions.queued": ("Runs that wait for a slot", admission.queued),
+            "yukta.tracker.queue.depth": (
+                "Events not yet handed out",
+                self._supervision.feed.depth,
+            ),
+            "yukta.checkpoint.bytes": ("Size of the store", self._stored_bytes),
+            "yukta.leader": ("1 on the server that owns the store", 1),
+        }
+
+    def _timers(self) -> dict[str, tuple[str, list[tuple[_Labels, Timer]]]]:
+        return {
+            "yukta.node.duration": ("A node's start to its end", _by(self._node_times, "module")),
+            "yukta.execution.duration": (
+                "A run's start to its end",
+                _by(self._run_times, "status"),
+            ),
+            "yukta.execution.queue.wait": ("Waits in the queue", [({}, self._queue_waits)]),
+            "yukta.mcp.call": ("MCP tool calls", _by(self.mcp_calls, "tool", "outcome")),
+        }
+
+
+def _by(values: Mapping[Any, Value], *names: str) -> list[tuple[_Labels, Value]]:
+    """Each value with its labels, which are its key or the parts of its key."""
+    return [
+        (dict(zip(names, key if len(names) > 1 else [key], strict=True)), value)
+        for key, value in values.items()
+    ]
+
+
+def _metric(name: str, doc: str, kind: str) -> "Metric":
+    from prometheus_client import Metric
+
+    return Metric(name.replace(".", "_"), doc, kind)
+
+
+def _histogram(metric: "Metric", timers: list[tuple[_Labels, Timer]]) -> "Metric":
+    for labels, timer in timers:
+        for bound, count in zip(
+            (*map(str, _BOUNDS), "+Inf"), accumulate(timer.counts), strict=True
+        ):
+            metric.add_sample(f"{metric.name}_bucket", {**labels, "le": bound}, count)
+        metric.add_sample(f"{metric.name}_count", labels, sum(timer.counts))
+        metric.add_sample(f"{metric.name}_sum", labels, timer.total)
+    return metric

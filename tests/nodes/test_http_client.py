@@ -4,6 +4,7 @@ import gzip
 import socket
 import tracemalloc
 from email.utils import formatdate
+from functools import partial
 
 import httpcore2
 import pytest
@@ -196,3 +197,13 @@ async def test_a_failure_carries_its_retry_after_and_the_start_of_a_long_body(fe
     failure = (await fetch(mock.url())).failure()
     assert failure.retry_after == 7
     assert str(failure).endswith('429: {"error": "slow down", "key": " [...]')
+
+
+async def test_a_failed_tls_handshake_is_named(fetch, nursery):
+    async def speak_plain_http(stream):
+        await stream.send_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+        await trio.sleep_forever()
+
+    listeners = await nursery.start(partial(trio.serve_tcp, speak_plain_http, 0, host="127.0.0.1"))
+    with pytest.raises(NoReply, match=r"could not connect: \[SSL"):
+        await fetch(f"https://127.0.0.1:{listeners[0].socket.getsockname()[1]}/")

@@ -52,8 +52,7 @@ class Client:
             raise BadInput(f"{target} cannot be sent: {error}") from error
         except (httpx2.RequestError, TimeoutError) as error:
             what = "got no whole answer" if sent else "could not connect"
-            reason = str(error) or "the connection was lost"
-            raise NoReply(f"{target} {what}: {reason}", sent=sent) from error
+            raise NoReply(f"{target} {what}: {_reason(error)}", sent=sent) from error
 
     def _build(self, call: Call) -> httpx2.Request:
         try:
@@ -75,6 +74,13 @@ class Client:
             await response.aclose()
             request = following
         raise CallFailed(f"{target} redirected more than {_MAX_REDIRECTS} times", retryable=False)
+
+
+def _reason(error: BaseException | None) -> str:
+    """A bad certificate or a reset arrives wrapped in several errors that say nothing."""
+    if error is None:
+        return "the connection was lost"
+    return str(error) or _reason(error.__cause__ or error.__context__)
 
 
 def _is_callable(url: httpx2.URL) -> bool:

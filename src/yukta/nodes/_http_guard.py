@@ -4,6 +4,8 @@ Both checks sit under the client, so every redirect and every library that borro
 them. The address that was checked is the one dialled: a name cannot change its answer in between.
 """
 
+import random
+import ssl
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, ip_address, ip_network
@@ -18,31 +20,52 @@ from yukta.model import CallFailed
 _METADATA_SERVICES = {ip_address("fd00:ec2::254"), ip_address("100.100.100.200")}
 _CARRYING_IPV4 = (ip_network("::ffff:0:0/96"), ip_network("64:ff9b::/96"))
 
+_POOLS = 16
+_POOL_SIZE = 16
 _SECONDS_PER_ADDRESS = 2.0
 # Many servers hang up after 5 idle seconds, and a POST that crosses with that is left in doubt.
 _KEEP_ALIVE_SECONDS = 4.0
 
 
-class GuardedTransport(httpx2.AsyncHTTPTransport):
-    """Refuses hosts that are not allowed. Nodes bound their own calls, so the pool has no cap."""
+class GuardedTransport(httpx2.AsyncBaseTransport):
+    """Refuses hosts that are not allowed. Nodes bound their own calls, so it sets no cap.
+
+    A pool looks over all its connections twice for each request, which with 256 of them is half
+    the cost of the call. So there are many small pools, filled in turn.
+    """
 
     def __init__(self, allowed_hosts: Collection[str]) -> None:
         self._allowed_hosts = [host.lower() for host in allowed_hosts]
-        # The base class has no argument for a network backend, and this is all that it sets up.
-        self._pool = httpcore2.AsyncConnectionPool(
-            ssl_context=httpx2.create_ssl_context(),
-            max_connections=None,
-            max_keepalive_connections=256,
-            keepalive_expiry=_KEEP_ALIVE_SECONDS,
-            network_backend=_GuardedNetwork(),
-        )
+        ssl_context = httpx2.create_ssl_context()
+        self._pools = [_Pool(ssl_context) for _ in range(_POOLS)]
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if self._allowed_hosts:
             host = request.url.host.removesuffix(".")
             if not any(fnmatchcase(host, allowed) for allowed in self._allowed_hosts):
                 raise CallFailed(f"{host} is not in yukta.http.allowed-hosts", retryable=False)
-        return await super().handle_async_request(request)
+        with_room = (pool for pool in self._pools if pool.in_use() < _POOL_SIZE)
+        pool = next(with_room, None) or random.choice(self._pools)
+        return await pool.handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for pool in self._pools:
+            await pool.aclose()
+
+
+class _Pool(httpx2.AsyncHTTPTransport):
+    def __init__(self, ssl_context: ssl.SSLContext) -> None:
+        # The base class has no argument for a network backend, and this is all that it sets up.
+        self._pool = httpcore2.AsyncConnectionPool(
+            ssl_context=ssl_context,
+            max_connections=None,
+            max_keepalive_connections=2 * _POOL_SIZE,
+            keepalive_expiry=_KEEP_ALIVE_SECONDS,
+            network_backend=_GuardedNetwork(),
+        )
+
+    def in_use(self) -> int:
+        return sum(not connection.is_idle() for connection in self._pool.connections)
 
 
 class _GuardedNetwork(httpcore2.TrioBackend):

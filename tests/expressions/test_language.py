@@ -8,7 +8,7 @@ import trio
 
 from tests.expressions.support import PAYLOAD, evaluate, message, scope
 from yukta.expressions import EvaluationError, Expression, ParseError, compile_regex, to_text
-from yukta.model import BadInput, Failure, virtual_epoch
+from yukta.model import BadInput, Failure, follow_trio_clock
 
 
 def table(text):
@@ -238,7 +238,7 @@ def test_a_plain_object_can_stand_in_for_the_message():
 
 
 async def test_now_follows_the_virtual_clock(autojump_clock):
-    virtual_epoch.set(-trio.current_time())
+    follow_trio_clock(-trio.current_time())
     await trio.sleep(86_400)
     assert evaluate("#now()") == "1970-01-02T00:00:00.000Z"
     assert evaluate("#now().minus('PT1S').date()") == "1970-01-01"

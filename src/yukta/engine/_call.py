@@ -28,10 +28,11 @@ if TYPE_CHECKING:
 
 
 class Begun(NamedTuple):
-    """What a plugin already gave in the inline loop, which could not deal with it."""
+    """A head start: what the plugin gave in the inline loop, or that it is not to be called."""
 
     result: Json = None
     error: BaseException | None = None
+    skipped: bool = False
 
 
 class Call:
@@ -109,8 +110,8 @@ class Call:
         node, plugin, threads = self.node, self.node.plugin, self.node.run.runtime.threads
         dispatch = self.dispatch = Dispatch(self, streaming=not node.vertex.policy.guards_messages)
         if begun is None:
-            lent = () if node.is_trigger else (node.stamper.lend(self.message, self.attempt),)
-            result = await invoke(plugin, (*lent, plugin.options, self.context), threads)
+            lent = node.stamper.lend(self.message, self.attempt)
+            result = await invoke(plugin, (lent, plugin.options, self.context), threads)
         elif begun.error is not None:
             raise begun.error
         else:
@@ -153,6 +154,10 @@ class Call:
 
     def skip(self) -> None:
         self.dispatch.held.append(self.node.stamper.transformed(self.message, KEEP))
+
+    def close(self) -> None:
+        self.dispatch.discard_spilled()
+        del self.dispatch, self.context  # Both point back here, and would wait for the collector.
 
     # What its output and its steps wait for
 

@@ -152,16 +152,16 @@ def _require_inputs(old: RunRecord, graph: Graph, kept: dict[str, NodeState]) ->
 
 async def _copy(runtime: "Runtime", source: Feed, target: Feed, start: int = 0) -> None:
     async for page in source.pages(start, source.end):
-        target.end = page.position
+        target.skip_to(page.position)
         target.append(page.body, page.length)
         await runtime.store.make_room()
-    target.end = source.end
+    target.skip_to(source.end)
 
 
 async def _copy_results(
     runtime: "Runtime", source: Feed, target: Feed, kept: dict[str, NodeState]
 ) -> None:
-    target.end = source.start  # So that what was trimmed still shows as missing.
+    target.skip_to(source.start)  # So that what was trimmed still shows as missing.
     async for page in source.pages(0, source.end):
         for line in decode_results(page.body):
             state = kept.get(line.node_id or "")

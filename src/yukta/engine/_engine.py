@@ -12,6 +12,7 @@ from yukta.store import Backend, Store, open_store
 
 from ._admission import Limits
 from ._catalogue import Applied
+from ._collector import collecting_rarely
 from ._control import SCHEDULER, Control
 from ._failures import sole
 from ._history import History
@@ -148,5 +149,6 @@ async def _host(
         async with trio.open_nursery() as runs:
             task_status.started(Runtime(store, settings, registry, runs, shared))
             resources.cancel_scope.shield = True
-            await trio.sleep_forever()
+            with collecting_rarely():
+                await trio.sleep_forever()
         shared.close()

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import trio
+from msgspec import Struct
 
 from yukta.graph import JoinRule, Link, Vertex
 from yukta.model import FAILED, Message, Status
@@ -19,7 +20,7 @@ from ._stamps import BATCH_SIZE
 from ._state import NodeState, Ticket
 
 
-class Batch(NamedTuple):
+class Batch(Struct, gc=False):
     """Messages from one parent that were ready together, with their offsets in its output."""
 
     source: str
@@ -43,7 +44,10 @@ class Inbox:
     )  # fmt: skip
 
     def __init__(self, vertex: Vertex, state: NodeState) -> None:
-        self.sender, self._receiver = trio.open_memory_channel[Batch](0)
+        self.sender: trio.MemorySendChannel[Batch]
+        self._receiver: trio.MemoryReceiveChannel[Batch]
+        if vertex.inbound:
+            self.sender, self._receiver = trio.open_memory_channel(0)
         self.is_closed = not vertex.inbound
         self.is_broken = False  # The join rule has failed the node.
         self.offered: dict[str, int] = {}  # One past the last offset meant for this node.

@@ -22,15 +22,11 @@ Deliver: TypeAlias = Callable[[list[Json]], Awaitable[None]]
 _END = object()
 
 
-def runs_inline(plugin: Configured) -> bool:
-    return plugin.effect == "none" and not plugin.type.is_async
-
-
 async def invoke(
     plugin: Configured, arguments: tuple[object, ...], threads: trio.CapacityLimiter
 ) -> Json:
-    handler = plugin.type.handler
-    if plugin.type.is_async or plugin.effect == "none":
+    handler = plugin.handler_of_messages
+    if plugin.is_async or plugin.effect == "none":
         result = handler(*arguments)
     else:
         result = await in_thread(partial(handler, *arguments), threads, abandon=True)

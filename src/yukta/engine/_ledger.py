@@ -125,9 +125,12 @@ class Ledger:
                     self._first.setdefault(ticket, position)
                     self.notes.setdefault(ticket, {})[name] = note
 
-    @property
-    def needed_from(self) -> int:
-        return next(iter(self._first.values()), self.feed.end)
+    def trim(self, keep: int) -> int:
+        """Drop old notes, and say from where a replay would need them."""
+        first = next(iter(self._first.values()), self.feed.end)
+        if self.feed.size > keep:
+            self.feed.trim(keep, lambda: first)
+        return first
 
     def find(self, ticket: Ticket, name: str) -> Note | None:
         notes = self.notes.get(ticket)

@@ -10,97 +10,93 @@ from ._call import Begun, Call
 from ._context import CallContext
 from ._failures import routes_as_doubt, spend
 from ._inbox import Batch
-from ._inline import compute
-from ._invoke import runs_inline
+from ._inline import Stall, compute
 from ._ledger import MAIN, Threw
 from ._node import Node, Verdict
 from ._state import Ticket
 
 
-async def drive_messages(node: Node) -> None:
-    line = Line(node)
-    if line.width == 1:
-        await line.take_input(None)
+async def drive_messages(node: Node, stall: Stall | None) -> None:
+    if node.is_inline or node.plugin.concurrency == 1:
+        await Line(node, None).take_input(stall)
     else:
         async with trio.open_nursery() as workers:
-            await line.take_input(workers)
+            await Line(node, workers).take_input(stall)
 
 
 class Line:
     """The calls that a node has in hand, oldest first. Each keeps its place until it is settled."""
 
-    __slots__ = ("_calls", "_context", "_inline", "_ordered", "is_giving_up", "node", "width")
+    __slots__ = ("_calls", "_ordered", "_width", "_workers", "is_giving_up", "node")
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, workers: trio.Nursery | None) -> None:
         self.node = node
         self.is_giving_up = False
-        self._inline = runs_inline(node.plugin) and not (
-            node.is_trigger or node.vertex.policy.rate_limit
-        )
+        self._workers = workers
+        self._width = 1 if workers is None else node.plugin.concurrency
         self._ordered = node.plugin.type.ordered
         self._calls: dict[Ticket, Call] = {}
-        self._context = CallContext(node)
-        self.width = 1 if self._inline else node.plugin.concurrency
 
     def is_next(self, call: Call) -> bool:
         return not self._ordered or next(iter(self._calls)) == call.ticket
 
-    async def take_input(self, workers: trio.Nursery | None) -> None:
+    async def take_input(self, stall: Stall | None) -> None:
         node = self.node
+        if stall is not None:
+            await self._take_rest(stall.batch, await self._follow_up(*stall))
         while node.verdict is None and (batch := await node.receive()):
-            taken = await self._take(batch, 0, workers)
-            while taken < len(batch.messages):
-                if workers is None:
-                    await node.carry_on()
-                taken += await self._take(batch, taken, workers)
-            if not node.inbox.is_closed and node.outlet.is_unheard and not node.is_terminal:
+            await self._take_rest(batch, await self._take(batch, 0))
+
+    async def _take_rest(self, batch: Batch, taken: int) -> None:
+        node = self.node
+        while taken < len(batch.messages):
+            if self._workers is None:
                 await node.carry_on()
+            taken = await self._take(batch, taken)
+        if not node.inbox.is_closed and node.outlet.is_unheard:
+            await node.carry_on()
 
-    async def _take(self, batch: Batch, start: int, workers: trio.Nursery | None) -> int:
-        """Begin on the next messages of a batch, and say how many that was."""
-        node, valve = self.node, self.node.valve
-        ticket = (batch.source, batch.offsets[start])
-        is_new = ticket not in node.ledger.notes  # One with notes has passed the valve before.
-        in_bulk = self._inline and not node.ledger.notes
+    async def _take(self, batch: Batch, start: int) -> int:
+        """Begin on the batch from `start`, and say how far that got."""
+        node, notes = self.node, self.node.ledger.notes
+        while len(self._calls) >= self._width or node.is_sending or self.is_giving_up:
+            await node.changed.park()
+        if (batch.source, batch.offsets[start]) in notes:  # It has passed the valve before.
+            return await self._begin(batch, start)
+
+        in_bulk = node.is_inline and not (notes or node.is_trigger)
         messages = batch.messages[start : None if in_bulk else start + 1]
-        await self._wait_for_room()
-        if is_new and node.is_steered:
+        if node.is_steered:
             del messages[await self._wait_at_valve(messages) :]
-        skipping = is_new and valve.state.skipping
+        if node.valve.state.skipping:
+            return await self._begin(batch, start, Begun(skipped=True))
+        if not in_bulk:
+            return await self._begin(batch, start)
+        done, begun = compute(node, CallContext(node), batch, start, messages)
+        return await self._follow_up(batch, start + done, begun)
 
-        computed, begun = 0, None
-        if in_bulk and not skipping:
-            computed, begun = compute(node, self._context, messages)
-            if computed:
-                valve.admitted += computed
-                node.settle((batch.source, batch.offsets[start + computed - 1]), computed)
-                node.remember()
-                node.save()
-                await node.flush()
-            if begun is None:
-                return computed
-            ticket = (batch.source, batch.offsets[start + computed])
+    async def _follow_up(self, batch: Batch, done: int, begun: Begun | None) -> int:
+        """After `compute`: send what it made, and see to the message that it stopped at."""
+        await self.node.flush()
+        return done if begun is None else await self._begin(batch, done, begun)
 
-        valve.admitted += not node.is_trigger
-        call = self._calls[ticket] = Call(self, ticket, messages[computed])
-        if skipping:
+    async def _begin(self, batch: Batch, place: int, begun: Begun | None = None) -> int:
+        ticket = (batch.source, batch.offsets[place])
+        call = self._calls[ticket] = Call(self, ticket, batch.messages[place])
+        self.node.valve.admitted += not self.node.is_trigger
+        if begun is not None and begun.skipped:
             call.skip()
             await self._finish(call)
-        elif workers is None:
+        elif self._workers is None:
             await self._see_through(call, begun)
         else:
-            workers.start_soon(self._see_through, call, begun)
-        return computed + 1
-
-    async def _wait_for_room(self) -> None:
-        node = self.node
-        while len(self._calls) >= self.width or node.is_sending or self.is_giving_up:
-            await node.changed.park()
+            self._workers.start_soon(self._see_through, call, begun)
+        return place + 1
 
     async def _wait_at_valve(self, messages: list[Message]) -> int:
         node = self.node
         if not node.is_trigger:
-            return await node.admit(messages, self._context)
+            return await node.admit(messages, CallContext(node))
         while node.clocks.frozen and not node.valve.allowance(1, node.run.is_paused):
             await node.changed.park()
         return 1
@@ -157,7 +153,7 @@ class Line:
             node.record(call.dispatch.take_rest())
         del self._calls[call.ticket]
         node.ledger.close(call.ticket)
-        call.dispatch.discard_spilled()
+        call.close()
         node.settle(call.ticket, in_hand=() if self._ordered else self._calls)
         node.remember()
         return None

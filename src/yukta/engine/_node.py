@@ -5,21 +5,20 @@ with no `await` between them, so they share a commit. A child's records follow i
 any prefix of the journal is a moment at which the whole run could have stood.
 """
 
-import logging
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import trio
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from yukta.expressions import Scope
 from yukta.graph import Vertex
 from yukta.model import ControlState, JsonObject, Message, Status, decode_json, encode_json, now
 from yukta.plugin import Effect
 
-from ._clocks import Clock, ClockGroup, ran_out
-from ._failures import Abandoned, explain, sole
+from ._clocks import Clock, ClockGroup
+from ._failures import Abandoned
 from ._inbox import Batch, Inbox
 from ._ledger import Ledger
 from ._lines import LEDGER, OUTPUT
@@ -35,12 +34,9 @@ if TYPE_CHECKING:
 
 START: Ticket = ("", 0)  # A trigger's one input.
 _UNSTEERED = ValveState()  # Shared, so never changed: `steer` replaces it first.
-_NOTHING = nullcontext()
-
-log = logging.getLogger("yukta.engine")
 
 
-class Verdict(NamedTuple):
+class Verdict(Struct, frozen=True):
     """How a node or run is to end."""
 
     status: Status
@@ -59,6 +55,8 @@ class Node:
         self.state = state = record.states[vertex.id]
         self.is_trigger = not vertex.inbound
         self.is_terminal = not vertex.outbound
+        self.is_inline = vertex.is_inline
+        self.handler = vertex.plugin.handler_of_messages
 
         self.inbox = Inbox(vertex, state)
         self.outlet = Outlet(record.journal[OUTPUT + vertex.id], state, run.store.durable)
@@ -78,65 +76,27 @@ class Node:
         self.abandons_waits = False
         self.is_sending = False
         self.changed = trio.lowlevel.ParkingLot()  # Whoever waits for this node's state parks here.
-        self._scope = trio.CancelScope()
-        self._deadline: Clock | None = None
+        self.scope = trio.CancelScope()
+        self.deadline: Clock | None = None
         self._interruptible: set[trio.CancelScope] = set()
-        self._lets_output_out = False
-
-    async def execute(self, drive: Callable[["Node"], Awaitable[None]], can_idle: bool) -> None:
-        """Run to the node's end. A cancelled run ends its nodes itself."""
-        if can_idle:
-            self.idle = Clock(self.plugin.idle_timeout, self.clocks, reasons=0)
-        if limit := self.vertex.policy.deadline_ms:
-            begun = self.state.status is Status.RUNNING
-            self._deadline = Clock(limit / 1000, self.run.deadlines, self.state.spent, int(begun))
-        if self.is_trigger and not self.state.is_settled(START):
-            self.inbox.preload(
-                Batch(
-                    START[0],
-                    [START[1]],
-                    [self.stamper.blank(metadata=self.run.record.input.metadata)],
-                )
-            )
-        try:
-            with self._scope, self._deadline or _NOTHING, self.idle or _NOTHING:
-                if self.verdict is None:
-                    await drive(self)
-        except Exception as error:
-            log.exception("Node %s of run %s broke", self.id, self.run.id)
-            self.halt(Verdict(Status.ERROR, self.stamper.mask(explain(sole(error)))))
-        if self._lets_output_out:
-            with trio.CancelScope() as self._scope:
-                await self.outlet.send()
-        self.end(self.verdict or self._natural_verdict())
-        self.save()
-        self.run.node_ended(self)
-
-    def _natural_verdict(self) -> Verdict:
-        if self.idle and self.idle.ran_out:
-            why = ran_out("node idle timeout", self.idle.limit, "the node's timeoutSeconds")
-            return Verdict(Status.TIMED_OUT, why)
-        if self._deadline and self._deadline.ran_out:
-            why = ran_out("node deadline", self._deadline.limit, "engine.deadlineMs")
-            return Verdict(Status.TIMED_OUT, why)
-        if self.inbox.is_broken:
-            return Verdict(Status.UPSTREAM_FAILED)
-        if self.valve.state.stop or self._scope.cancelled_caught:
-            return Verdict(Status.STOPPED)
-        return Verdict(Status.SKIPPED if self.valve.state.skipping else Status.SUCCESS)
+        self.lets_output_out = False
+        if self.is_trigger and not state.is_settled(START):
+            first = self.stamper.blank(metadata=record.input.metadata)
+            self.inbox.preload(Batch(START[0], [START[1]], [first]))
 
     def halt(self, verdict: Verdict, *, let_output_out: bool = False) -> None:
         """Cancel the node's work. The first verdict stands."""
-        self._lets_output_out = let_output_out and self.verdict is None
+        self.lets_output_out = let_output_out and self.verdict is None
         self.verdict = self.verdict or verdict
         self.inbox.close()
-        self._scope.cancel()
+        self.scope.cancel()
 
     def end(self, verdict: Verdict) -> None:
         self.inbox.close()
-        for wire in self.outlet.wires:
-            wire.abandon()
-        self.run.record.move_node(self.id, *verdict)
+        if self.outlet.has_unsent:
+            for wire in self.outlet.wires:
+                wire.abandon()
+        self.run.record.move_node(self.id, verdict.status, verdict.error)
         for wire in self.outlet.wires:
             self.run.nodes[wire.link.target].parent_ended(verdict.status)
 
@@ -155,8 +115,8 @@ class Node:
             if self.state.status is not Status.RUNNING:
                 self.run.record.move_node(self.id, Status.RUNNING)
                 self.save()
-                if self._deadline:
-                    self._deadline.adjust(+1)
+                if self.deadline:
+                    self.deadline.adjust(+1)
         return batch
 
     @property
@@ -194,9 +154,9 @@ class Node:
         mark = state.marks.get(source, 0)
         state.holes.discard(ticket)
         if offset >= mark:
-            state.holes.update(
-                held for held in in_hand if held[0] == source and mark <= held[1] < offset
-            )
+            for held in in_hand:
+                if held[0] == source and mark <= held[1] < offset:
+                    state.holes.add(held)
             state.marks[source] = offset + 1
         if not self.is_trigger:
             state.settled += count
@@ -208,15 +168,18 @@ class Node:
             self.state.memory = Raw(encode_json(self.memory))
 
     def save(self) -> None:
-        state, keep = self.state, self.run.settings.retention.max_node_output
-        state.ledger_from = self.ledger.needed_from
-        if self.run.store.durable:
-            if self._deadline:
-                state.spent = self._deadline.spent
-            state.run_spent = self.run.spent
-            self.outlet.feed.save(encode_json(state))
-            self.outlet.feed.trim(keep, self.outlet.needed_from)
-        self.ledger.feed.trim(keep, lambda: state.ledger_from)
+        state, run = self.state, self.run
+        if self.ledger.feed.end:
+            state.ledger_from = self.ledger.trim(run.kept_per_feed)
+        if run.store.durable:
+            if self.deadline:
+                state.spent = self.deadline.spent
+            if run.clock:
+                state.run_spent = run.clock.spent
+            feed = self.outlet.feed
+            feed.save(encode_json(state))
+            if feed.size > run.kept_per_feed:
+                feed.trim(run.kept_per_feed, self.outlet.needed_from)
 
     async def flush(self) -> None:
         """Wait until the children, and the store, have taken what is recorded."""
@@ -234,7 +197,7 @@ class Node:
 
     async def carry_on(self) -> None:
         """Between two pieces of work: let others run, and stop if no one wants the rest."""
-        if not self.is_terminal and self.outlet.is_unheard:
+        if self.outlet.is_unheard:
             self.halt(Verdict(Status.CANCELLED))
         await trio.lowlevel.checkpoint()
 
@@ -265,7 +228,7 @@ class Node:
             self.halt(Verdict(Status.STOPPED), let_output_out=True)
         else:
             self.inbox.close()
-            self._scope.deadline = min(self._scope.deadline, trio.current_time() + timeout)
+            self.scope.deadline = min(self.scope.deadline, trio.current_time() + timeout)
 
     def abandon_waits(self) -> None:
         self.abandons_waits = True

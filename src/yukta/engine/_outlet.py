@@ -36,10 +36,11 @@ class Wire:
         self.inbox.offered[self.link.source] = offsets[-1] + 1
 
     def send_nowait(self) -> bool:
-        """Hand a batch to a child that is waiting for one, and say if that was all."""
+        """Hand a batch to a child that is waiting for one, and say if it has now taken all."""
         if self.inbox.is_closed:
             self.abandon()
-        elif self.messages:
+            return False
+        if self.messages:
             batch = self._next_batch()
             try:
                 self.inbox.sender.send_nowait(batch)
@@ -83,33 +84,56 @@ class Outlet:
 
     def record(self, messages: list[Message]) -> None:
         """Journal the messages and load the wires. The caller saves the state before it awaits."""
-        state = self._state
         ports = {message.envelope.port for message in messages}
-        shares = [(wire, set(filter(wire.link.carries, ports))) for wire in self.wires]
-        wired = set[str]().union(*[share for _, share in shares])
-        offered = len(messages)
-        if wired != ports:
-            messages = [message for message in messages if message.envelope.port in wired]
-        if messages and (self._durable or self.feed.end < _KEPT_IN_MEMORY):
-            self.feed.append(encode_messages(messages), len(messages))
+        if len(ports) > 1:
+            self._record_mixed(messages, ports)
+            return
+        port = ports.pop()
+        wires = [wire for wire in self.wires if wire.link.carries(port)]
+        if not wires:
+            self._state.dropped += len(messages)
+            return
+        offsets = self._append(messages)
+        for wire in wires:
+            wire.load(offsets, messages)
 
-        offsets = range(state.emitted, state.emitted + len(messages))
-        state.emitted = offsets.stop
-        state.dropped += offered - len(messages)
-        for wire, share in shares:
+    def _record_mixed(self, messages: list[Message], ports: set[str]) -> None:
+        shares = [set(filter(wire.link.carries, ports)) for wire in self.wires]
+        wired = set[str]().union(*shares)
+        kept = [message for message in messages if message.envelope.port in wired]
+        self._state.dropped += len(messages) - len(kept)
+        if not kept:
+            return
+        offsets = self._append(kept)
+        for wire, share in zip(self.wires, shares, strict=True):
             if share:
-                self.has_unsent = True
-                wire.load(
-                    *((offsets, messages) if share == wired else _only(share, offsets, messages))
-                )
+                places = [at for at, message in enumerate(kept) if message.envelope.port in share]
+                wire.load([offsets[at] for at in places], [kept[at] for at in places])
+
+    def _append(self, messages: list[Message]) -> range:
+        if self._durable or self.feed.end < _KEPT_IN_MEMORY:
+            self.feed.append(encode_messages(messages), len(messages))
+        offsets = range(self._state.emitted, self._state.emitted + len(messages))
+        self._state.emitted = offsets.stop
+        self.has_unsent = True
+        return offsets
+
+    def send_nowait(self) -> bool:
+        """Hand over all that can go at once, and say if every child has thereby taken it all."""
+        taken = True
+        for wire in self.wires:
+            taken &= wire.send_nowait()
+        self.has_unsent = not taken
+        return taken
 
     async def send(self) -> None:
         """Until every child has taken all that is recorded. The slowest sets the pace."""
-        while self.has_unsent:
-            slow = [wire for wire in self.wires if not wire.send_nowait()]
+        while not self.send_nowait():
+            slow = [wire for wire in self.wires if wire.messages]
             if not slow:
                 self.has_unsent = False
-            elif len(slow) == 1:
+                return
+            if len(slow) == 1:
                 await slow[0].send()
             else:
                 async with trio.open_nursery() as nursery:
@@ -118,18 +142,11 @@ class Outlet:
 
     @property
     def is_unheard(self) -> bool:
-        """Whether every child has stopped listening."""
-        return all(wire.inbox.is_closed for wire in self.wires)
+        """Whether it has children, and every one has stopped listening."""
+        return bool(self.wires) and all(wire.inbox.is_closed for wire in self.wires)
 
     def needed_from(self) -> float:
         listening = [wire for wire in self.wires if not wire.child.has_ended]
         return min(
             (wire.inbox.needed_from(wire.link.source) for wire in listening), default=math.inf
         )
-
-
-def _only(
-    ports: set[str], offsets: range, messages: list[Message]
-) -> tuple[list[int], list[Message]]:
-    places = [place for place, message in enumerate(messages) if message.envelope.port in ports]
-    return [offsets[place] for place in places], [messages[place] for place in places]

@@ -12,14 +12,12 @@ from yukta.graph import Graph
 from yukta.model import FAILED, ControlState, JsonObject, Status, StopMode
 
 from ._clocks import Clock, ClockGroup, ran_out
-from ._invoke import runs_inline
 from ._ledger import Asked, Ledger
-from ._line import drive_messages
+from ._lifecycle import run_node
 from ._node import Node, Verdict
 from ._outlet import Wire
 from ._record import RunRecord
 from ._state import Doubt
-from ._stream import drive_stream
 
 if TYPE_CHECKING:
     from ._runtime import Runtime
@@ -42,6 +40,7 @@ class Run:
         self.runtime = runtime
         self.store = runtime.store
         self.settings = runtime.settings
+        self.kept_per_feed = runtime.retention.max_node_output
         self.record = record
         self.graph = graph
         self.parent = parent
@@ -54,7 +53,7 @@ class Run:
         self.waits_to_reopen = 0
         self.verdict: Verdict | None = None
         self._scope = trio.CancelScope()
-        self._clock: Clock | None = None  # The queue's, then the deadline.
+        self.clock: Clock | None = None  # The queue's, then the deadline.
         self._open_waits = 0
         self._cleanups: set[trio.CancelScope] = set()
 
@@ -82,7 +81,8 @@ class Run:
         for node in self.nodes.values():
             if node.state.has_ended:
                 node.end(Verdict(node.state.status))
-                self.node_ended(node)
+                if node.is_terminal:
+                    self.terminal_ended(node)
                 continue
             outputs = [(link, self.nodes[link.source].outlet.feed) for link in node.vertex.inbound]
             node.inbox.catch_up(outputs, node.ledger.notes)
@@ -104,7 +104,7 @@ class Run:
 
     @property
     def spent(self) -> float:
-        return self._clock.spent if self._clock else 0.0
+        return self.clock.spent if self.clock else 0.0
 
     async def execute(self) -> None:
         """Run to the end. Cancelled from outside, it ends too, unless the engine is halting."""
@@ -127,12 +127,12 @@ class Run:
     async def _wait_for_slot(self) -> None:
         detail = self.record.detail
         limit = self.settings.execution.queue_timeout or math.inf
-        with Clock(limit, self.deadlines, detail.spent) as self._clock:
+        with Clock(limit, self.deadlines, detail.spent) as self.clock:
             await self.has_slot.wait()
         if self.verdict is not None:
             return
         if self.has_slot.is_set():
-            self._clock, detail.spent = None, 0
+            self.clock, detail.spent = None, 0
             self.record.move(Status.RUNNING)
         else:
             self.runtime.admission.rejections["queue_timeout"] += 1
@@ -150,7 +150,7 @@ class Run:
         spent = max(
             self.record.detail.spent, *(node.state.run_spent for node in self.nodes.values())
         )
-        with Clock(limit, self.deadlines, spent) as self._clock:
+        with Clock(limit, self.deadlines, spent) as self.clock:
             await self._open_nursery()
             return
         self.verdict = self.verdict or Verdict(
@@ -161,16 +161,11 @@ class Run:
         async with trio.open_nursery() as nursery:
             for node in self.nodes.values():
                 if not node.state.has_ended:
-                    drive = drive_stream if node.plugin.type.takes_stream else drive_messages
-                    nursery.start_soon(
-                        node.execute, drive, not runs_inline(node.plugin), name=node.id
-                    )
+                    nursery.start_soon(run_node, node, name=node.id)
 
     # Ending
 
-    def node_ended(self, node: Node) -> None:
-        if not node.is_terminal:
-            return
+    def terminal_ended(self, node: Node) -> None:
         self._terminals_left -= 1
         if node.state.status in FAILED:
             while node.state.status is Status.UPSTREAM_FAILED:
@@ -193,7 +188,8 @@ class Run:
         for child in list(self.children.values()):  # Restored at boot, and never reached again.
             child.halt(Verdict(Status.CANCELLED))
             child.conclude()
-        status, error = self._final_verdict()
+        verdict = self._final_verdict()
+        status = verdict.status
         cut = Verdict(status if status in (Status.STOPPED, Status.SKIPPED) else Status.CANCELLED)
         for node in self.nodes.values():
             if not node.state.has_ended:
@@ -201,7 +197,7 @@ class Run:
                 node.end(node.verdict or upstream or cut)
             if status is not Status.SUCCESS:
                 self._skip_what_was_not_sent(node)
-        record.finish(status, error or detail.error, cut.status)
+        record.finish(status, verdict.error or detail.error, cut.status)
         del self.runtime.live[self.id]
         if self.parent is None:
             self.runtime.admission.leave(self)
@@ -209,6 +205,7 @@ class Run:
             del self.parent.children[self.id]
             if self.deadlines.frozen:
                 self.parent._obey()
+        self.nodes = {}  # They point back here, and a cycle would have to wait for the collector.
 
     def _final_verdict(self) -> Verdict:
         detail = self.record.detail
@@ -229,7 +226,7 @@ class Run:
 
     def _suspend(self) -> None:
         self.record.ending.known.set()
-        if self._clock is not None:
+        if self.clock is not None:
             self.record.detail.spent = self.spent
             self.record.save()
         for node in self.nodes.values():

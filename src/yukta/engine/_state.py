@@ -67,7 +67,7 @@ class NodeState(Struct, omit_defaults=True):
         return Counts(
             self.settled + self.in_hand,
             self.emitted,
-            self.dropped + (self.in_hand if self.has_ended else 0),
+            self.dropped + (0 if self.status in UNFINISHED else self.in_hand),
             self.failed + (self.status is Status.FAILURE),
         )
 

@@ -28,7 +28,7 @@ async def drive_stream(node: Node) -> None:
     stream = InputStream(node, context)
     try:
         with context.activity:
-            await node.plugin.type.handler(stream, node.plugin.options, context)
+            await node.plugin.handler(stream, node.plugin.options, context)
     except Exception as error:
         why = node.stamper.mask(explain(sole(error)))
         node.halt(Verdict(Status.FAILURE, why), let_output_out=True)
@@ -48,6 +48,7 @@ class InputStream(AsyncIterator[Message]):
         self._taken: dict[str, tuple[int, int]] = {}  # By parent: the last offset, and how many.
         self._counted = 0  # How much of the batch that covers.
         self._outputs: list[Message] = []
+        self._saved_until: float | None = None
 
     def __aiter__(self) -> Self:
         return self
@@ -102,10 +103,16 @@ class InputStream(AsyncIterator[Message]):
         node = self._node
         self._count_taken()
         unsaved = sum(count for _, count in self._taken.values())
-        if self._outputs or (unsaved >= _SAVE_EVERY and len(node.state.memory) < _SMALL_STATE):
+        is_new_timer = until is not None and until != self._saved_until and self._is_drained
+        if (
+            self._outputs
+            or is_new_timer
+            or (unsaved >= _SAVE_EVERY and len(node.state.memory) < _SMALL_STATE)
+        ):
+            self._saved_until = until
             await self.checkpoint()
             await node.carry_on()
-        if self._next == len(self._batch.messages) and not await self._next_batch(until):
+        if self._is_drained and not await self._next_batch(until):
             while node.clocks.frozen:
                 await node.changed.park()
             return False
@@ -126,9 +133,13 @@ class InputStream(AsyncIterator[Message]):
         await trio.lowlevel.checkpoint()
         return False
 
+    @property
+    def _is_drained(self) -> bool:
+        return self._next == len(self._batch.messages)
+
     def _count_taken(self) -> None:
         if self._next > self._counted:
-            source, offsets, _ = self._batch
+            source, offsets = self._batch.source, self._batch.offsets
             _, count = self._taken.get(source, (0, 0))
             self._taken[source] = (offsets[self._next - 1], count + self._next - self._counted)
             self._counted = self._next

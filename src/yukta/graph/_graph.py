@@ -1,6 +1,7 @@
 """A workflow that has passed validation, in the form that runs share."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import attrs
 
@@ -31,6 +32,11 @@ class Vertex:
     policy: Policy
     inbound: tuple[Link, ...]
     outbound: tuple[Link, ...]
+
+    @cached_property
+    def is_inline(self) -> bool:
+        """Whether its calls never wait, so that they can be made on the loop, a batch at a time."""
+        return self.plugin.effect == "none" and not (self.plugin.is_async or self.policy.rate_limit)
 
 
 @attrs.frozen(eq=False)

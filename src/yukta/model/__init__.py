@@ -31,7 +31,7 @@ from ._message import (
 from ._outcome import Outcome
 from ._status import COMPLETED, FAILED, UNFINISHED, ControlState, Status, StopMode
 from ._structuring import choose, faults
-from ._time import iso_time, now, virtual_epoch
+from ._time import follow_trio_clock, iso_time, now
 from ._wording import Steps, did_you_mean, extend_path, quoted
 
 __all__ = [
@@ -80,9 +80,9 @@ __all__ = [
     "encode_json",
     "extend_path",
     "faults",
+    "follow_trio_clock",
     "iso_time",
     "new_id",
     "now",
     "quoted",
-    "virtual_epoch",
 ]

@@ -5,13 +5,20 @@ from datetime import UTC, datetime
 
 import trio
 
-# The wall time at which a virtual clock read zero. Unset on the real clock.
-virtual_epoch = trio.lowlevel.RunVar[float | None]("virtual_epoch", default=None)
+_epoch = trio.lowlevel.RunVar[float | None]("virtual_epoch", default=None)
+_any_clock_was_virtual = False  # Saves every other process the look-up, which is slow.
+
+
+def follow_trio_clock(epoch: float) -> None:
+    """For the rest of this `trio.run`, wall time is `epoch` plus Trio's time."""
+    global _any_clock_was_virtual
+    _any_clock_was_virtual = True
+    _epoch.set(epoch)
 
 
 def now() -> float:
     """Seconds since 1970."""
-    epoch = virtual_epoch.get() if trio.lowlevel.in_trio_run() else None
+    epoch = _epoch.get() if _any_clock_was_virtual and trio.lowlevel.in_trio_run() else None
     return time.time() if epoch is None else epoch + trio.current_time()
 
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack
 
 import attrs
@@ -61,6 +62,7 @@ class Traits(TypedDict, total=False):
     question: PerNode[Question | None]
     prepare: Callable[[Any, Site], Any]
     on_command: Callable[[JsonObject, Any, Context], Json]
+    handler_for: Callable[[Any], Handler]
     aliases: tuple[str, ...]
     careful: bool
 
@@ -90,15 +92,12 @@ class NodeType:
     prepare: Callable[[Any, Site], Any] | None = None
     # Answers a free-form command sent to the running node: `on_command(body, options, context)`.
     on_command: Callable[[JsonObject, Any, Context], Json] | None = None
+    # Picks the handler by the options, where some need to await and others must not.
+    handler_for: Callable[[Any], Handler] | None = None
     aliases: tuple[str, ...] = ()
     # A promise to emit only plain JSON and never to change a payload in place. Without it, the
     # engine copies what goes in and what comes out.
     careful: bool = False
-    is_async: bool = attrs.field(init=False)
-
-    @is_async.default
-    def _is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.handler) or inspect.isasyncgenfunction(self.handler)
 
     @property
     def description(self) -> str:
@@ -112,6 +111,7 @@ class NodeType:
 
         return Configured(
             type=self,
+            handler=self.handler_for(options) if self.handler_for else self.handler,
             options=options,
             effect=settle(self.effect),
             concurrency=settle(self.concurrency),
@@ -126,12 +126,24 @@ class Configured:
     """A node type with one node's options."""
 
     type: NodeType
+    handler: Handler
     options: Any
     effect: Effect
     concurrency: int
     ports: Collection[str] | None
     idle_timeout: float
     question: Question | None
+
+    @cached_property
+    def handler_of_messages(self) -> Handler:
+        """The handler as `(message, options, context)`, even a trigger's, which takes none."""
+        if self.type.category is not Category.TRIGGER:
+            return self.handler
+        return lambda _, options, context: self.handler(options, context)
+
+    @cached_property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.handler) or inspect.isasyncgenfunction(self.handler)
 
 
 def trigger(name: str, **traits: Unpack[Traits]) -> Callable[[Handler], NodeType]:

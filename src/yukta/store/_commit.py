@@ -14,16 +14,16 @@ _ROWS_PER_STATEMENT = 100
 Values = tuple[object, ...]
 
 
-class OpenRow(Struct):
+class OpenRow(Struct, gc=False):
     """A journal row that gathers what is appended to one feed until its commit begins."""
 
     run_id: str
     feed: str
     position: int
+    state: bytes | None
+    full_at: int  # The feed's size at which it starts another row.
     lines: list[bytes] = []
     count: int = 0
-    size: int = 0
-    state: bytes | None = None
 
 
 class Commit:
@@ -33,7 +33,6 @@ class Commit:
         self.number = number
         self.runs: dict[str, Values] = {}
         self.rows: list[OpenRow] = []
-        self.open_rows: dict[object, OpenRow] = {}  # The newest row of each feed.
         self.statements: list[Executable] = []
         self.size = 0
         self.filled = trio.Event()
@@ -50,6 +49,11 @@ class Commit:
         _upsert(connection, journal, rows)
         for statement in self.statements:
             connection.execute(statement)
+
+    def finish(self) -> None:
+        for row in self.rows:
+            row.lines.clear()  # Its feed may hold on to it for days.
+        self.done.set()
 
 
 def _upsert(connection: Connection, table: Table, rows: Sequence[Values]) -> None:

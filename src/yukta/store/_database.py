@@ -98,7 +98,9 @@ class Database:
     async def fetch(self, query: Executable) -> Sequence[Row[*tuple[Any, ...]]]:
         """What has been committed. Call `barrier` first to see your own changes."""
         if not self.durable and self._newest is self.pending:
-            self._write(self._take_pending())
+            commit = self._take_pending()
+            self._write(commit)
+            commit.finish()
 
         def read() -> Sequence[Row[*tuple[Any, ...]]]:
             with self.backend.engine.connect() as connection:
@@ -150,7 +152,7 @@ class Database:
                 if self.outage is not None:
                     log.warning("The store is taking writes again")
                 self.outage = None
-                commit.done.set()
+                commit.finish()
                 return
 
     def _write(self, commit: Commit) -> None:

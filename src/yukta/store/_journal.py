@@ -13,7 +13,7 @@ from typing import NamedTuple
 import trio
 from sqlalchemy import ColumnElement, and_, delete, func, select
 
-from ._commit import Commit, OpenRow
+from ._commit import OpenRow
 from ._database import Database
 from ._schema import journal
 
@@ -35,53 +35,53 @@ class Page(NamedTuple):
 class Feed:
     """One sequence within a journal."""
 
-    __slots__ = (
-        "_database",
-        "_grown",
-        "_preloaded",
-        "_run_id",
-        "end",
-        "name",
-        "size",
-        "start",
-        "state",
-    )
+    # Defaults on the class, since a run makes many feeds and leaves half of them empty.
+    start = 0  # The first position that was stored when the journal was loaded.
+    end = 0
+    size = 0
+    state: bytes | None = None
+    _row: OpenRow
+    _row_is_in = 0  # The number of the commit to which `_row` belongs, while it has room.
+    _grown: trio.Event | None = None
+    _preloaded: list[Page] | None = None
 
     def __init__(self, database: Database, run_id: str, name: str) -> None:
         self.name = name
-        self.start = 0  # The first position that was stored when the journal was loaded.
-        self.end = 0
-        self.size = 0
-        self.state: bytes | None = None
         self._database = database
         self._run_id = run_id
-        self._grown: trio.Event | None = None
-        self._preloaded: list[Page] | None = None
 
     def append(self, line: bytes, length: int = 1) -> None:
-        row = self._open_row(self._database.change(len(line)))
+        commit, size = self._database.pending, len(line)
+        row = self._row if self._row_is_in == commit.number else self._open_row()
         row.lines.append(line)
         row.count += length
-        row.size += len(line)
-        self.size += len(line)
+        commit.size += size
         self.end += length
-        self._preloaded = None
+        self.size += size
+        if self.size > row.full_at:
+            self._row_is_in = 0
         if self._grown is not None:
             self._grown.set()
             self._grown = None
 
     def save(self, state: bytes) -> None:
         """Replace the state. With no new lines it gets an empty row, which the next replaces."""
-        self.state = self._open_row(self._database.change(len(state))).state = state
+        row = self._row if self._row_is_in == self._database.pending.number else self._open_row()
+        self.state = row.state = state
 
-    def _open_row(self, commit: Commit) -> OpenRow:
-        row = commit.open_rows.get(self)
-        if row is None or row.size > _ROW_SIZE or row.position + row.count != self.end:
-            row = OpenRow(self._run_id, self.name, self.end, state=self.state)
-            commit.open_rows[self] = row
-            commit.rows.append(row)
-            self.size += _ROW_OVERHEAD + len(self.state or b"")
-        return row
+    def skip_to(self, position: int) -> None:
+        """Leave a gap, as trimming would have."""
+        if position != self.end:
+            self.end, self._row_is_in = position, 0
+
+    def _open_row(self) -> OpenRow:
+        overhead = _ROW_OVERHEAD + (len(self.state) if self.state else 0)
+        commit = self._database.change(overhead)
+        self.size += overhead
+        self._row = OpenRow(self._run_id, self.name, self.end, self.state, self.size + _ROW_SIZE)
+        self._row_is_in, self._preloaded = commit.number, None
+        commit.rows.append(self._row)
+        return self._row
 
     def trim(self, keep: int, needed_from: Callable[[], float] | None = None) -> None:
         """Once well over `keep` bytes, drop the oldest rows, but none that is still needed."""

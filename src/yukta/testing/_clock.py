@@ -10,7 +10,7 @@ import time
 
 import trio
 
-from yukta.model import virtual_epoch
+from yukta.model import follow_trio_clock
 from yukta.plugin import threads_are_busy
 
 
@@ -22,7 +22,7 @@ class VirtualClock(trio.abc.Clock):
         self._elapsed = 0.0
 
     def start_clock(self) -> None:
-        virtual_epoch.set(self._epoch)
+        follow_trio_clock(self._epoch)
 
     def current_time(self) -> float:
         return self._elapsed

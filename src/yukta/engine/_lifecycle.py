@@ -1,0 +1,67 @@
+"""A node's task, from its first wait to its last status."""
+
+import logging
+from contextlib import nullcontext
+
+import trio
+
+from yukta.model import Status
+
+from ._clocks import Clock, ran_out
+from ._failures import explain, sole
+from ._inline import Stall, sprint
+from ._line import drive_messages
+from ._node import Node, Verdict
+from ._stream import drive_stream
+
+_NO_CLOCK = nullcontext()
+
+log = logging.getLogger("yukta.engine")
+
+
+async def run_node(node: Node) -> None:
+    """A run that is cancelled ends its nodes itself."""
+    try:
+        if not node.is_inline or node.vertex.policy.deadline_ms or node.ledger.notes:
+            await _drive(node, None)
+        elif stall := await sprint(node):
+            await _drive(node, stall)
+    except Exception as error:
+        log.exception("Node %s of run %s broke", node.id, node.run.id)
+        node.halt(Verdict(Status.ERROR, node.stamper.mask(explain(sole(error)))))
+    if node.lets_output_out:
+        with trio.CancelScope() as node.scope:
+            await node.outlet.send()
+    node.end(node.verdict or _natural_verdict(node))
+    node.save()
+    if node.is_terminal:
+        node.run.terminal_ended(node)
+
+
+async def _drive(node: Node, stall: Stall | None) -> None:
+    if not node.is_inline:
+        node.idle = Clock(node.plugin.idle_timeout, node.clocks, reasons=0)
+    if limit := node.vertex.policy.deadline_ms:
+        has_begun = node.state.status is Status.RUNNING
+        node.deadline = Clock(limit / 1000, node.run.deadlines, node.state.spent, int(has_begun))
+    with node.scope, node.deadline or _NO_CLOCK, node.idle or _NO_CLOCK:
+        if node.verdict is not None:
+            return
+        if node.plugin.type.takes_stream:
+            await drive_stream(node)
+        else:
+            await drive_messages(node, stall)
+
+
+def _natural_verdict(node: Node) -> Verdict:
+    if node.idle and node.idle.ran_out:
+        why = ran_out("node idle timeout", node.idle.limit, "the node's timeoutSeconds")
+        return Verdict(Status.TIMED_OUT, why)
+    if node.deadline and node.deadline.ran_out:
+        why = ran_out("node deadline", node.deadline.limit, "engine.deadlineMs")
+        return Verdict(Status.TIMED_OUT, why)
+    if node.inbox.is_broken:
+        return Verdict(Status.UPSTREAM_FAILED)
+    if node.valve.state.stop:
+        return Verdict(Status.STOPPED)
+    return Verdict(Status.SKIPPED if node.valve.state.skipping else Status.SUCCESS)

@@ -223,6 +223,10 @@ def test_the_manual_lists_every_setting_with_its_default_and_meaning():
     assert [(name, doc) for name, _, doc in rows] == [
         (str(key), key.field.metadata["doc"]) for key in keys
     ]
-    assert load({name: default for name, default, _ in rows if default}) == Settings()
+    assert (
+        load({name: default for name, default, _ in rows if default and INDEX not in name})
+        == Settings()
+    )
     for key, (_, default, _) in zip(keys, rows, strict=True):
-        assert default or not key.field.default or isinstance(key.field.default, attrs.Factory)
+        unset = not key.field.default or key.field.default is attrs.NOTHING
+        assert default or unset or isinstance(key.field.default, attrs.Factory)

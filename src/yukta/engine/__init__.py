@@ -10,10 +10,13 @@ from ._lines import Event, Logged, NodeChanged, RunChanged
 from ._record import RunRecord, decode_detail
 from ._starts import Execution
 from ._state import Doubt
+from ._turns import Turns
 from ._views import (
     Approval,
     Log,
     LogEntry,
+    NodeOutput,
+    RecordedMessage,
     ResultEvent,
     Results,
     RunSummary,
@@ -38,6 +41,8 @@ __all__ = [
     "LogEntry",
     "Logged",
     "NodeChanged",
+    "NodeOutput",
+    "RecordedMessage",
     "ResultEvent",
     "Results",
     "Review",
@@ -47,6 +52,7 @@ __all__ = [
     "RunSummary",
     "Snapshot",
     "Task",
+    "Turns",
     "commands",
     "decode_detail",
     "node_metadata",

@@ -1,6 +1,6 @@
 """Sessions, their workflows' versions, and the compiled graphs that runs share."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import NamedTuple, TypeVar
 
@@ -74,6 +74,25 @@ class Catalogue:
             workflows = {**session.workflows, workflow_id: graph.workflow}
             await self._save(structs.replace(session, workflows=workflows), always=workflow_id)
 
+    async def set_note(
+        self, session_id: str, workflow_id: str, version_id: str, note: str | None
+    ) -> None:
+        async with self._changing(session_id) as old:
+            _found(old, session_id)
+            await self.version(session_id, workflow_id, version_id)
+            self._store.definitions.set_note(session_id, workflow_id, version_id, note)
+
+    async def delete(self, session_id: str, require_idle: Callable[[], None]) -> None:
+        """Forget a session and its versions, unless `require_idle` raises. Its runs stay."""
+        async with self._changing(session_id) as old:
+            _found(old, session_id)
+            require_idle()
+            self._store.definitions.delete_session(session_id)
+            self._sessions.pop(session_id, None)
+
+    async def current(self, session_id: str, workflow_id: str) -> Workflow:
+        return _workflow_of(await self.session(session_id), workflow_id)
+
     async def session(self, session_id: str) -> Session:
         return (await self._known(session_id)).session
 
@@ -90,10 +109,7 @@ class Catalogue:
         if version_id is not None:
             version = await self.version(session_id, workflow_id, version_id)
             return Prepared(await self.graph(version.content_hash), session.project_path)
-        if workflow_id not in session.workflows:
-            known = ", ".join(session.workflows)
-            raise NotFound(f"Workflow not found: {workflow_id}. Session {session_id} has: {known}")
-        workflow = session.workflows[workflow_id]
+        workflow = _workflow_of(session, workflow_id)
         if workflow_id not in hashes:
             hashes[workflow_id] = workflow.content_hash()
         return Prepared(await self.graph(hashes[workflow_id], workflow), session.project_path)
@@ -151,6 +167,13 @@ class Catalogue:
                 return None
             self._sessions[session_id] = _Known(session, {})
         return self._sessions[session_id]
+
+
+def _workflow_of(session: Session, workflow_id: str) -> Workflow:
+    if workflow_id not in session.workflows:
+        known = f"Session {session.session_id} has: {', '.join(session.workflows)}"
+        raise NotFound(f"Workflow not found: {workflow_id}. {known}")
+    return session.workflows[workflow_id]
 
 
 Found = TypeVar("Found")

@@ -4,27 +4,38 @@ Readers pull from the store at their own pace, so a slow one costs a run nothing
 """
 
 from collections.abc import Iterator
+from itertools import islice
 
-from yukta.model import UNFINISHED, Status, iso_time
+import trio
+from cachetools import LRUCache
+
+from yukta.model import UNFINISHED, Invalid, NotFound, Status, iso_time
 from yukta.store import Page, RunFilter, RunRow
 
-from ._lines import EVENTS, RESULTS, Ended, decode_events, decode_results
+from ._batches import decode_messages
+from ._lines import EVENTS, OUTPUT, RESULTS, Ended, decode_events, decode_results
 from ._record import decode_detail
 from ._runtime import Runtime
+from ._state import NodeState
 from ._stored import final_states, find_row
+from ._timeline import Timeline
 from ._views import (
     Approval,
+    Changes,
     Log,
     LogEntry,
+    NodeOutput,
     ResultEvent,
     Results,
     RunSummary,
     Snapshot,
     as_logged,
+    recorded,
     snapshot_of,
     summary_of,
 )
 
+_TIMELINES_CACHED = 256
 _MOST_BYTES = 8 * 2**20  # In one answer, unless a single page is larger.
 
 
@@ -34,19 +45,58 @@ class History:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._store = runtime.store
+        self._timelines = LRUCache[str, Timeline](_TIMELINES_CACHED)
 
     async def row(self, execution_id: str) -> RunRow:
         record = self._runtime.unfinished(execution_id)
         return record.row if record else await find_row(self._store, execution_id)
 
     async def snapshot(self, execution_id: str) -> Snapshot:
-        if record := self._runtime.unfinished(execution_id):
-            snapshot = snapshot_of(record.row, record.detail, record.states)
-            await self._store.confirm()
-            return snapshot
-        row = await find_row(self._store, execution_id)
-        states = await final_states(self._store.new_journal(execution_id))
-        return snapshot_of(row, decode_detail(row.detail), states)
+        snapshot, _ = await self._present(execution_id)
+        return snapshot
+
+    async def changes(self, execution_id: str, after: int = 0, limit: int = 2000) -> Changes:
+        """Past snapshots, of about `limit` nodes in all. A negative `after` counts back."""
+        timeline = self._timelines.setdefault(execution_id, Timeline())
+        at_the_end = False
+        while not at_the_end:
+            status, pages, at_the_end = await self.read(execution_id, EVENTS, timeline.end, 10_000)
+            for page in pages:
+                timeline.extend(page)
+                await trio.lowlevel.checkpoint()
+        end = timeline.end  # Others may extend it past the present that is read next.
+        present, states = await self._present(execution_id)
+        if after < 0:
+            after = next((position for position, _ in timeline.changes[after:]), 0)
+        most = max(1, limit // len(states))
+        snapshots = [
+            found for found in timeline.snapshots(present, states, after, most) if found[0] < end
+        ]
+        is_cut = len(snapshots) == most
+        return Changes(
+            snapshots=snapshots,
+            next_cursor=snapshots[-1][0] + 1 if is_cut else max(after, end),
+            complete=not is_cut and status not in UNFINISHED,
+        )
+
+    async def output(
+        self, execution_id: str, node_id: str, after: int = 0, limit: int = 100
+    ) -> NodeOutput:
+        _, states = await self._present(execution_id)
+        if node_id not in states:
+            raise NotFound(f"Node not found: {node_id}")
+        _, pages, _ = await self.read(execution_id, OUTPUT + node_id, after, limit)
+        found = (
+            recorded(position, message)
+            for page in pages
+            for position, message in enumerate(decode_messages(page), page.position)
+            if position >= after
+        )
+        messages = list(islice(found, limit))
+        next_cursor = messages[-1].position + 1 if messages else after
+        return NodeOutput(
+            execution_id=execution_id, node_id=node_id, messages=messages, next_cursor=next_cursor
+        )
 
     async def runs(
         self, wanted: RunFilter, limit: int = 100, after: str | None = None
@@ -57,8 +107,10 @@ class History:
         rows = await self._store.runs.page(wanted, limit, after)
         return [summary_of(row, decode_detail(row.detail)) for row in rows]
 
-    async def approvals(self, session_id: str | None = None) -> list[Approval]:
-        """The open waits, oldest first."""
+    async def approvals(
+        self, session_id: str | None = None, limit: int | None = None, after: str | None = None
+    ) -> list[Approval]:
+        """The open waits, oldest first, from the one that follows the wait `after`."""
         waits = [
             (wait, node, run.record.row)
             for run in self._runtime.live.values()
@@ -66,6 +118,12 @@ class History:
             for node in run.nodes.values()
             for wait in node.waits.values()
         ]
+        waits.sort(key=lambda found: found[0].asked.since)
+        if after is not None:
+            ids = [wait.id for wait, _, _ in waits]
+            if after not in ids:
+                raise Invalid(f"The cursor names no open wait: {after}")
+            del waits[: ids.index(after) + 1]
         approvals = [
             Approval(
                 execution_id=row.id,
@@ -80,7 +138,7 @@ class History:
                 else list(wait.question.decisions),
                 payload=wait.subject,
             )
-            for wait, node, row in sorted(waits, key=lambda found: found[0].asked.since)
+            for wait, node, row in waits[:limit]
         ]
         await self._store.confirm()
         return approvals
@@ -90,13 +148,10 @@ class History:
     ) -> Results:
         status, pages, at_the_end = await self.read(execution_id, RESULTS, after, limit, wait)
         truncated = await self._is_trimmed(execution_id, pages)
-        events = [
-            event
-            for page in pages
-            for event in _result_events(
-                page, after, max(after, pages[0].position) + limit, truncated
-            )
-        ]
+        events: list[ResultEvent] = []
+        for page in pages:
+            events += _result_events(page, after, max(after, pages[0].position) + limit, truncated)
+            await trio.lowlevel.checkpoint()
         next_cursor = events[-1].sequence + 1 if events else after
         if events and events[-1].kind == "EXECUTION_END":
             status, at_the_end = events[-1].status or status, True
@@ -139,14 +194,22 @@ class History:
             complete=at_the_end and status not in UNFINISHED,
         )
 
+    async def more_results(self, execution_id: str, after: int) -> None:
+        """Wait until there is a result event at that position, or the run has ended."""
+        await self._growth(execution_id, RESULTS, after)
+
+    async def more_events(self, execution_id: str, after: int) -> None:
+        """The same for the log and the changes, which share their positions."""
+        await self._growth(execution_id, EVENTS, after)
+
     async def read(
-        self, execution_id: str, name: str, after: int, limit: int, wait: bool
+        self, execution_id: str, name: str, after: int, limit: int, wait: bool = False
     ) -> tuple[Status, list[Page], bool]:
         """The run's status, pages that cover `limit` positions, and whether no more were stored."""
+        if wait:
+            await self._growth(execution_id, name, after)
         if record := self._runtime.unfinished(execution_id):
             feed = record.journal[name]
-            while wait and feed.end <= after and not record.has_ended:
-                await feed.grown().wait()
             status = record.row.status
             await self._store.confirm()
         else:
@@ -163,6 +226,21 @@ class History:
             ):
                 return status, pages, False
         return status, pages, True
+
+    async def _growth(self, execution_id: str, name: str, after: int) -> None:
+        if record := self._runtime.unfinished(execution_id):
+            feed = record.journal[name]
+            while feed.end <= after and not record.has_ended:
+                await feed.grown().wait()
+
+    async def _present(self, execution_id: str) -> tuple[Snapshot, dict[str, NodeState]]:
+        if record := self._runtime.unfinished(execution_id):
+            snapshot = snapshot_of(record.row, record.detail, record.states)
+            await self._store.confirm()
+            return snapshot, record.states
+        row = await find_row(self._store, execution_id)
+        states = await final_states(self._store.new_journal(execution_id))
+        return snapshot_of(row, decode_detail(row.detail), states), states
 
     async def _is_trimmed(self, execution_id: str, pages: list[Page]) -> bool:
         if pages and pages[0].position == 0:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType, structs
 
-from yukta.model import UNFINISHED, ControlState, Json, JsonObject, Status, iso_time
+from yukta.model import UNFINISHED, ControlState, Json, JsonObject, Message, Status, iso_time
 from yukta.store import RunRow
 
 from ._lines import Event, Logged, NodeChanged
@@ -98,6 +98,10 @@ class LogEntry(_View, frozen=True, kw_only=True):
     level: str
     timestamp: str
 
+    def __str__(self) -> str:
+        source = f"{self.plugin_id}/{self.plugin_name}" if self.plugin_id else "run/ENGINE"
+        return f"[{self.timestamp}] [{self.level}] [{source}] {self.stream}: {self.message}"
+
 
 class Log(_View, frozen=True, kw_only=True):
     """A stretch of a run's log."""
@@ -105,6 +109,38 @@ class Log(_View, frozen=True, kw_only=True):
     entries: list[LogEntry]
     next_cursor: int
     complete: bool
+
+
+class Changes(_View, frozen=True, kw_only=True):
+    """A stretch of a run's snapshots, each with the position of the change that led to it."""
+
+    snapshots: list[tuple[int, Snapshot]]
+    next_cursor: int
+    complete: bool
+
+
+class RecordedMessage(_View, frozen=True, kw_only=True):
+    """A message as it left a node."""
+
+    position: int
+    id: str
+    port: str
+    payload: Json
+    metadata: JsonObject
+    timestamp: str
+    trace_id: str
+    correlation_id: str | None = None
+    failure_reason: str | None = None
+    exception_detail: str | None = None
+
+
+class NodeOutput(_View, frozen=True, kw_only=True):
+    """A stretch of what a node emitted, as far as it is still kept."""
+
+    execution_id: str
+    node_id: str
+    messages: list[RecordedMessage]
+    next_cursor: int
 
 
 class Approval(_View, frozen=True, kw_only=True):
@@ -139,7 +175,7 @@ def snapshot_of(row: RunRow, detail: RunDetail, states: dict[str, NodeState]) ->
     failed = sum(state.failed for state in states.values())
     return Snapshot(
         **structs.asdict(structs.replace(summary_of(row, detail), failed_messages=failed)),
-        tasks=[_task(name, state, detail.valves.get(name)) for name, state in states.items()],
+        tasks=[task_of(name, state, detail.valves.get(name)) for name, state in states.items()],
         control_state=detail.control_state,
         definition_version=row.content_hash,
         in_doubt=list(detail.in_doubt),
@@ -152,7 +188,7 @@ def node_metadata(counts: Counts, report: JsonObject, error: str | None) -> Json
     return {**report, **structs.asdict(counts), **({"error": error} if error else {})}
 
 
-def _task(node_id: str, state: NodeState, valve: ValveState | None) -> Task:
+def task_of(node_id: str, state: NodeState, valve: ValveState | None = None) -> Task:
     metadata = node_metadata(state.counts(), state.report, state.error)
     if valve is not None and not state.has_ended:
         held = {"paused": valve.paused, "stepping": valve.stepping, "skipping": valve.skipping}
@@ -166,6 +202,22 @@ def _task(node_id: str, state: NodeState, valve: ValveState | None) -> Task:
         start_time=_time(state.started_at),
         end_time=_time(state.ended_at),
         metadata=metadata,
+    )
+
+
+def recorded(position: int, message: Message) -> RecordedMessage:
+    failure = message.failure
+    return RecordedMessage(
+        position=position,
+        id=message.id,
+        port=message.source_port,
+        payload=message.payload,
+        metadata=message.metadata,
+        timestamp=message.timestamp,
+        trace_id=message.trace_id,
+        correlation_id=message.correlation_id,
+        failure_reason=failure.reason if failure else None,
+        exception_detail=failure.detail if failure else None,
     )
 
 

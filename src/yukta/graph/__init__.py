@@ -1,16 +1,19 @@
 """Reads session and workflow documents, checks them, and compiles them into graphs."""
 
-from ._compile import check_session, check_workflow, compile_workflow
+from ._compile import Inspection, check_session, check_workflow, compile_workflow, inspect_workflow
 from ._documents import MAX_DOCUMENT_BYTES, Locator, Position, as_session_document, parse_document
 from ._graph import Graph, Link, Vertex
 from ._policy import Concurrency, FailureBudget, JoinRule, OnDoubt, OnError, OnLimit, Policy, Retry
 from ._registry import Registry, StandIn
+from ._schema import document_schemas, session_schema
+from ._wiring import usual_ports
 
 __all__ = [
     "MAX_DOCUMENT_BYTES",
     "Concurrency",
     "FailureBudget",
     "Graph",
+    "Inspection",
     "JoinRule",
     "Link",
     "Locator",
@@ -27,5 +30,9 @@ __all__ = [
     "check_session",
     "check_workflow",
     "compile_workflow",
+    "document_schemas",
+    "inspect_workflow",
     "parse_document",
+    "session_schema",
+    "usual_ports",
 ]

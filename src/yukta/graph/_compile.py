@@ -3,7 +3,7 @@
 import attrs
 import msgspec
 
-from yukta.model import ERROR_PORT, Edge, Json, JsonObject, Node, Session, Workflow, quoted
+from yukta.model import ERROR_PORT, Edge, Json, JsonObject, Node, Problem, Session, Workflow, quoted
 from yukta.plugin import Category, NodeType, structure_options
 from yukta.settings import Settings
 
@@ -27,10 +27,20 @@ from ._shape import (
     plain_copy,
 )
 from ._topology import Topology
-from ._wiring import check_connected, check_direction, check_ports
+from ._wiring import check_connected, check_direction, check_ports, offered_ports, usual_ports
 
 _DEFAULT_WORKFLOW_ID = "workflow"
 _UNREADABLE = ""  # The type of a node of which only the id could be read.
+
+
+@attrs.frozen
+class Inspection:
+    """What could be made out of a workflow, be it valid or not."""
+
+    problems: list[Problem]
+    warnings: list[Problem]
+    ports: dict[str, list[str]]  # Of the nodes whose type is known.
+    order: list[str]  # Parents before children.
 
 
 def check_session(
@@ -68,6 +78,16 @@ def check_workflow(document: Json, registry: Registry, settings: Settings) -> Gr
     return graph
 
 
+def inspect_workflow(document: Json, registry: Registry, settings: Settings) -> Inspection:
+    """The checks of `check_workflow`, for an editor: it tells its findings instead of raising."""
+    report = Report()
+    document = plain_copy(document, report)
+    compiler = _Compiler(registry, settings, report)
+    if not report.problems:
+        compiler.compile(document, _DEFAULT_WORKFLOW_ID)
+    return Inspection(report.problems, report.warnings, compiler.ports, compiler.order)
+
+
 def compile_workflow(workflow: Workflow, registry: Registry, settings: Settings) -> Graph:
     """The graph of a stored workflow, checked again as types and settings may have changed."""
     return check_workflow(msgspec.to_builtins(workflow), registry, settings)
@@ -77,6 +97,8 @@ class _Compiler:
     """Compiles one workflow."""
 
     def __init__(self, registry: Registry, settings: Settings, report: Report) -> None:
+        self.ports: dict[str, list[str]] = {}
+        self.order: list[str] = []
         self._registry = registry
         self._settings = settings
         self._report = report
@@ -96,7 +118,7 @@ class _Compiler:
         edges = [edge for item in enumerate(edge_items) if (edge := self._edge(*item))]
         error_edges = self._error_edges(field_of(fields, "onError", str), nodes, edges)
         topology = Topology(nodes, edges + error_edges)
-        vertices = self._vertices(topology)
+        vertices, self.order = self._vertices(topology), list(topology.order)
         if self._report.problems:
             return None
         header: JsonObject = {"workflowId": default_id, **fields, "nodes": [], "edges": []}
@@ -162,6 +184,11 @@ class _Compiler:
             plugin, policy = site.settle(node_type, falls_back=node_id in self._covered)
             if node_type:
                 check_direction(junction, node_type.category)
+                self.ports[node_id] = (
+                    offered_ports(junction, plugin, policy)
+                    if plugin
+                    else usual_ports(node_type, self._settings)
+                )
             if node_type and self._is_whole:
                 check_connected(junction, node_type.category)
             if plugin and policy:

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from itertools import islice
 
-from yukta.model import ERROR_PORT, EVERY_PORT, did_you_mean, quoted
-from yukta.plugin import Category, Configured
+from yukta.model import ERROR_PORT, EVERY_PORT, Invalid, did_you_mean, quoted
+from yukta.plugin import Category, Configured, NodeType, structure_options
+from yukta.settings import Settings
 
 from ._policy import Policy
 from ._topology import Junction
@@ -39,13 +40,32 @@ def check_ports(junction: Junction, plugin: Configured, policy: Policy) -> None:
         report.refuse("ROUTE needs an edge whose sourcePort is 'error'")
     if plugin.ports is None or plugin.type.category is Category.TERMINAL:
         return
-    ports = dict.fromkeys([*plugin.ports, ERROR_PORT] if routes else plugin.ports)
+    ports = dict.fromkeys(offered_ports(junction, plugin, policy))
     for edge, report in junction.edges_out:
         if edge.source_port != EVERY_PORT and edge.source_port not in ports:
             report.about(edge.source).at("sourcePort").refuse(_no_port(edge.source_port, ports))
     for port in ports:
         if not junction.is_wired(port):
             junction.report.warn(f"no edge carries the port {quoted(port)}, so its messages drop")
+
+
+def offered_ports(junction: Junction, plugin: Configured, policy: Policy | None) -> list[str]:
+    """For a node that may use any name, the names on its edges."""
+    named = (edge.source_port for edge, _ in junction.edges_out if edge.source_port != EVERY_PORT)
+    ports = [*(named if plugin.ports is None else plugin.ports)]
+    return list(dict.fromkeys([*ports, ERROR_PORT] if policy and policy.routing_key else ports))
+
+
+def usual_ports(node_type: NodeType, settings: Settings) -> list[str]:
+    """The ports that a type has before any option is chosen."""
+    if node_type.category is Category.TERMINAL:
+        return []
+    if not callable(node_type.ports):
+        return list(node_type.ports or ())
+    try:
+        return list(node_type.ports(structure_options(node_type.options, {}, settings)) or ())
+    except Invalid:
+        return []
 
 
 def _no_port(port: str, ports: Collection[str]) -> str:

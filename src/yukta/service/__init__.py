@@ -1,1 +1,120 @@
-"""Placeholder."""
+"""Each operation once, with the rule for who may call it. Every interface only translates."""
+
+from ._access import Caller, Keyring, Role, Unidentified, hash_key, new_key
+from ._arguments import REQUIRED, Parameter, parameters_of, read_arguments
+from ._catalogue import get_info, get_meters, get_plugin, list_plugins, list_supervisors
+from ._control import (
+    get_heartbeat,
+    get_limits,
+    list_audit,
+    list_beating_nodes,
+    send_command,
+    set_limits,
+    stop_workflow,
+    tell_node,
+)
+from ._follow import (
+    Stretch,
+    Trail,
+    follow_events,
+    follow_log,
+    follow_log_entries,
+    follow_results,
+    follow_status,
+)
+from ._operation import Operation, Reach, View, operation
+from ._paging import Paged
+from ._runs import (
+    RunQuery,
+    get_log,
+    get_node_output,
+    get_results,
+    get_run,
+    list_approvals,
+    list_history,
+    list_runs,
+    list_workflow_runs,
+)
+from ._service import Call, Curfew, Service
+from ._sessions import (
+    Tagged,
+    apply_session,
+    delete_session,
+    get_session,
+    get_session_config,
+    list_session_summaries,
+    list_sessions,
+)
+from ._starts import Finished, Runs, Started, start_batch, start_run
+from ._versions import diff_versions, list_versions, note_version, roll_back
+from ._workflows import get_graph, get_workflow, list_workflows, validate_workflow
+
+__all__ = [
+    "REQUIRED",
+    "Call",
+    "Caller",
+    "Curfew",
+    "Finished",
+    "Keyring",
+    "Operation",
+    "Paged",
+    "Parameter",
+    "Reach",
+    "Role",
+    "RunQuery",
+    "Runs",
+    "Service",
+    "Started",
+    "Stretch",
+    "Tagged",
+    "Trail",
+    "Unidentified",
+    "View",
+    "apply_session",
+    "delete_session",
+    "diff_versions",
+    "follow_events",
+    "follow_log",
+    "follow_log_entries",
+    "follow_results",
+    "follow_status",
+    "get_graph",
+    "get_heartbeat",
+    "get_info",
+    "get_limits",
+    "get_log",
+    "get_meters",
+    "get_node_output",
+    "get_plugin",
+    "get_results",
+    "get_run",
+    "get_session",
+    "get_session_config",
+    "get_workflow",
+    "hash_key",
+    "list_approvals",
+    "list_audit",
+    "list_beating_nodes",
+    "list_history",
+    "list_plugins",
+    "list_runs",
+    "list_session_summaries",
+    "list_sessions",
+    "list_supervisors",
+    "list_versions",
+    "list_workflow_runs",
+    "list_workflows",
+    "new_key",
+    "note_version",
+    "operation",
+    "parameters_of",
+    "read_arguments",
+    "roll_back",
+    "send_command",
+    "set_limits",
+    "start_batch",
+    "start_run",
+    "stop_workflow",
+    "tell_node",
+    "validate_workflow",
+]

@@ -10,7 +10,7 @@ import platformdirs
 
 from yukta.model import Invalid, Problem
 
-from ._values import AnyText, Duration, Port, Positive, Size
+from ._values import AnyText, Duration, Key, Port, Positive, Size
 
 MB = 1024**2
 GB = 1024**3
@@ -34,6 +34,31 @@ def default_data_dir(environ: Mapping[str, str] = os.environ) -> Path:
 class ServerSettings:
     address: str = setting("127.0.0.1", doc="Address to listen on")
     port: Port = setting(8080, doc="Port to listen on; 0 takes a free one")
+    certfile: Path | None = setting(None, doc="Certificate chain in PEM, which turns TLS on")
+    keyfile: Path | None = setting(None, doc="The certificate's private key in PEM")
+
+    def __attrs_post_init__(self) -> None:
+        if (self.certfile is None) != (self.keyfile is None):
+            raise ValueError("TLS needs both certfile and keyfile")
+
+
+@attrs.frozen(kw_only=True)
+class KeySettings:
+    name: str = setting("unnamed", doc="Its commands are audited as `key:<name>`")
+    key: Key = setting(doc="The key, or `sha256:` and its hash in hex", secret=True)
+    role: Literal["VIEWER", "OPERATOR", "ADMIN"] = setting(
+        "VIEWER", doc="What the key may do: `VIEWER`, `OPERATOR` or `ADMIN`"
+    )
+    sessions: tuple[str, ...] | None = setting(
+        None, doc="The only sessions that the key reaches; when unset, all"
+    )
+
+
+@attrs.frozen(kw_only=True)
+class McpSettings:
+    api_key: Key | None = setting(
+        None, doc="An `ADMIN` key that is valid on `/mcp` only", secret=True
+    )
 
 
 @attrs.frozen(kw_only=True)
@@ -146,6 +171,9 @@ class Settings:
 
     server: ServerSettings = ServerSettings()
     limits: LimitSettings = LimitSettings()
+    api_key: Key | None = setting(None, doc="An `ADMIN` key for REST and MCP", secret=True)
+    api_keys: tuple[KeySettings, ...] = setting((), doc="Named keys")
+    mcp: McpSettings = McpSettings()
     allowed_hosts: tuple[str, ...] = setting((), doc="More `Host` values that the server accepts")
     allowed_origins: tuple[str, ...] = setting(
         (), doc="More `Origin` values that the server accepts"

@@ -26,7 +26,7 @@ def _quantity(value: object, units: Mapping[str, float], expected: str) -> float
     return float(match[1]) * units.get(match[2], 0)
 
 
-def _duration(value: object) -> float:
+def parse_duration(value: object) -> float:
     return _quantity(value, _SECONDS, "a duration with a unit, such as 500ms, 45s, 5m, 2h or 30d")
 
 
@@ -67,7 +67,15 @@ def _filled_text(value: object) -> str:
     raise ValueError("must not be empty")
 
 
-Duration: TypeAlias = Annotated[float, _duration]  # Seconds.
+def _key(value: object) -> str:
+    key = _filled_text(value)
+    if key.lower().startswith("sha256:") and not re.fullmatch(r"sha256:[0-9a-f]{64}", key.lower()):
+        raise ValueError("expected 64 hex digits after sha256:")
+    return key
+
+
+Key: TypeAlias = Annotated[str, _key]
+Duration: TypeAlias = Annotated[float, parse_duration]  # Seconds.
 Size: TypeAlias = Annotated[int, _size]  # Bytes.
 Port: TypeAlias = Annotated[int, _whole_number(0, 65_535)]
 Positive: TypeAlias = Annotated[int, _whole_number(1)]

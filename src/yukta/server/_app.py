@@ -1,0 +1,75 @@
+"""The application behind the gate."""
+
+from collections.abc import Awaitable, Callable
+from functools import cache
+
+import trio
+from quart import Response, request
+from quart.wrappers.base import BaseRequestWebsocket
+from quart_trio import QuartTrio
+from werkzeug.exceptions import HTTPException
+from werkzeug.routing import MapAdapter
+
+from yukta.graph import session_schema
+from yukta.model import Json, encode_json
+from yukta.service import Service
+
+from ._envelope import JSON, Answer, explain, failure
+from ._guard import HEALTH_PATH
+from ._openapi import openapi_document
+from ._rest import add_rest
+
+
+class _App(QuartTrio):
+    def create_url_adapter(self, request: BaseRequestWebsocket | None) -> MapAdapter | None:
+        """Routes do not depend on the Host, and parsing it costs more than matching them."""
+        if request is None:
+            return None
+        return self.url_map.bind(
+            "localhost",
+            url_scheme=request.scheme,
+            default_method=request.method,
+            path_info=request.path,
+        )
+
+
+def make_app(service: Service) -> QuartTrio:
+    app = _App("yukta.server", static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = None  # The gate has seen to it.
+    app.url_map.merge_slashes = False
+    app.register_error_handler(HTTPException, _no_such_route)
+    app.register_error_handler(Exception, _fault)
+    add_rest(app, service)
+
+    async def health() -> Response:
+        is_up = service.engine.store.outage is None and not service.following.has_begun
+        body = encode_json({"status": "UP" if is_up else "DOWN"})
+        return app.response_class(body, 200 if is_up else 503, content_type=JSON)
+
+    registry = service.engine.catalogue.registry
+    app.add_url_rule(HEALTH_PATH, "health", health)
+    app.add_url_rule("/v3/api-docs", "openapi", _made_once(openapi_document))
+    app.add_url_rule("/schema/session.json", "schema", _made_once(lambda: session_schema(registry)))
+    return app
+
+
+def _made_once(make: Callable[[], Json]) -> Callable[[], Awaitable[Answer]]:
+    encoded = cache(lambda: encode_json(make()))
+
+    async def view() -> Answer:
+        return Answer(await trio.to_thread.run_sync(encoded), 200, {"content-type": JSON})
+
+    return view
+
+
+async def _no_such_route(error: HTTPException) -> Answer:
+    allowed = getattr(error, "valid_methods", None)
+    message = f"{request.method} is not allowed here" if allowed else error.name
+    answer = failure(error.code or 500, message, request.path)
+    if allowed:
+        answer.headers["allow"] = ", ".join(sorted(allowed))
+    return answer
+
+
+async def _fault(error: Exception) -> Answer:
+    return explain(error, request.path)

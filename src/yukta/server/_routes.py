@@ -1,0 +1,123 @@
+"""The whole REST API. Dispatch and the OpenAPI document both follow this table."""
+
+from collections.abc import Callable
+
+from yukta import service as ops
+from yukta.engine import commands
+from yukta.model import as_text
+
+from ._route import Route
+
+_SESSION = "/api/sessions/{sessionId}"
+_WORKFLOW = _SESSION + "/workflows/{workflowId}"
+_OWN_RUN = _SESSION + "/executions/{executionId}"
+_STATUS = "/api/workflow/{sessionId}/status/{executionId}"
+_RUN = "/api/executions/{executionId}"
+_NODES = "/api/control/workflows/{workflowId}/nodes"
+
+
+def _steer(
+    path: str, make: Callable[..., commands.Command], message: str, method: str = "POST"
+) -> Route:
+    return Route(method, _RUN + path, ops.send_command, message, make)
+
+
+def stop_node(
+    node_id: str, immediate: bool = False, reason: str = "Stopped via REST API"
+) -> commands.StopNode:
+    """End the node as STOPPED: once it has finished what it has in hand, or at once."""
+    return commands.StopNode(node_id, immediate, reason)
+
+
+def set_breakpoint(
+    node_id: str, field: str, equals: str | int | float | bool
+) -> commands.SetBreakpoint:
+    """Pause the node before the first message whose field, as text, equals this."""
+    return commands.SetBreakpoint(node_id, field, as_text(equals))
+
+
+ROUTES = (
+    Route("POST", "/api/sessions", ops.apply_session, "Session applied"),
+    Route("POST", "/api/sessions/validate", ops.validate_workflow, "Workflow checked"),
+    Route("GET", "/api/sessions", ops.list_sessions),
+    Route("GET", "/api/sessions/summaries", ops.list_session_summaries),
+    Route("GET", _SESSION, ops.get_session),
+    Route("DELETE", _SESSION, ops.delete_session, "Session deleted"),
+    Route("GET", _SESSION + "/config", ops.get_session_config),
+    Route("GET", _SESSION + "/workflows", ops.list_workflows),
+    Route("GET", _SESSION + "/approvals", ops.list_approvals),
+    # Workflows and versions
+    Route("GET", _WORKFLOW, ops.get_workflow),
+    Route("GET", _WORKFLOW + "/graph", ops.get_graph),
+    Route("GET", _WORKFLOW + "/executions", ops.list_workflow_runs),
+    Route("GET", _WORKFLOW + "/versions", ops.list_versions),
+    Route("GET", _WORKFLOW + "/versions/diff", ops.diff_versions),
+    Route("POST", _WORKFLOW + "/rollback", ops.roll_back, "Workflow rolled back"),
+    Route("POST", _WORKFLOW + "/versions/note", ops.note_version, "Note saved"),
+    # Runs
+    Route(
+        "POST",
+        "/api/workflow/start",
+        ops.start_run,
+        "Workflow start accepted",
+        fields=("sessionId", "workflowId", "payload"),
+    ),
+    Route(
+        "POST",
+        "/api/workflow/start/batch",
+        ops.start_batch,
+        "Workflow starts accepted",
+        fields=("sessionId", "workflowId", "payloads"),
+    ),
+    Route("GET", "/api/executions", ops.list_runs, make=ops.RunQuery),
+    Route("GET", "/api/workflow/{sessionId}/history", ops.list_history, make=ops.RunQuery),
+    Route("GET", _RUN, ops.get_run),
+    Route("GET", _STATUS, ops.get_run),
+    Route("GET", _RUN + "/nodes/{nodeId}/output", ops.get_node_output),
+    Route("GET", _OWN_RUN + "/results", ops.get_results),
+    # Streams. Of two routes on one path, the `Accept` header chooses.
+    Route("GET", _OWN_RUN + "/results", ops.follow_results),
+    Route("GET", _OWN_RUN + "/logs", ops.follow_log),
+    Route("GET", _OWN_RUN + "/logs/entries", ops.follow_log_entries),
+    Route("GET", _RUN + "/status/stream", ops.follow_status),
+    Route("GET", _STATUS + "/stream", ops.follow_status),
+    Route("GET", "/api/events/stream", ops.follow_events),
+    # Control
+    _steer("/pause", commands.PauseWorkflow, "Execution paused"),
+    _steer("/resume", commands.ResumeWorkflow, "Execution resumed"),
+    _steer("/stop", commands.StopWorkflow, "Execution stopping"),
+    _steer("/restart", commands.Restart, "Execution restarted"),
+    _steer("/restart/{nodeId}", commands.RestartFromNode, "Execution restarted"),
+    _steer("/recover", commands.Recover, "Execution recovered"),
+    _steer("/priority", commands.SetPriority, "Priority changed"),
+    _steer("/nodes/{nodeId}/pause", commands.PauseNode, "Node paused"),
+    _steer("/nodes/{nodeId}/resume", commands.ResumeNode, "Node resumed"),
+    _steer("/nodes/{nodeId}/stop", stop_node, "Node stopping"),
+    _steer("/nodes/{nodeId}/skip", commands.SkipNode, "Skipping changed"),
+    _steer("/nodes/{nodeId}/step/enable", commands.EnableStepMode, "Step mode enabled"),
+    _steer("/nodes/{nodeId}/step/disable", commands.DisableStepMode, "Step mode disabled"),
+    _steer("/nodes/{nodeId}/step", commands.StepNode, "Node stepped"),
+    _steer("/nodes/{nodeId}/retry", commands.RetryNode, "Node retried"),
+    _steer("/nodes/{nodeId}/breakpoint", set_breakpoint, "Breakpoint set"),
+    _steer("/nodes/{nodeId}/breakpoint", commands.ClearBreakpoint, "Breakpoint removed", "DELETE"),
+    _steer("/nodes/{nodeId}/signal", commands.SignalNode, "Signal delivered"),
+    Route("POST", "/api/workflow/{sessionId}/{workflowId}/stop", ops.stop_workflow, "Stopping"),
+    Route("GET", "/api/scheduler/limits", ops.get_limits),
+    Route("POST", "/api/scheduler/limits", ops.set_limits, "Limits set", commands.SetLimits),
+    Route("GET", "/api/control/audit", ops.list_audit),
+    Route("GET", "/api/control/nodes", ops.list_beating_nodes),
+    Route("GET", _NODES, ops.list_beating_nodes),
+    Route("GET", _NODES + "/{nodeId}/heartbeat", ops.get_heartbeat),
+    Route("POST", _NODES + "/{nodeId}/command", ops.tell_node, "Command delivered"),
+    # The server
+    Route("GET", "/api/plugins", ops.list_plugins),
+    Route("GET", "/api/plugins/{type}", ops.get_plugin),
+    Route("GET", "/api/supervisors", ops.list_supervisors),
+    Route("GET", "/actuator/info", ops.get_info),
+    Route("GET", "/actuator/prometheus", ops.get_meters),
+)
+
+# Answered without the envelope.
+BARE = (ops.get_results, ops.get_info)
+# Answered with 202, unless the run has finished.
+STARTS = (ops.start_run, ops.start_batch)

@@ -1,0 +1,59 @@
+"""A server's life: bind, open the engine, answer until a signal, and wind down."""
+
+import signal
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+
+import trio
+
+from yukta.graph import Registry
+from yukta.model import Json
+from yukta.service import Service
+from yukta.settings import Settings
+from yukta.supervisors import Watcher
+from yukta.telemetry import Meters, observed_engine, structured_logs
+
+from ._app import make_app
+from ._gate import Gate
+from ._guard import Guard
+from ._listener import open_listener
+
+
+async def serve(
+    settings: Settings,
+    registry: Registry,
+    *,
+    sessions: Sequence[Json] = (),
+    watchers: Iterable[Watcher] = (),
+    on_ready: Callable[[str], None] | None = None,
+    task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Apply the `sessions`, report the URL, and serve until SIGTERM or SIGINT."""
+    guard = Guard(settings)
+    meters: list[Meters] = []
+    engine = observed_engine(
+        settings, registry, watchers, before_recovery=lambda seen: meters.append(Meters(seen))
+    )
+    with structured_logs(settings.logging), trio.CancelScope() as life:
+        async with (
+            open_listener(settings.server, guard.has_a_key) as listener,
+            engine as supervision,
+        ):
+            for document in sessions:
+                await supervision.engine.apply(document)
+            with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+                async with trio.open_nursery() as nursery:
+                    service = Service(supervision, meters[0], nursery)
+                    nursery.start_soon(listener.serve, Gate(make_app(service), guard, settings))
+                    if on_ready is not None:
+                        on_ready(listener.url)
+                    task_status.started(listener.url)
+                    await anext(signals)
+                    nursery.start_soon(_cancel_at_the_next, signals, life)
+                    await service.wind_down()
+                    await listener.drain()
+                    life.cancel()  # Calls in flight have had their time.
+
+
+async def _cancel_at_the_next(signals: AsyncIterator[int], scope: trio.CancelScope) -> None:
+    await anext(signals)
+    scope.cancel()

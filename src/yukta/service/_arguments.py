@@ -1,0 +1,74 @@
+"""Reading a function's arguments from what a caller sent, as its annotations direct."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from datetime import datetime
+from enum import Enum
+from typing import Any, NamedTuple, get_args, get_type_hints
+
+import msgspec
+
+from yukta.model import Invalid, Json, Problem, decode_json
+
+REQUIRED = inspect.Parameter.empty
+
+
+class Parameter(NamedTuple):
+    """One argument."""
+
+    name: str
+    annotation: Any
+    default: Any
+
+    def read(self, value: Json, is_text: bool) -> object:
+        """From JSON or, more leniently, from the text of a URL or a form."""
+        if self.annotation is Any:
+            with suppress(ValueError, RecursionError):
+                return decode_json(value) if is_text else value
+            return value
+        if isinstance(value, str) and (spell := _spelling(self.annotation)):
+            value = spell(value)
+        return msgspec.convert(value, self.annotation, strict=not is_text)
+
+
+def parameters_of(function: Callable[..., object]) -> dict[str, Parameter]:
+    """By their camelCase names."""
+    hints = get_type_hints(function, include_extras=True)
+    return {
+        _camel_case(name): Parameter(name, hints[name], parameter.default)
+        for name, parameter in inspect.signature(function).parameters.items()
+        if name != "call"
+    }
+
+
+def read_arguments(
+    parameters: Mapping[str, Parameter], values: Mapping[str, Json], texts: Collection[str] = ()
+) -> dict[str, Any]:
+    """Keyword arguments, or `Invalid` with every problem. The keys `texts` came as text."""
+    arguments, problems = {}, []
+    for key, parameter in parameters.items():
+        if (value := values.get(key)) is not None:
+            try:
+                arguments[parameter.name] = parameter.read(value, key in texts)
+            except ValueError as error:
+                message, _, place = str(error).partition(" - at `$")
+                problems.append(Problem(key + place.rstrip("`"), message))
+        elif parameter.default is REQUIRED:
+            problems.append(Problem(key, "is required"))
+    if problems:
+        raise Invalid("Validation failed", problems)
+    return arguments
+
+
+def _spelling(annotation: Any) -> Callable[[str], object] | None:
+    """Choices come in any case, and times in more forms than msgspec reads."""
+    kind = next(iter(get_args(annotation)), annotation)
+    if kind is datetime:
+        return lambda text: datetime.fromisoformat(text.replace(" ", "+") if "T" in text else text)
+    return str.upper if isinstance(kind, type) and issubclass(kind, Enum) else None
+
+
+def _camel_case(name: str) -> str:
+    first, *others = name.split("_")
+    return first + "".join(map(str.capitalize, others))

@@ -1,0 +1,165 @@
+"""Steering runs, the limits on them, and the record of who did so."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from msgspec import Meta, structs
+
+from yukta.engine import Limits, commands
+from yukta.model import Conflict, Forbidden, Json, JsonObject, NotFound, StopMode, iso_time
+
+from ._access import Role
+from ._operation import Reach, View, operation
+from ._paging import bounded
+from ._service import Call
+from ._starts import Runs
+
+
+class Steered(View, frozen=True, kw_only=True):
+    """The run that a command acted on or, if it made one, the new run."""
+
+    execution_id: str
+
+
+class AuditedCommand(View, frozen=True, kw_only=True):
+    """One command. `reason` says why it was refused."""
+
+    time: str
+    execution_id: str
+    command: str
+    actor: str | None = None
+    applied: bool
+    reason: str | None = None
+
+
+class LastHeartbeat(View, frozen=True, kw_only=True):
+    """When a node last said that it was alive."""
+
+    session_id: str
+    workflow_id: str
+    node_id: str
+    execution_id: str
+    timestamp: str
+
+
+class NodeReply(View, frozen=True, kw_only=True):
+    """What a node answered."""
+
+    execution_id: str
+    payload: Json
+
+
+@operation(Role.OPERATOR, Reach.RUN)
+async def send_command(
+    call: Call, *, execution_id: str, command: commands.Command, session_id: str | None = None
+) -> Steered:
+    """Steer a run. The answer comes once the command is applied and stored."""
+    if isinstance(command, commands.SetLimits | commands.TellNode):
+        raise Forbidden(f"{command.audit_name} has an operation of its own, for administrators")
+    run = await call.engine.command(execution_id, command, call.caller.actor)
+    return Steered(execution_id=run.id)
+
+
+@operation(Role.OPERATOR, Reach.SESSION)
+async def stop_workflow(
+    call: Call,
+    *,
+    session_id: str,
+    workflow_id: str,
+    mode: StopMode = StopMode.DRAIN,
+    reason: str | None = None,
+) -> Runs:
+    """Stop every unfinished run of a workflow. It is refused if reviewers veto them all."""
+    active = _active_runs(call, session_id, workflow_id)
+    if not active:
+        await call.engine.catalogue.current(session_id, workflow_id)
+    stopped, veto = [], None
+    for execution_id in active:
+        try:
+            with suppress(Conflict):  # It has ended meanwhile.
+                await call.engine.command(
+                    execution_id, commands.StopWorkflow(mode, reason), call.caller.actor
+                )
+                stopped.append(execution_id)
+        except Forbidden as refusal:
+            veto = refusal
+    if veto and not stopped:
+        raise veto
+    return Runs(execution_ids=stopped)
+
+
+@operation(Role.VIEWER, Reach.SERVER)
+async def get_limits(call: Call) -> Limits:
+    """Read the caps on active runs."""
+    return call.engine.limits
+
+
+@operation(Role.ADMIN, Reach.SERVER)
+async def set_limits(call: Call, *, command: commands.SetLimits) -> Limits:
+    """Change the caps on active runs; 0 lifts one. Lowering a cap stops nothing."""
+    return await call.engine.set_limits(command, call.caller.actor)
+
+
+@operation(Role.VIEWER, Reach.SERVER)
+async def list_audit(
+    call: Call, *, limit: int = 100, execution_id: str | None = None
+) -> list[AuditedCommand]:
+    """List the newest commands, applied or refused."""
+    entries = await call.engine.store.audit.newest(bounded(limit, 100, 500), execution_id)
+    return [
+        AuditedCommand(**{**structs.asdict(entry), "time": iso_time(entry.time)})
+        for entry in entries
+    ]
+
+
+@operation(Role.VIEWER, Reach.SERVER)
+async def list_beating_nodes(call: Call, *, workflow_id: str | None = None) -> list[str]:
+    """List the ids of the nodes that have sent a heartbeat since the server started."""
+    beats = call.engine.runtime.heartbeats
+    return sorted({node for _, workflow, node in beats if workflow_id in (None, workflow)})
+
+
+@operation(Role.VIEWER, Reach.SERVER)
+async def get_heartbeat(
+    call: Call, *, workflow_id: str, node_id: str, session_id: str | None = None
+) -> LastHeartbeat:
+    """Read a node's last heartbeat, from any session unless one is named."""
+    beats = call.engine.runtime.heartbeats
+    keys = [key for key in beats if key == (session_id or key[0], workflow_id, node_id)]
+    if not keys:
+        raise NotFound(f"No heartbeat has come from node {node_id} of workflow {workflow_id}")
+    newest = max(keys, key=lambda key: beats[key].time)
+    return LastHeartbeat(
+        session_id=newest[0],
+        workflow_id=workflow_id,
+        node_id=node_id,
+        execution_id=beats[newest].execution_id,
+        timestamp=iso_time(beats[newest].time),
+    )
+
+
+@operation(Role.ADMIN, Reach.SERVER)
+async def tell_node(
+    call: Call,
+    *,
+    workflow_id: str,
+    node_id: str,
+    body: Annotated[JsonObject, Meta(min_length=1, max_length=100)],
+    session_id: str | None = None,
+) -> NodeReply:
+    """Hand an object to a node of the workflow's newest active run. Its type gives it meaning."""
+    active = _active_runs(call, session_id, workflow_id)
+    if not active:
+        raise NotFound(f"The workflow {workflow_id} has no active run")
+    reply = await call.engine.tell(active[0], commands.TellNode(node_id, body), call.caller.actor)
+    return NodeReply(execution_id=active[0], payload=reply)
+
+
+def _active_runs(call: Call, session_id: str | None, workflow_id: str) -> list[str]:
+    """Newest first, so that stopping them in this order lets no queued run take a freed slot."""
+    rows = [
+        row
+        for row in call.service.unfinished_runs()
+        if row.workflow_id == workflow_id and session_id in (None, row.session_id)
+    ]
+    return [row.id for row in sorted(rows, key=lambda row: row.started_at, reverse=True)]

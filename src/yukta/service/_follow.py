@@ -1,0 +1,156 @@
+"""Following one run, by positions that outlast a restart, or the events of all runs."""
+
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import attrs
+
+from yukta.engine import LogEntry, ResultEvent, Snapshot
+from yukta.model import Invalid, NotFound, Problem, choose
+from yukta.supervisors import EVENT_TYPES, FeedEvent, Severity
+
+from ._access import Role
+from ._operation import Reach, View, operation
+from ._service import Call
+
+Item = TypeVar("Item")
+
+_ITEMS_AT_ONCE = 2000
+_RECENT_SNAPSHOTS = 100
+
+
+@attrs.frozen
+class Stretch(Generic[Item]):
+    """Items with their positions. Once read it stays true, so followers can share it."""
+
+    items: Sequence[tuple[int, Item]]
+    next_cursor: int
+    complete: bool
+
+
+@attrs.frozen
+class Trail(Generic[Item]):
+    """A sequence to follow. Trails with the same key hold the same items."""
+
+    key: Hashable
+    start: int
+    wait_for: Callable[[int], Awaitable[None]]  # Until there is something to read at a position.
+    read: Callable[[int], Awaitable[Stretch[Item]]]
+    held: Callable[[], AbstractContextManager[None]] = nullcontext  # Enter it before following.
+    resumes: bool = True
+
+
+class FeedItem(View, frozen=True, kw_only=True):
+    """Something that happened in a run. The fields of `event` depend on the `type`."""
+
+    type: str
+    severity: str
+    event: Any
+
+
+@operation(Role.VIEWER, Reach.RUN)
+async def follow_status(
+    call: Call, *, execution_id: str, session_id: str | None = None, include_history: bool = True
+) -> Trail[Snapshot]:
+    """Follow a run's snapshots, from the last 100 or, without history, from the latest."""
+    history = call.engine.history
+
+    async def read(position: int) -> Stretch[Snapshot]:
+        changes = await history.changes(execution_id, position)
+        return Stretch(changes.snapshots, changes.next_cursor, changes.complete)
+
+    first = await history.changes(execution_id, -_RECENT_SNAPSHOTS if include_history else -1, 1)
+    start = first.snapshots[0][0] if first.snapshots else first.next_cursor
+    return Trail(("status", execution_id), start, partial(history.more_events, execution_id), read)
+
+
+@operation(Role.VIEWER, Reach.RUN)
+async def follow_log_entries(
+    call: Call, *, execution_id: str, session_id: str | None = None
+) -> Trail[LogEntry]:
+    """Follow a run's log."""
+    history = call.engine.history
+
+    async def read(position: int) -> Stretch[LogEntry]:
+        log = await history.log(execution_id, position, _ITEMS_AT_ONCE)
+        return Stretch(
+            [(entry.position, entry) for entry in log.entries], log.next_cursor, log.complete
+        )
+
+    await history.row(execution_id)
+    return Trail(("entries", execution_id), 0, partial(history.more_events, execution_id), read)
+
+
+@operation(Role.VIEWER, Reach.RUN)
+async def follow_log(call: Call, *, execution_id: str, session_id: str | None = None) -> Trail[str]:
+    """Follow a run's log as lines of text."""
+    entries = await follow_log_entries(call, execution_id=execution_id)
+
+    async def read(position: int) -> Stretch[str]:
+        stretch = await entries.read(position)
+        lines = [(at, str(entry)) for at, entry in stretch.items]
+        return Stretch(lines, stretch.next_cursor, stretch.complete)
+
+    return Trail(("log", execution_id), 0, entries.wait_for, read)
+
+
+@operation(Role.VIEWER, Reach.RUN)
+async def follow_results(
+    call: Call, *, execution_id: str, session_id: str | None = None, node_id: str | None = None
+) -> Trail[ResultEvent]:
+    """Follow what reaches a run's terminals, or one of them."""
+    history = call.engine.history
+
+    async def read(position: int) -> Stretch[ResultEvent]:
+        results = await history.results(execution_id, position, _ITEMS_AT_ONCE)
+        events = [
+            (event.sequence, event)
+            for event in results.events
+            if node_id is None or event.node_id in (None, node_id)
+        ]
+        return Stretch(events, results.next_cursor, results.complete)
+
+    tasks = (await history.snapshot(execution_id)).tasks
+    if node_id not in (None, *(task.node_id for task in tasks)):
+        raise NotFound(f"Node not found: {node_id}")
+    return Trail(
+        ("results", execution_id, node_id), 0, partial(history.more_results, execution_id), read
+    )
+
+
+@operation(Role.VIEWER, Reach.SERVER)
+async def follow_events(
+    call: Call, *, execution_id: str | None = None, type: str | None = None, severity: str = "INFO"
+) -> Trail[FeedItem]:
+    """Follow all runs from now on. `severity` is the least wanted: INFO, WARN or ERROR."""
+    recent = call.service.events
+    kind = None if type is None else _chosen("type", type, EVENT_TYPES)
+    least = _chosen("severity", severity, Severity.__members__)
+
+    def is_wanted(event: FeedEvent) -> bool:
+        return (
+            execution_id in (None, event.execution_id)
+            and (kind is None or isinstance(event, kind))
+            and event.severity >= least
+        )
+
+    async def read(position: int) -> Stretch[FeedItem]:
+        events = recent.read(position, _ITEMS_AT_ONCE)
+        items = [
+            (at, FeedItem(type=event.type, severity=event.severity.name, event=event))
+            for at, event in events
+            if is_wanted(event)
+        ]
+        return Stretch(items, events[-1][0] + 1 if events else recent.end, complete=False)
+
+    key = ("feed", execution_id, kind, least)
+    return Trail(key, recent.end, recent.wait_for, read, recent.reading, resumes=False)
+
+
+def _chosen(name: str, word: str, choices: Mapping[str, Item]) -> Item:
+    try:
+        return choose(word, choices)
+    except ValueError as error:
+        raise Invalid("Validation failed", [Problem(name, str(error))]) from None

@@ -1,0 +1,140 @@
+"""Saving, listing and deleting sessions."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Generic, TypeVar
+
+import trio
+from msgspec import Struct
+
+from yukta.engine import Applied
+from yukta.model import Conflict, Invalid, JsonObject, NotFound, Session, Stale, digest, encode_json
+
+from ._access import Role
+from ._credentials import masked_session, unmasked
+from ._operation import Reach, View, operation
+from ._paging import PAGE_SIZE, Paged, page_of
+from ._service import Call
+
+Value = TypeVar("Value")
+
+
+class Tagged(Struct, Generic[Value], frozen=True):
+    """A value, and the entity tag that a later save can be made to depend on."""
+
+    value: Value
+    etag: str
+
+
+class _SessionHead(View, frozen=True, kw_only=True):
+    session_id: str
+    name: str | None
+    description: str | None
+    initiator: str | None
+    tags: list[str]
+    project_path: str | None
+
+
+class SessionSummary(_SessionHead, frozen=True, kw_only=True):
+    """A session in a list. `tags` has the keys of its tags."""
+
+    workflow_count: int
+
+
+class SessionDetails(_SessionHead, frozen=True, kw_only=True):
+    """A session without its workflows' definitions."""
+
+    workflow_ids: list[str]
+
+
+@operation(Role.ADMIN, Reach.SERVER)
+async def apply_session(
+    call: Call, *, document: JsonObject, if_match: str | None = None
+) -> Applied:
+    """Replace a whole session. An invalid one changes nothing."""
+    engine, session_id = call.engine, document.get("sessionId")
+    async with call.service.edits.take(str(session_id)):
+        stored = None
+        with suppress(NotFound, Invalid):
+            stored = await engine.catalogue.session(str(session_id))
+        if if_match is not None and not _matches(if_match, stored):
+            raise Stale(f"The session {session_id} has changed since it was read; read it again")
+        registry = engine.catalogue.registry
+        return await engine.apply(
+            await trio.to_thread.run_sync(unmasked, document, stored, registry)
+        )
+
+
+@operation(Role.ADMIN, Reach.SESSION)
+async def delete_session(call: Call, *, session_id: str) -> None:
+    """Delete a session and its versions. It is refused while the session has unfinished runs."""
+
+    def require_idle() -> None:
+        if count := sum(row.session_id == session_id for row in call.service.unfinished_runs()):
+            raise Conflict(
+                f"The session {session_id} has unfinished runs ({count}); stop them first"
+            )
+
+    async with call.service.edits.take(session_id):
+        await call.engine.catalogue.delete(session_id, require_idle)
+
+
+@operation(Role.VIEWER, Reach.SERVER)
+async def list_sessions(
+    call: Call, *, limit: int = PAGE_SIZE, cursor: str | None = None
+) -> Paged[str]:
+    """List the ids of the sessions, in alphabetical order."""
+    if cursor is not None:
+        try:
+            await call.engine.catalogue.session(cursor)
+        except NotFound:
+            raise Invalid(f"The cursor names no session: {cursor}") from None
+    return await page_of(
+        partial(call.engine.store.definitions.session_ids, after=cursor or ""), limit, str
+    )
+
+
+@operation(Role.VIEWER, Reach.SERVER)
+async def list_session_summaries(
+    call: Call, *, limit: int = PAGE_SIZE, cursor: str | None = None
+) -> Paged[SessionSummary]:
+    """List the sessions, in the order of their ids."""
+    ids, summaries = await list_sessions(call, limit=limit, cursor=cursor), []
+    for session_id in ids.items:
+        with suppress(NotFound):  # Deleted meanwhile.
+            session = await call.engine.catalogue.session(session_id)
+            summaries.append(
+                SessionSummary(**_head(session), workflow_count=len(session.workflows))
+            )
+    return Paged(summaries, ids.next_cursor)
+
+
+@operation(Role.VIEWER, Reach.SESSION)
+async def get_session(call: Call, *, session_id: str) -> SessionDetails:
+    """Describe a session."""
+    session = await call.engine.catalogue.session(session_id)
+    return SessionDetails(**_head(session), workflow_ids=list(session.workflows))
+
+
+@operation(Role.VIEWER, Reach.SESSION)
+async def get_session_config(call: Call, *, session_id: str) -> Tagged[Session]:
+    """Read a session as it was saved, with literal credentials masked."""
+    catalogue = call.engine.catalogue
+    session = await catalogue.session(session_id)
+    shown = await trio.to_thread.run_sync(masked_session, session, catalogue.registry)
+    return Tagged(shown, _etag(session))
+
+
+def _head(session: Session) -> JsonObject:
+    fields = {name: getattr(session, name) for name in _SessionHead.__struct_fields__}
+    return {**fields, "tags": list(session.tags)}
+
+
+def _etag(session: Session) -> str:
+    return f'"{digest(encode_json(session).decode())}"'
+
+
+def _matches(if_match: str, stored: Session | None) -> bool:
+    # A proxy that compresses the answer turns its tag into a weak one.
+    tags = {tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")}
+    return stored is not None and not tags.isdisjoint({"*", _etag(stored).strip('"')})

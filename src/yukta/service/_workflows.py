@@ -1,0 +1,130 @@
+"""Reading and checking workflows."""
+
+import msgspec
+import trio
+
+from yukta.graph import Inspection, inspect_workflow
+from yukta.model import Edge, Json, JsonObject, Node, Problem, Status, Workflow
+from yukta.plugin import Category, NodeType
+from yukta.store import RunFilter
+
+from ._access import Role
+from ._credentials import masked_workflow
+from ._operation import Reach, View, operation
+from ._service import Call
+
+
+class Validation(View, frozen=True, kw_only=True):
+    """What is wrong with a workflow. `message` is the first problem."""
+
+    valid: bool
+    message: str | None = None
+    problems: list[Problem]
+    warnings: list[str]
+    output_ports: dict[str, list[str]]
+
+
+class WorkflowSummary(View, frozen=True, kw_only=True):
+    """A workflow in a list, with the status of its latest run."""
+
+    workflow_id: str
+    description: str | None
+    node_count: int
+    edge_count: int
+    status: Status | None = None
+
+
+class GraphNode(View, frozen=True, kw_only=True):
+    """A node and what its type says of it, if that type is loaded."""
+
+    node_id: str
+    type: str
+    category: Category | None = None
+    description: str | None = None
+    output_ports: list[str]
+
+
+class WorkflowGraph(View, frozen=True, kw_only=True):
+    """What it takes to draw a workflow."""
+
+    workflow_id: str
+    description: str | None
+    nodes: list[GraphNode]
+    edges: list[Edge]
+    topological_order: list[str]
+
+
+@operation(Role.ADMIN, Reach.SERVER)
+async def validate_workflow(call: Call, *, document: JsonObject) -> Validation:
+    """Check one workflow, and store nothing."""
+    found = await _inspect(call, document)
+    return Validation(
+        valid=not found.problems,
+        message=str(found.problems[0]) if found.problems else None,
+        problems=found.problems,
+        warnings=list(map(str, found.warnings)),
+        output_ports=found.ports,
+    )
+
+
+@operation(Role.VIEWER, Reach.SESSION)
+async def list_workflows(call: Call, *, session_id: str) -> list[WorkflowSummary]:
+    """List a session's workflows."""
+    summaries = []
+    for workflow_id, workflow in (
+        await call.engine.catalogue.session(session_id)
+    ).workflows.items():
+        latest = await call.engine.history.runs(
+            RunFilter(session_id=session_id, workflow_id=workflow_id), 1
+        )
+        summary = WorkflowSummary(
+            workflow_id=workflow_id,
+            description=workflow.description,
+            node_count=len(workflow.nodes),
+            edge_count=len(workflow.edges),
+            status=latest[0].status if latest else None,
+        )
+        summaries.append(summary)
+    return summaries
+
+
+@operation(Role.VIEWER, Reach.SESSION)
+async def get_workflow(call: Call, *, session_id: str, workflow_id: str) -> Workflow:
+    """Read a workflow as it was saved, with literal credentials masked."""
+    catalogue = call.engine.catalogue
+    workflow = await catalogue.current(session_id, workflow_id)
+    return await trio.to_thread.run_sync(masked_workflow, workflow, catalogue.registry)
+
+
+@operation(Role.VIEWER, Reach.SESSION)
+async def get_graph(call: Call, *, session_id: str, workflow_id: str) -> WorkflowGraph:
+    """Read a workflow's nodes with their ports, its edges, and the order of the nodes."""
+    catalogue = call.engine.catalogue
+    workflow = await catalogue.current(session_id, workflow_id)
+    found = await _inspect(call, msgspec.to_builtins(workflow))
+    return WorkflowGraph(
+        workflow_id=workflow_id,
+        description=workflow.description,
+        nodes=[
+            _graph_node(node, catalogue.registry.get(node.type), found) for node in workflow.nodes
+        ],
+        edges=workflow.edges,
+        topological_order=found.order,
+    )
+
+
+async def _inspect(call: Call, document: Json) -> Inspection:
+    engine = call.engine
+    return await trio.to_thread.run_sync(
+        inspect_workflow, document, engine.catalogue.registry, engine.settings
+    )
+
+
+def _graph_node(node: Node, node_type: NodeType | None, found: Inspection) -> GraphNode:
+    return GraphNode(
+        node_id=node.node_id,
+        type=node.type,
+        category=node_type.category if node_type else None,
+        description=node_type.description.partition("\n\n")[0] if node_type else None,
+        output_ports=found.ports.get(node.node_id, []),
+    )

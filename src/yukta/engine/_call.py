@@ -2,7 +2,6 @@
 
 import traceback
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,11 +11,21 @@ from yukta.graph import OnError
 from yukta.model import InDoubt, Json, Message, YuktaError, now
 from yukta.plugin import DROP, KEEP, Many
 
+from ._batches import BATCH_SIZE, Columns
 from ._clocks import Clock, ran_out
 from ._context import CallContext
 from ._dispatch import Dispatch
 from ._effects import Activity, perform, prepare
-from ._failures import Abandoned, CutOffEarlier, explain, kinds_of, retry_delay, sole
+from ._failures import (
+    Abandoned,
+    CutOffEarlier,
+    explain,
+    holds,
+    is_interruption,
+    kinds_of,
+    retry_delay,
+    sole,
+)
 from ._invoke import SEVERAL, invoke, unroll
 from ._ledger import MAIN, PARDON, Cleared, Intent, Pardon, Returned, Threw
 from ._node import Node
@@ -48,8 +57,8 @@ class Call:
         self.was_abandoned = False
         self.is_doubtful = False
         self.is_finished = False
-        self.was_stepped = self.node.clocks.frozen  # It was let through a pause, so it finishes.
-        self.dispatch = Dispatch(self, streaming=False)
+        self.place = self.node.valve.admitted
+        self.dispatch = Dispatch(self)
         self.context = CallContext(self.node, message, self, Activity(self.node, self.node.idle))
         self._step_names: Counter[str] | None = None
         self._has_spare_turn = False
@@ -65,7 +74,6 @@ class Call:
             self.context.list_as_doubtful()
             note = self._note_failure(CutOffEarlier())
         self.failure = note if isinstance(note, Threw) else None
-        self.was_stepped &= not self.node.ledger.notes.get(self.ticket)
         try:
             if self.failure is None:
                 await self._try(begun)
@@ -85,13 +93,12 @@ class Call:
                 await prepare(self.context, MAIN, self.node.plugin.effect)
             with self.context.activity:
                 await self._within_limit(begun)
-        except BaseException as raised:
-            error = sole(raised)
-            if isinstance(error, Abandoned):
-                raise error from None
-            if not isinstance(error, Exception | SystemExit):
+        except BaseException as error:
+            if is_interruption(error):
                 raise
-            self.failure = self._note_failure(error)
+            if holds(error, Abandoned):
+                raise Abandoned from None
+            self.failure = self._note_failure(sole(error))
 
     async def _within_limit(self, begun: Begun | None) -> None:
         node = self.node
@@ -99,7 +106,7 @@ class Call:
         if (limit := node.vertex.policy.element_timeout_ms) is None:
             return await attempt()
         self.is_doubtful = False
-        with Clock(limit / 1000, node.clocks) as clock:
+        with Clock(limit / 1000, node.run.deadlines) as clock:
             return await attempt()
         timeout = TimeoutError(ran_out("element timeout", clock.limit, "engine.elementTimeoutMs"))
         if self.is_doubtful:
@@ -108,7 +115,7 @@ class Call:
 
     async def _produce(self, begun: Begun | None) -> None:
         node, plugin, threads = self.node, self.node.plugin, self.node.run.runtime.threads
-        dispatch = self.dispatch = Dispatch(self, streaming=not node.vertex.policy.guards_messages)
+        dispatch = self.dispatch
         if begun is None:
             lent = node.stamper.lend(self.message, self.attempt)
             result = await invoke(plugin, (lent, plugin.options, self.context), threads)
@@ -118,13 +125,14 @@ class Call:
             result = begun.result
 
         if node.is_terminal:
-            dispatch.held.append(self.message)
+            dispatch.hold(self.message)
         elif isinstance(result, SEVERAL):
             # A result that was paid for is stored whole before any of it waits for a child.
-            dispatch.is_streaming &= plugin.effect == "none" or not isinstance(result, Many)
+            is_paid = plugin.effect != "none" and isinstance(result, Many)
+            dispatch.is_streaming = not (is_paid or node.vertex.policy.guards_messages)
             await unroll(plugin, result, dispatch.deliver, threads)
         elif result is not DROP:
-            dispatch.held.append(node.stamper.transformed(self.message, result))
+            dispatch.hold(node.stamper.transformed(self.message, result))
 
     def _note_failure(self, error: BaseException) -> Threw:
         node, policy = self.node, self.node.vertex.policy
@@ -151,9 +159,10 @@ class Call:
             await trio.sleep(max(0, until - now()))
             await self.wait_while_paused()
         self.attempt += 1
+        self.dispatch = Dispatch(self)
 
     def skip(self) -> None:
-        self.dispatch.held.append(self.node.stamper.transformed(self.message, KEEP))
+        self.dispatch.hold(self.node.stamper.transformed(self.message, KEEP))
 
     def close(self) -> None:
         self.dispatch.discard_spilled()
@@ -169,8 +178,12 @@ class Call:
         while not self.has_the_turn:
             await self.node.changed.park()
 
+    @property
+    def _is_held(self) -> bool:
+        return self.node.clocks.frozen and self.place >= self.node.valve.state.finishing
+
     async def wait_while_paused(self) -> None:
-        while self.node.clocks.frozen and not self.was_stepped:
+        while self._is_held:
             await self.node.changed.park()
 
     async def keep_pace(self, for_step: bool) -> None:
@@ -182,17 +195,19 @@ class Call:
             await self.wait_while_paused()
             key = limit.key or (row.workflow_id, node.id)
             await node.run.runtime.pacer.wait((row.session_id, key), limit.per_second)
-            has_turn = self.was_stepped or not node.clocks.frozen
+            has_turn = not self._is_held
 
-    async def pass_gate(self, messages: Sequence[Message]) -> int:
+    async def pass_gate(self, columns: Columns) -> int:
         """How many streamed messages may leave now. A trigger's valve is on its output."""
         node = self.node
         if node.run.runtime.is_closing and node.plugin.effect == "repeatable":
             await trio.sleep_forever()
-        if not (node.is_trigger and messages):
+        count = min(len(columns), BATCH_SIZE)
+        if not (node.is_trigger and count):
             await self.wait_while_paused()
-            return len(messages)
-        count = await node.admit(messages, self.context) if node.is_steered else len(messages)
+            return count
+        if node.is_steered:
+            count = await node.admit(columns[:count].messages(), self.context)
         node.valve.admitted += count
         return count
 

@@ -46,7 +46,7 @@ async def run_child(
             child_id = child.id
         ending = await _see_to_its_end(context, child, timeout) if isinstance(child, Run) else child
         outcome = await outcome_of(node.run.store, child_id, ending, MOST_RESULTS)
-    if outcome.status is Status.STOPPED and node.run.is_draining:
+    if outcome.status in (Status.STOPPED, Status.CANCELLED) and node.abandons_waits:
         raise Abandoned
     if outcome.has_more:
         raise BadInput(f"Child run {child_id} has more than {MOST_RESULTS} results; aggregate them")
@@ -105,6 +105,8 @@ def _begin(context: CallContext, child: Run) -> Run:
 
 
 async def _see_to_its_end(context: CallContext, child: Run, timeout: float) -> Ending:
+    child.caller = context.node
+    child.obey()
     with Clock(timeout, child.patience):
         await child.execute()
         return child.record.ending

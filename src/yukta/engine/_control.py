@@ -90,15 +90,14 @@ class Control:
     async def _deal_with(self, review: Review) -> Reply:
         execution_id, command = review.execution_id, review.command
         row = None if isinstance(command, SetLimits) else await self._row(execution_id)
-        name = self._name(command)
         try:
-            _require_json(command)
+            review = msgspec.structs.replace(review, command=_checked(command))
             await self._review(review)
             result = await self._apply(row, review)
         except Refusal as refusal:
-            self._audit(review, name, str(refusal))
+            self._audit(review, str(refusal))
             raise
-        self._audit(review, name, None)
+        self._audit(review, None)
         return result
 
     async def _row(self, execution_id: str) -> RunRow:
@@ -155,17 +154,17 @@ class Control:
             raise Invalid("A limit is 0, for none, or more")
         return msgspec.structs.replace(self._runtime.admission.limits, **given)
 
-    def _name(self, command: Command) -> str:
-        if not isinstance(command, SetLimits):
+    def _name(self, command: Command, refusal: str | None) -> str:
+        if not isinstance(command, SetLimits) or refusal is not None:
             return command.audit_name
-        limits = msgspec.structs.astuple(self._limits_after(command))
+        limits = msgspec.structs.astuple(self._runtime.admission.limits)
         return f"SetLimits{limits if limits[-1] else limits[:-1]}"
 
-    def _audit(self, review: Review, name: str, refusal: str | None) -> None:
+    def _audit(self, review: Review, refusal: str | None) -> None:
         entry = AuditEntry(
             time=now(),
             execution_id=review.execution_id,
-            command=name,
+            command=self._name(review.command, refusal),
             actor=review.actor,
             applied=refusal is None,
             reason=refusal and storable(refusal),
@@ -175,8 +174,9 @@ class Control:
             observe(entry)
 
 
-def _require_json(command: Command) -> None:
+def _checked(command: Command) -> Command:
+    """A copy whose fields have their declared types, since they are stored and read back."""
     try:
-        copy_json(command)
-    except BadInput as error:
-        raise Invalid(f"The command cannot be stored. {error}") from error
+        return msgspec.convert(copy_json(command), type(command))
+    except (BadInput, msgspec.ValidationError) as error:
+        raise Invalid(f"{type(command).__name__} is invalid: {error}") from error

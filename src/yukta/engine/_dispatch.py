@@ -4,15 +4,18 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from yukta.model import Json, Message
+from yukta.model import Json, Message, encode_json
 from yukta.store import Feed
 
+from ._batches import BATCH_SIZE, Columns, Packed, decode_columns
 from ._ledger import SENT, Returned, Sent
-from ._lines import SPILL, Chunk, decode_messages, encode_messages
-from ._stamps import BATCH_SIZE
+from ._lines import SPILL
 
 if TYPE_CHECKING:
     from ._call import Call
+
+_NOTHING_SENT = Sent(0)
+_NOTHING = Columns([], [], [])
 
 
 class Dispatch:
@@ -23,37 +26,36 @@ class Dispatch:
 
     __slots__ = ("_call", "_position", "held", "is_streaming", "made", "sent", "spilled")
 
-    def __init__(self, call: "Call", streaming: bool) -> None:
+    def __init__(self, call: "Call") -> None:
         sent = call.node.ledger.find(call.ticket, SENT)
         self.sent = sent if isinstance(sent, Sent) else _NOTHING_SENT
-        self.is_streaming = streaming
-        self.made = self._position = self.sent.count_at_cursor  # Position: that of `held[0]`.
-        self.held: list[Message] = []
+        self.is_streaming = False
+        self.made = self._position = self.sent.count_at_cursor  # Position: the first held one's.
+        self.held = _NOTHING
         self.spilled: tuple[int, int] | None = None
         self._call = call
 
     def note(self) -> Returned:
-        return Returned(self._position, self.spilled, Chunk.of(self.held))
+        return Returned(self._position, self.spilled, Packed.of(self.held))
 
     def restore(self, note: Returned) -> None:
-        self._position, self.spilled, self.held = (
-            note.position,
-            note.spilled,
-            [*note.rest.messages()],
-        )
-        self.is_streaming = False
+        self._position, self.spilled, self.held = note.position, note.spilled, note.rest.unpacked()
+
+    def hold(self, message: Message) -> None:
+        """The call's one output."""
+        self.held = Columns([message.payload], [message.envelope], [message.index])
 
     @property
     def is_empty(self) -> bool:
-        return not (self.held or self.sent.count)
+        return not (self.held.payloads or self.sent.count)
 
     async def deliver(self, results: list[Json]) -> None:
         """Take what the plugin yielded."""
         call, node = self._call, self._call.node
         with call.context.waiting():
-            for messages, cursor in node.stamper.pieces(call.message, results, self.made):
-                self.made += len(messages)
-                self.held += messages
+            for piece, cursor in node.stamper.pieces(call.message, results, self.made):
+                self.made += len(piece)
+                self.held = Columns.joined([self.held, piece]) if self.held else piece
                 if self.is_streaming:
                     if cursor is not None or len(self.held) >= BATCH_SIZE or call.has_the_turn:
                         await self.send_held(cursor)
@@ -64,41 +66,45 @@ class Dispatch:
     async def send_spilled(self) -> None:
         if self.spilled is None:
             return
-        node = self._call.node
         start, end = self.spilled
-        await node.run.store.barrier()
+        await self._call.node.run.store.barrier()
         async for page in self._spill_feed.pages(start, end):
             await self._send(
-                decode_messages(page)[max(0, start - page.position) : end - page.position]
+                decode_columns(page)[max(0, start - page.position) : end - page.position]
             )
         self.spilled = None
 
     async def send_held(self, cursor: Json = None) -> None:
-        messages, self.held = self.held, []
-        await self._send(messages, cursor)
+        held, self.held = self.held, _NOTHING
+        await self._send(held, cursor)
 
-    def take_rest(self) -> list[Message]:
+    def take_rest(self) -> Columns:
         """What is still to leave when the call is settled."""
         return self._unsent(self.held)
 
-    async def _send(self, messages: list[Message], cursor: Json = None) -> None:
+    def discard_spilled(self) -> None:
+        """Once the call is settled, with whatever its failed attempts left behind."""
+        self._call.node.run.record.journal.discard(self._spill_name)
+
+    async def _send(self, columns: Columns, cursor: Json = None) -> None:
         call, node = self._call, self._call.node
         await call.wait_for_turn()
-        messages = self._unsent(messages)
-        while messages or cursor is not None:
-            count = await call.pass_gate(messages[:BATCH_SIZE])
-            node.record(messages[:count])
-            messages = messages[count:]
-            self._note_sent(count, None if messages else cursor)
+        columns = self._unsent(columns)
+        while columns or cursor is not None:
+            count = await call.pass_gate(columns)
+            is_last = count == len(columns)
+            node.record(columns if is_last else columns[:count])
+            self._note_sent(count, cursor if is_last else None)
             node.save()
             await node.flush()
-            if not messages:
+            if is_last:
                 return
+            columns = columns[count:]
 
-    def _unsent(self, messages: list[Message]) -> list[Message]:
+    def _unsent(self, columns: Columns) -> Columns:
         already = self.sent.count - self._position
-        self._position += len(messages)
-        return messages[already:] if already > 0 else messages
+        self._position += len(columns.payloads)
+        return columns[already:] if already > 0 else columns
 
     def _note_sent(self, count: int, cursor: Json) -> None:
         call, old = self._call, self.sent
@@ -111,15 +117,11 @@ class Dispatch:
         call.node.ledger.write(call.ticket, SENT, self.sent)
 
     async def _spill(self) -> None:
-        node, feed = self._call.node, self._spill_feed
+        feed = self._spill_feed
         start = self.spilled[0] if self.spilled else feed.end
-        feed.append(encode_messages(self.held), len(self.held))
-        self.spilled, self.held = (start, feed.end), []
-        await node.run.store.make_room()
-
-    def discard_spilled(self) -> None:
-        """Once the call is settled, with whatever its failed attempts left behind."""
-        self._call.node.run.record.journal.discard(self._spill_name)
+        feed.append(encode_json(Packed.of(self.held)), len(self.held))
+        self.spilled, self.held = (start, feed.end), _NOTHING
+        await self._call.node.run.store.make_room()
 
     @property
     def _spill_feed(self) -> Feed:
@@ -129,6 +131,3 @@ class Dispatch:
     def _spill_name(self) -> str:
         source, offset = self._call.ticket
         return f"{SPILL}{self._call.node.id}/{source}/{offset}"
-
-
-_NOTHING_SENT = Sent(0)

@@ -10,7 +10,7 @@ from yukta.model import InDoubt
 from yukta.plugin import Effect
 
 from ._clocks import Clock
-from ._failures import sole
+from ._failures import is_interruption, sole
 from ._ledger import Cleared, Intent
 from ._node import Node
 
@@ -86,15 +86,9 @@ async def perform(
     try:
         return await work()
     except BaseException as error:
-        cut_off = was_cancelled(error) and not node.run.runtime.is_halting
+        cut_off = is_interruption(error) and not node.run.runtime.is_halting
         if effect == "once" and (cut_off or isinstance(sole(error), InDoubt)):
             context.list_as_doubtful()
         raise
     finally:
         del node.in_flight[context]
-
-
-def was_cancelled(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return error.subgroup(trio.Cancelled) is not None
-    return isinstance(error, trio.Cancelled)

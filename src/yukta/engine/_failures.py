@@ -3,6 +3,8 @@
 import random
 from collections.abc import Iterator
 
+import trio
+
 from yukta.graph import FailureBudget, OnDoubt, Policy
 from yukta.model import BadInput, CallFailed, Fatal, InDoubt, YuktaError
 
@@ -40,6 +42,19 @@ def sole(error: BaseException) -> BaseException:
     return error
 
 
+def holds(
+    error: BaseException, kinds: type[BaseException] | tuple[type[BaseException], ...]
+) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(kinds) is not None
+    return isinstance(error, kinds)
+
+
+def is_interruption(error: BaseException) -> bool:
+    """Anything else that a plugin raises, even `SystemExit`, fails only its own message."""
+    return holds(error, (trio.Cancelled, KeyboardInterrupt))
+
+
 def explain(error: BaseException) -> str:
     """Our own errors speak for themselves; `KeyError('n')` does not."""
     text = str(error)
@@ -49,7 +64,9 @@ def explain(error: BaseException) -> str:
 
 
 def kinds_of(error: BaseException) -> list[str]:
-    return [kind.__name__ for kind in type(error).__mro__[:-2] if kind is not CutOffEarlier]
+    return [kind.__name__ for kind in type(error).__mro__[:-2] if kind is not CutOffEarlier] or [
+        "BaseException"
+    ]
 
 
 def replayed(note: Threw) -> Exception:

@@ -5,27 +5,17 @@ All parents share one zero-buffer channel, so a join takes whichever is ready.
 
 import math
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import trio
-from msgspec import Struct
 
-from yukta.graph import JoinRule, Link, Vertex
-from yukta.model import FAILED, Message, Status
+from yukta.graph import Link, Vertex
+from yukta.model import FAILED, Status
 from yukta.store import Feed
 
-from ._lines import decode_messages
-from ._stamps import BATCH_SIZE
+from ._batches import Batch, decode_columns, in_batches
 from ._state import NodeState, Ticket
-
-
-class Batch(Struct, gc=False):
-    """Messages from one parent that were ready together, with their offsets in its output."""
-
-    source: str
-    offsets: Sequence[int]
-    messages: list[Message]
 
 
 class _Stretch(NamedTuple):
@@ -87,12 +77,10 @@ class Inbox:
 
     def parent_ended(self, status: Status) -> None:
         self._live -= 1
-        self._failed += status in FAILED
-        if self._failed:
-            rule = self._vertex.policy.trigger
-            self.is_broken = rule is JoinRule.ALL_SUCCESS or (
-                rule is JoinRule.ONE_SUCCESS and self._failed == len(self._vertex.inbound)
-            )
+        if status in FAILED:
+            self._failed += 1
+            vertex = self._vertex
+            self.is_broken = vertex.policy.trigger.is_broken_by(self._failed, len(vertex.inbound))
         if self.is_broken or not self._live:
             self.close()
 
@@ -114,16 +102,16 @@ class Inbox:
         batches: deque[Batch] = deque()
         for page in pages:
             await trio.lowlevel.checkpoint()
-            wanted = [
-                (offset, message)
-                for offset, message in enumerate(decode_messages(page), page.position)
+            columns = decode_columns(page)
+            offsets = [
+                offset
+                for offset, envelope in enumerate(columns.envelopes, page.position)
                 if start <= offset < end
-                and link.carries(message.envelope.port)
+                and link.carries(envelope.port)
                 and not self._state.is_settled((link.source, offset))
             ]
-            for at in range(0, len(wanted), BATCH_SIZE):
-                offsets, messages = zip(*wanted[at : at + BATCH_SIZE], strict=True)
-                batches.appendleft(Batch(link.source, offsets, list(messages)))
+            wanted = columns.at([offset - page.position for offset in offsets])
+            batches.extendleft(in_batches(link.source, offsets, wanted))
         # Nothing changes before this point, so a receive that is cancelled loses nothing.
         self._ready.extend(batches)
         if batches:

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import trio
 
 from yukta.model import Message
-from yukta.plugin import DROP, KEEP, Many
+from yukta.plugin import DROP, KEEP, Bulk, Many
 
+from ._batches import BATCH_SIZE, Batch, Columns
 from ._call import Begun
 from ._context import CallContext
-from ._inbox import Batch
+from ._failures import is_interruption
 from ._invoke import SEVERAL, TIME_SLICE
 from ._node import Node
-from ._stamps import BATCH_SIZE
 
 
 class Stall(NamedTuple):
@@ -35,61 +35,82 @@ async def sprint(node: Node) -> Stall | None:
     while batch := await node.receive():
         if node.is_steered or node.verdict:
             return Stall(batch, 0, None)
-        done, begun = compute(node, context, batch, 0, batch.messages)
-        if done < len(batch.messages) or not node.outlet.send_nowait() or node.run.store.is_full:
+        size = len(batch.offsets)
+        done, begun = compute(node, context, batch, 0, size)
+        if done < size or not node.outlet.send_nowait() or node.run.store.is_full:
             return Stall(batch, done, begun)
     return None
 
 
 def compute(
-    node: Node, context: CallContext, batch: Batch, start: int, messages: list[Message]
+    node: Node, context: CallContext, batch: Batch, start: int, end: int
 ) -> tuple[int, Begun | None]:
-    """Settle as many of these messages, from `start` in the batch, as fit a time slice.
+    """Settle as much of that part of a batch as fits a time slice, and say how far that got.
 
     It stops early at a message that fails or streams. That one needs a `Call` of its own, which
     goes on from what the plugin already gave.
     """
-    stamper, options, handler = node.stamper, node.plugin.options, node.handler
-    transparent, as_is = stamper.is_transparent, stamper.passes_objects_as_they_are
-    is_terminal = node.is_terminal
-    outputs: list[Message] = []
-    done = dropped = 0
-    begun = envelope = onward = None
-    deadline = perf_counter() + TIME_SLICE
-
-    try:
-        for message in messages:
-            context.message = message
-            result = handler(message if transparent else stamper.lend(message), options, context)
-            if is_terminal:
-                outputs.append(message)
-            elif (type(result) is dict and as_is and stamper.secrets is None) or result is KEEP:
-                if message.envelope is not envelope or onward is None:
-                    envelope = message.envelope
-                    onward = stamper.forward(envelope)
-                payload = message.payload if result is KEEP else result
-                outputs.append(Message(payload, onward, message.index))
-            elif result is DROP:
-                dropped += 1
-            elif type(result) is Many and len(outputs) + len(result.payloads) <= BATCH_SIZE:
-                outputs += stamper.born(message, result, list(result.payloads), 0)
-                dropped += not result.payloads
-            elif isinstance(result, SEVERAL):
-                begun = Begun(result)
-                break
-            else:
-                outputs.append(stamper.transformed(message, result))
-            done += 1
-            if perf_counter() > deadline:
-                break
-    except (Exception, SystemExit) as error:
-        begun = Begun(error=error)
-
+    columns = batch.columns if end - start == len(batch.offsets) else batch.columns[start:end]
+    bulk, begun = node.vertex.bulk, None
+    done = _in_bulk(node, context, bulk, columns) if bulk else 0
+    if not done:
+        done, begun = _one_by_one(node, context, columns.messages())
     if done:
-        node.record(outputs)
-        node.state.dropped += 0 if node.is_trigger else dropped
         node.valve.admitted += done
         node.settle((batch.source, batch.offsets[start + done - 1]), done)
         node.remember()
         node.save()
+    return start + done, begun
+
+
+def _in_bulk(node: Node, context: CallContext, bulk: Bulk, columns: Columns) -> int:
+    payloads = bulk(columns.payloads, context)
+    done = len(payloads)
+    if done:
+        if done < len(columns.payloads):
+            columns = columns[:done]
+        if not node.is_terminal:
+            columns = Columns(payloads, node.stamper.forward_all(columns), columns.indexes)
+        node.record(columns)
+    return done
+
+
+def _one_by_one(
+    node: Node, context: CallContext, messages: list[Message]
+) -> tuple[int, Begun | None]:
+    stamper, options, handler = node.stamper, node.plugin.options, node.plugin.handler_of_messages
+    transparent = stamper.is_transparent
+    outputs: list[Message] = []
+    done = dropped = 0
+    begun = None
+    deadline = perf_counter() + TIME_SLICE
+    try:
+        for message in messages:
+            context.message = message
+            result = handler(message if transparent else stamper.lend(message), options, context)
+            if node.is_terminal:
+                outputs.append(message)
+            elif result is KEEP:
+                outputs.append(
+                    Message(message.payload, stamper.forward(message.envelope), message.index)
+                )
+            elif result is DROP:
+                dropped += 1
+            elif not isinstance(result, SEVERAL):
+                outputs.append(stamper.transformed(message, result))
+            elif type(result) is Many and len(outputs) + len(result.payloads) <= BATCH_SIZE:
+                outputs += stamper.born(message, result, list(result.payloads), 0).messages()
+                dropped += not result.payloads
+            else:
+                begun = Begun(result)
+                break
+            done += 1
+            if perf_counter() > deadline:
+                break
+    except BaseException as error:
+        if is_interruption(error):
+            raise
+        begun = Begun(error=error)
+    node.record(Columns.of(outputs))
+    node.state.dropped += 0 if node.is_trigger else dropped
     return done, begun

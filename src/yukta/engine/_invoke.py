@@ -13,7 +13,7 @@ from msgspec import structs
 from yukta.model import Json, copy_json
 from yukta.plugin import Configured, Many, Marker, Output, in_thread
 
-from ._stamps import BATCH_SIZE
+from ._batches import BATCH_SIZE
 
 TIME_SLICE = 0.002  # How long plugin code may run on the loop before others get a turn.
 SEVERAL = (Many, GeneratorType, AsyncGeneratorType)

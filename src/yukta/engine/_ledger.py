@@ -15,7 +15,7 @@ from yukta.model import Json, encode_json
 from yukta.plugin import Signal
 from yukta.store import Feed
 
-from ._lines import Chunk
+from ._batches import Packed
 from ._state import NodeState, Ticket
 
 # The names of the notes on the call as a whole. Those of its steps start with a digit.
@@ -57,7 +57,7 @@ class Returned(_Note, frozen=True):
 
     position: int  # How many of its messages came before these.
     spilled: tuple[int, int] | None
-    rest: Chunk
+    rest: Packed
 
 
 class Sent(_Note, frozen=True):

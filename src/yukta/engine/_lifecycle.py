@@ -34,8 +34,7 @@ async def run_node(node: Node) -> None:
             await node.outlet.send()
     node.end(node.verdict or _natural_verdict(node))
     node.save()
-    if node.is_terminal:
-        node.run.terminal_ended(node)
+    node.run.node_ended(node)
 
 
 async def _drive(node: Node, stall: Stall | None) -> None:

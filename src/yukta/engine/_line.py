@@ -1,15 +1,17 @@
 """Drives a node that is called per message: lets messages in, and their outcomes out in turn."""
 
+from collections import deque
+
 import trio
 
 from yukta.graph import OnError
 from yukta.model import ERROR_PORT, Failure, Message, Status, iso_time
 from yukta.plugin import Output
 
+from ._batches import Batch, Columns
 from ._call import Begun, Call
 from ._context import CallContext
 from ._failures import routes_as_doubt, spend
-from ._inbox import Batch
 from ._inline import Stall, compute
 from ._ledger import MAIN, Threw
 from ._node import Node, Verdict
@@ -27,7 +29,7 @@ async def drive_messages(node: Node, stall: Stall | None) -> None:
 class Line:
     """The calls that a node has in hand, oldest first. Each keeps its place until it is settled."""
 
-    __slots__ = ("_calls", "_ordered", "_width", "_workers", "is_giving_up", "node")
+    __slots__ = ("_calls", "_ordered", "_unstarted", "_width", "_workers", "is_giving_up", "node")
 
     def __init__(self, node: Node, workers: trio.Nursery | None) -> None:
         self.node = node
@@ -36,6 +38,8 @@ class Line:
         self._width = 1 if workers is None else node.plugin.concurrency
         self._ordered = node.plugin.type.ordered
         self._calls: dict[Ticket, Call] = {}
+        if workers is not None:
+            self._unstarted = deque[Call]()
 
     def is_next(self, call: Call) -> bool:
         return not self._ordered or next(iter(self._calls)) == call.ticket
@@ -49,7 +53,7 @@ class Line:
 
     async def _take_rest(self, batch: Batch, taken: int) -> None:
         node = self.node
-        while taken < len(batch.messages):
+        while taken < len(batch.offsets):
             if self._workers is None:
                 await node.carry_on()
             taken = await self._take(batch, taken)
@@ -65,15 +69,14 @@ class Line:
             return await self._begin(batch, start)
 
         in_bulk = node.is_inline and not (notes or node.is_trigger)
-        messages = batch.messages[start : None if in_bulk else start + 1]
+        end = len(batch.offsets) if in_bulk else start + 1
         if node.is_steered:
-            del messages[await self._wait_at_valve(messages) :]
+            end = start + await self._wait_at_valve(batch.columns[start:end].messages())
         if node.valve.state.skipping:
             return await self._begin(batch, start, Begun(skipped=True))
         if not in_bulk:
             return await self._begin(batch, start)
-        done, begun = compute(node, CallContext(node), batch, start, messages)
-        return await self._follow_up(batch, start + done, begun)
+        return await self._follow_up(batch, *compute(node, CallContext(node), batch, start, end))
 
     async def _follow_up(self, batch: Batch, done: int, begun: Begun | None) -> int:
         """After `compute`: send what it made, and see to the message that it stopped at."""
@@ -82,7 +85,7 @@ class Line:
 
     async def _begin(self, batch: Batch, place: int, begun: Begun | None = None) -> int:
         ticket = (batch.source, batch.offsets[place])
-        call = self._calls[ticket] = Call(self, ticket, batch.messages[place])
+        call = self._calls[ticket] = Call(self, ticket, batch.message(place))
         self.node.valve.admitted += not self.node.is_trigger
         if begun is not None and begun.skipped:
             call.skip()
@@ -90,8 +93,13 @@ class Line:
         elif self._workers is None:
             await self._see_through(call, begun)
         else:
-            self._workers.start_soon(self._see_through, call, begun)
+            self._unstarted.append(call)
+            self._workers.start_soon(self._see_to_next)
         return place + 1
+
+    async def _see_to_next(self) -> None:
+        """Trio starts tasks in no set order, and calls should begin in that of their messages."""
+        await self._see_through(self._unstarted.popleft(), None)
 
     async def _wait_at_valve(self, messages: list[Message]) -> int:
         node = self.node
@@ -142,6 +150,9 @@ class Line:
         if call.was_abandoned:
             if node.inbox.is_broken:
                 return Verdict(Status.UPSTREAM_FAILED)
+            if node.run.is_forsaken:
+                node.run.halt(Verdict(Status.CANCELLED))
+                return Verdict(Status.CANCELLED)
             node.run.cut_short()
             node.state.dropped += not node.is_trigger
         elif call.failure is not None:
@@ -192,7 +203,7 @@ class Line:
                 "failure.time": iso_time(failure.time),
             },
         )
-        node.record([node.stamper.transformed(message, dead_letter)])
+        node.record(Columns.of([node.stamper.transformed(message, dead_letter)]))
 
     async def _give_up(self, verdict: Verdict) -> None:
         """End the node, but let its `once` calls land first rather than put them in doubt."""

@@ -9,16 +9,12 @@ spill/<call>    output held back until its call has succeeded
 nodes           every node's last state, written at the end
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import repeat
-from operator import attrgetter
 from typing import TypeAlias
 
 from msgspec import Struct
 from msgspec.json import Decoder
 
-from yukta.model import ControlState, Envelope, Json, JsonObject, Message, Status, encode_json
-from yukta.store import Page
+from yukta.model import ControlState, Json, JsonObject, Status
 
 from ._state import Counts, Input, NodeState
 
@@ -83,37 +79,3 @@ decode_results = Decoder(Reached | Ended).decode_lines
 decode_input = Decoder(Input).decode
 decode_state = Decoder(NodeState).decode
 decode_states = Decoder(dict[str, NodeState]).decode
-
-
-class Chunk(Struct, frozen=True, array_like=True):
-    """Messages by column, so that a shared envelope is written once."""
-
-    envelopes: list[Envelope]
-    owners: list[int] | None  # Each message's envelope, unless there is only one.
-    indexes: list[int]
-    payloads: list[Json]
-
-    @classmethod
-    def of(cls, messages: Sequence[Message]) -> "Chunk":
-        envelopes = dict.fromkeys(map(_envelope, messages), 0)
-        owners = None
-        if len(envelopes) > 1:
-            envelopes = {envelope: place for place, envelope in enumerate(envelopes)}
-            owners = [envelopes[message.envelope] for message in messages]
-        return cls([*envelopes], owners, [*map(_index, messages)], [*map(_payload, messages)])
-
-    def messages(self) -> Iterator[Message]:
-        owners = repeat(0) if self.owners is None else self.owners
-        return map(Message, self.payloads, map(self.envelopes.__getitem__, owners), self.indexes)
-
-
-_envelope, _index, _payload = map(attrgetter, ("envelope", "index", "payload"))
-_decode_chunks = Decoder(Chunk).decode_lines
-
-
-def encode_messages(messages: Sequence[Message]) -> bytes:
-    return encode_json(Chunk.of(messages))
-
-
-def decode_messages(page: Page) -> list[Message]:
-    return [message for chunk in _decode_chunks(page.body) for message in chunk.messages()]

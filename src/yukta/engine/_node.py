@@ -17,9 +17,10 @@ from yukta.graph import Vertex
 from yukta.model import ControlState, JsonObject, Message, Status, decode_json, encode_json, now
 from yukta.plugin import Effect
 
+from ._batches import Batch, Columns
 from ._clocks import Clock, ClockGroup
 from ._failures import Abandoned
-from ._inbox import Batch, Inbox
+from ._inbox import Inbox
 from ._ledger import Ledger
 from ._lines import LEDGER, OUTPUT
 from ._outlet import Outlet
@@ -56,7 +57,6 @@ class Node:
         self.is_trigger = not vertex.inbound
         self.is_terminal = not vertex.outbound
         self.is_inline = vertex.is_inline
-        self.handler = vertex.plugin.handler_of_messages
 
         self.inbox = Inbox(vertex, state)
         self.outlet = Outlet(record.journal[OUTPUT + vertex.id], state, run.store.durable)
@@ -82,11 +82,13 @@ class Node:
         self.lets_output_out = False
         if self.is_trigger and not state.is_settled(START):
             first = self.stamper.blank(metadata=record.input.metadata)
-            self.inbox.preload(Batch(START[0], [START[1]], [first]))
+            self.inbox.preload(Batch(START[0], [START[1]], Columns.of([first])))
 
     def halt(self, verdict: Verdict, *, let_output_out: bool = False) -> None:
         """Cancel the node's work. The first verdict stands."""
-        self.lets_output_out = let_output_out and self.verdict is None
+        if let_output_out and self.verdict is not None:
+            return
+        self.lets_output_out = let_output_out
         self.verdict = self.verdict or verdict
         self.inbox.close()
         self.scope.cancel()
@@ -111,7 +113,7 @@ class Node:
         batch = await self.inbox.receive()
         if batch is not None:
             if not self.is_trigger:
-                self.state.in_hand += len(batch.messages)
+                self.state.in_hand += len(batch.offsets)
             if self.state.status is not Status.RUNNING:
                 self.run.record.move_node(self.id, Status.RUNNING)
                 self.save()
@@ -138,14 +140,14 @@ class Node:
 
     # Output
 
-    def record(self, messages: list[Message]) -> None:
-        if not messages:
+    def record(self, columns: Columns) -> None:
+        if not columns.payloads:
             return
         if self.is_terminal:
-            self.run.record.add_results(self.id, [message.payload for message in messages], now())
-            self.state.emitted += len(messages)
+            self.run.record.add_results(self.id, columns.payloads, now())
+            self.state.emitted += len(columns.payloads)
         else:
-            self.outlet.record(messages)
+            self.outlet.record(columns)
 
     def settle(self, ticket: Ticket, count: int = 1, in_hand: Iterable[Ticket] = ()) -> None:
         """Be done with `count` inputs that end at `ticket`, overtaking any still `in_hand`."""
@@ -234,6 +236,9 @@ class Node:
         self.abandons_waits = True
         for scope in self._interruptible:
             scope.cancel()
+        for child in self.run.children.values():
+            if child.caller is self and not child.is_draining:
+                child.obey()
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import trio
 
 from yukta.graph import Link
-from yukta.model import Message
+from yukta.model import Envelope, encode_json
 from yukta.store import Feed
 
-from ._inbox import Batch, Inbox
-from ._lines import encode_messages
-from ._stamps import BATCH_SIZE
+from ._batches import BATCH_SIZE, Batch, Columns, Packed, in_batches
+from ._inbox import Inbox
 from ._state import NodeState
 
 # A store in memory keeps only so much of a node's output, since no crash can call for it.
@@ -21,53 +20,56 @@ _KEPT_IN_MEMORY = 1000
 class Wire:
     """One child's share of the output, until the child takes it."""
 
-    __slots__ = ("child", "inbox", "link", "messages", "offsets")
+    __slots__ = ("child", "inbox", "link", "unsent")
 
     def __init__(self, link: Link, inbox: Inbox, child: NodeState) -> None:
         self.link = link
         self.inbox = inbox
         self.child = child
-        self.offsets: list[int] = []
-        self.messages: list[Message] = []
+        self.unsent: list[Batch] = []
 
-    def load(self, offsets: Sequence[int], messages: list[Message]) -> None:
-        self.offsets += offsets
-        self.messages += messages
-        self.inbox.offered[self.link.source] = offsets[-1] + 1
+    def load(self, offsets: Sequence[int], columns: Columns) -> None:
+        source = self.link.source
+        if len(offsets) > BATCH_SIZE:
+            self.unsent += in_batches(source, offsets, columns)
+        else:
+            self.unsent.append(Batch(source, offsets, columns))
+        self.inbox.offered[source] = offsets[-1] + 1
 
     def send_nowait(self) -> bool:
         """Hand a batch to a child that is waiting for one, and say if it has now taken all."""
         if self.inbox.is_closed:
             self.abandon()
             return False
-        if self.messages:
-            batch = self._next_batch()
+        if self.unsent:
             try:
-                self.inbox.sender.send_nowait(batch)
+                self.inbox.sender.send_nowait(self._next_batch())
             except trio.WouldBlock:
                 return False
-            self._unload(batch)
-        return not self.messages
+            del self.unsent[0]
+        return not self.unsent
 
     async def send(self) -> None:
         try:
-            while self.messages:
-                batch = self._next_batch()
-                await self.inbox.sender.send(batch)
-                self._unload(batch)
+            while self.unsent:
+                await self.inbox.sender.send(self._next_batch())
+                del self.unsent[0]
         except trio.ClosedResourceError:
             self.abandon()
 
     def abandon(self) -> None:
         """What a child will never take counts among what it dropped."""
-        self.child.in_hand += len(self.messages)
-        self.offsets, self.messages = [], []
+        self.child.in_hand += sum(len(batch.offsets) for batch in self.unsent)
+        self.unsent.clear()
 
     def _next_batch(self) -> Batch:
-        return Batch(self.link.source, self.offsets[:BATCH_SIZE], self.messages[:BATCH_SIZE])
-
-    def _unload(self, batch: Batch) -> None:
-        del self.offsets[: len(batch.offsets)], self.messages[: len(batch.messages)]
+        """All that is ready goes together, up to the size of a batch."""
+        unsent = self.unsent
+        if len(unsent) > 1 and len(unsent[0].offsets) < BATCH_SIZE:
+            offsets = [offset for batch in unsent for offset in batch.offsets]
+            columns = Columns.joined([batch.columns for batch in unsent])
+            unsent[:] = in_batches(self.link.source, offsets, columns)
+        return unsent[0]
 
 
 class Outlet:
@@ -82,41 +84,39 @@ class Outlet:
         self._state = state
         self._durable = durable
 
-    def record(self, messages: list[Message]) -> None:
+    def record(self, columns: Columns) -> None:
         """Journal the messages and load the wires. The caller saves the state before it awaits."""
-        ports = {message.envelope.port for message in messages}
-        if len(ports) > 1:
-            self._record_mixed(messages, ports)
+        envelopes = columns.distinct_envelopes()
+        if len(envelopes) > 1 and len(ports := {envelope.port for envelope in envelopes}) > 1:
+            self._record_mixed(columns, ports)
             return
-        port = ports.pop()
-        wires = [wire for wire in self.wires if wire.link.carries(port)]
-        if not wires:
-            self._state.dropped += len(messages)
-            return
-        offsets = self._append(messages)
-        for wire in wires:
-            wire.load(offsets, messages)
+        offsets = None
+        for wire in self.wires:
+            if wire.link.carries(envelopes[0].port):
+                offsets = offsets or self._append(columns, envelopes)
+                wire.load(offsets, columns)
+        if offsets is None:
+            self._state.dropped += len(columns)
 
-    def _record_mixed(self, messages: list[Message], ports: set[str]) -> None:
+    def _record_mixed(self, columns: Columns, ports: set[str]) -> None:
         shares = [set(filter(wire.link.carries, ports)) for wire in self.wires]
-        wired = set[str]().union(*shares)
-        kept = [message for message in messages if message.envelope.port in wired]
-        self._state.dropped += len(messages) - len(kept)
+        kept = columns.at(_places_of(set[str]().union(*shares), columns))
+        self._state.dropped += len(columns) - len(kept)
         if not kept:
             return
-        offsets = self._append(kept)
+        offsets = self._append(kept, None)
         for wire, share in zip(self.wires, shares, strict=True):
             if share:
-                places = [at for at, message in enumerate(kept) if message.envelope.port in share]
-                wire.load([offsets[at] for at in places], [kept[at] for at in places])
+                places = _places_of(share, kept)
+                wire.load([offsets[place] for place in places], kept.at(places))
 
-    def _append(self, messages: list[Message]) -> range:
+    def _append(self, columns: Columns, envelopes: list[Envelope] | None) -> range:
+        state, count = self._state, len(columns.payloads)
         if self._durable or self.feed.end < _KEPT_IN_MEMORY:
-            self.feed.append(encode_messages(messages), len(messages))
-        offsets = range(self._state.emitted, self._state.emitted + len(messages))
-        self._state.emitted = offsets.stop
+            self.feed.append(encode_json(Packed.of(columns, envelopes)), count)
+        state.emitted += count
         self.has_unsent = True
-        return offsets
+        return range(state.emitted - count, state.emitted)
 
     def send_nowait(self) -> bool:
         """Hand over all that can go at once, and say if every child has thereby taken it all."""
@@ -129,7 +129,7 @@ class Outlet:
     async def send(self) -> None:
         """Until every child has taken all that is recorded. The slowest sets the pace."""
         while not self.send_nowait():
-            slow = [wire for wire in self.wires if wire.messages]
+            slow = [wire for wire in self.wires if wire.unsent]
             if not slow:
                 self.has_unsent = False
                 return
@@ -143,10 +143,16 @@ class Outlet:
     @property
     def is_unheard(self) -> bool:
         """Whether it has children, and every one has stopped listening."""
-        return bool(self.wires) and all(wire.inbox.is_closed for wire in self.wires)
+        for wire in self.wires:
+            if not wire.inbox.is_closed:
+                return False
+        return bool(self.wires)
 
     def needed_from(self) -> float:
         listening = [wire for wire in self.wires if not wire.child.has_ended]
-        return min(
-            (wire.inbox.needed_from(wire.link.source) for wire in listening), default=math.inf
-        )
+        firsts = (wire.inbox.needed_from(wire.link.source) for wire in listening)
+        return min(firsts, default=math.inf)
+
+
+def _places_of(ports: set[str], columns: Columns) -> list[int]:
+    return [place for place, envelope in enumerate(columns.envelopes) if envelope.port in ports]

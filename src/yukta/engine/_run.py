@@ -44,6 +44,7 @@ class Run:
         self.record = record
         self.graph = graph
         self.parent = parent
+        self.caller: Node | None = None  # The parent's node, while it waits for this run.
         self.children: dict[str, Run] = {}
         self.has_slot = trio.Event()
         self.is_paused = False  # By a command to it, or to a run above it. Likewise:
@@ -72,8 +73,7 @@ class Run:
             parent.children[self.id] = self
         if ledgers is not None:
             self._pick_up()
-        if ledgers is not None or parent is not None:
-            self._obey()
+            self.obey()
 
     def _pick_up(self) -> None:
         """Stand where the journal says that the run stood."""
@@ -81,8 +81,7 @@ class Run:
         for node in self.nodes.values():
             if node.state.has_ended:
                 node.end(Verdict(node.state.status))
-                if node.is_terminal:
-                    self.terminal_ended(node)
+                self.node_ended(node)
                 continue
             outputs = [(link, self.nodes[link.source].outlet.feed) for link in node.vertex.inbound]
             node.inbox.catch_up(outputs, node.ledger.notes)
@@ -165,18 +164,44 @@ class Run:
 
     # Ending
 
-    def terminal_ended(self, node: Node) -> None:
+    def node_ended(self, node: Node) -> None:
+        if self.deadlines.frozen:
+            self.obey()
+        if not node.is_terminal:
+            return
         self._terminals_left -= 1
-        if node.state.status in FAILED:
-            while node.state.status is Status.UPSTREAM_FAILED:
-                parents = (self.nodes[link.source] for link in node.vertex.inbound)
-                node = next(parent for parent in parents if parent.state.status in FAILED)
+        if node.state.status is Status.UPSTREAM_FAILED:
+            self._fail_behind(node)
+        elif node.state.status in FAILED:
             self.fail(node.id, Verdict(node.state.status, node.state.error))
-        elif not self._terminals_left and not all(n.state.has_ended for n in self.nodes.values()):
+        if not self._terminals_left and not all(n.state.has_ended for n in self.nodes.values()):
             self._scope.cancel()
 
     def fail(self, node_id: str, cause: Verdict) -> None:
-        self.halt(Verdict(cause.status, f"Node {node_id}: {cause.error}"))
+        self.halt(_blaming(node_id, cause))
+
+    def _fail_behind(self, node: Node) -> None:
+        """Cancel the other branches, and let those behind the failure finish what they hold."""
+        while node.state.status is Status.UPSTREAM_FAILED:
+            parents = (self.nodes[link.source] for link in node.vertex.inbound)
+            node = next(parent for parent in parents if parent.state.status in FAILED)
+        self.verdict = self.verdict or _blaming(
+            node.id, Verdict(node.state.status, node.state.error)
+        )
+        self._end_within(self.settings.stop.drain_timeout)
+        failing = set()
+        for other in self.nodes.values():
+            inbound, rule = other.vertex.inbound, other.vertex.policy.trigger
+            failed = sum(link.source in failing for link in inbound)
+            if other.state.status in FAILED or rule.is_broken_by(failed, len(inbound)):
+                failing.add(other.id)
+                if self.is_paused or other.valve.holds:
+                    other.halt(Verdict(Status.UPSTREAM_FAILED))
+            elif not other.state.has_ended:
+                other.halt(Verdict(Status.CANCELLED))
+
+    def _end_within(self, seconds: float) -> None:
+        self._scope.deadline = min(self._scope.deadline, trio.current_time() + seconds)
 
     def halt(self, verdict: Verdict) -> None:
         """Cancel all of the run's work. The first verdict stands."""
@@ -204,13 +229,14 @@ class Run:
         else:
             del self.parent.children[self.id]
             if self.deadlines.frozen:
-                self.parent._obey()
+                self.parent.obey()
+        self.caller = None
         self.nodes = {}  # They point back here, and a cycle would have to wait for the collector.
 
     def _final_verdict(self) -> Verdict:
         detail = self.record.detail
         if detail.stop or (detail.cut_short and self.verdict is None):
-            return Verdict(Status.STOPPED)
+            return Verdict(Status.STOPPED, self.verdict.error if self.verdict else None)
         if self.verdict is not None:
             return self.verdict
         stopped = all(
@@ -252,7 +278,7 @@ class Run:
         detail.stop = mode = max(mode, detail.stop or mode, key=modes.index)
         if mode is StopMode.DRAIN and self.record.row.status is not Status.QUEUED:
             timeout = self.settings.stop.drain_timeout
-            self._scope.deadline = min(self._scope.deadline, trio.current_time() + timeout)
+            self._end_within(timeout)
             for node in self.nodes.values():
                 if node.is_trigger:
                     node.drain(timeout)
@@ -270,9 +296,14 @@ class Run:
         else:
             node.halt(Verdict(Status.STOPPED))
 
+    @property
+    def is_forsaken(self) -> bool:
+        """Whether a failure above it, rather than a drain, is why it abandons its waits."""
+        return any(run.caller and run.caller.inbox.is_broken for run in self.lineage())
+
     def cut_short(self) -> None:
         """A message was dropped by a drain from above, which must not pass for success."""
-        if self.parent is not None and self.parent.is_draining and not self.record.detail.cut_short:
+        if self.caller and self.caller.abandons_waits and not self.record.detail.cut_short:
             self.record.detail.cut_short = True
             self.record.save()
 
@@ -281,12 +312,12 @@ class Run:
         self.record.detail.control_state = state or self.record.detail.control_state
         self.record.detail.spent = self.spent
         self.record.announce()
-        self._obey()
+        self.obey()
 
-    def _obey(self) -> None:
-        for run in self.family():
+    def obey(self) -> None:
+        for run in list(self.family()):
             detail, parent = run.record.detail, run.parent
-            run.is_draining = bool(detail.stop or (parent and parent.is_draining))
+            run.is_draining = bool(detail.stop or (run.caller and run.caller.abandons_waits))
             run.is_paused = not run.is_draining and (
                 detail.paused or bool(parent and parent.is_paused)
             )
@@ -323,3 +354,7 @@ class Run:
         yield self
         for child in self.children.values():
             yield from child.family()
+
+
+def _blaming(node_id: str, cause: Verdict) -> Verdict:
+    return Verdict(cause.status, f"Node {node_id}: {cause.error}")

@@ -1,7 +1,6 @@
 """Turning what a plugin returns into messages: envelopes, ids, keys, copies and masks."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, repeat
+from collections.abc import Iterable, Iterator
 
 from msgspec import structs
 
@@ -23,7 +22,8 @@ from yukta.model import (
 )
 from yukta.plugin import DROP, KEEP, Many, Output
 
-BATCH_SIZE = 256
+from ._batches import BATCH_SIZE, Columns
+
 _ENVELOPES_CACHED = 16
 _PLAIN = Output()
 
@@ -46,11 +46,6 @@ class Stamper:
     def is_transparent(self) -> bool:
         """Whether messages reach the plugin just as they are."""
         return self._careful and not self._counts_attempts and self._into is None
-
-    @property
-    def passes_objects_as_they_are(self) -> bool:
-        """Whether an object that the plugin returns needs no copy, mask or merge."""
-        return self._careful and self._into is None and self.secrets is None
 
     def call_key(self, message: Message) -> str:
         envelope = message.envelope
@@ -83,10 +78,21 @@ class Stamper:
         key = (envelope, port)
         return self._made.get(key) or self._remember(key, self._readdress(envelope, port, 0))
 
+    def forward_all(self, columns: Columns) -> list[Envelope]:
+        distinct = columns.distinct_envelopes()
+        if len(distinct) == 1:
+            return [self.forward(distinct[0])] * len(columns.envelopes)
+        onward = {envelope: self._readdress(envelope, DEFAULT_PORT, 0) for envelope in distinct}
+        return [onward[envelope] for envelope in columns.envelopes]
+
     def transformed(self, message: Message, result: Json, copy: int = 0) -> Message:
         """What a plugin returned for `message`, under the same id."""
-        output = result if isinstance(result, Output) else _PLAIN
-        payload = result.payload if output is result else result
+        if not isinstance(result, Output):
+            payload = (
+                message.payload if result is KEEP else self._placed(message, self.clean(result))
+            )
+            return Message(payload, self.forward(message.envelope), message.index)
+        output, payload = result, result.payload
         if output.metadata is None and output.failure is None and not copy:
             envelope = self.forward(message.envelope, _port(output))
         else:
@@ -98,9 +104,7 @@ class Stamper:
         payload = message.payload if payload is KEEP else self._placed(message, self.clean(payload))
         return Message(payload, envelope, message.index)
 
-    def born(
-        self, parent: Message, many: Many, payloads: Sequence[Json], first: int
-    ) -> list[Message]:
+    def born(self, parent: Message, many: Many, payloads: list[Json], first: int) -> Columns:
         """New messages, numbered from `first` among those of the call for `parent`."""
         envelope = self._readdress(self._offspring(parent), _port(many), 0)
         envelope.metadata = self._metadata(envelope, many.metadata, replace=False)
@@ -108,11 +112,11 @@ class Stamper:
         payloads = self.clean(payloads)
         if self._into is not None:
             payloads = [self._placed(parent, payload) for payload in payloads]
-        return list(map(Message, payloads, repeat(envelope), count(first)))
+        return Columns(payloads, [envelope] * len(payloads), [*range(first, first + len(payloads))])
 
     def pieces(
         self, parent: Message, results: Iterable[Json], made: int
-    ) -> Iterator[tuple[list[Message], Json]]:
+    ) -> Iterator[tuple[Columns, Json]]:
         """What a generator yielded after `made` messages, in batches, each with any cursor."""
         for many in _gathered(results):
             if isinstance(many, Many):
@@ -127,7 +131,7 @@ class Stamper:
                 if many.payload is not KEEP:
                     source = Message(parent.payload, self._offspring(parent), made)
                 made += 1
-                yield [self.transformed(source, many, copy=made)], None
+                yield Columns.of([self.transformed(source, many, copy=made)]), None
 
     def clean(self, value: Json) -> Json:
         """A value from the plugin, fit to store and to share."""

@@ -78,6 +78,7 @@ class ValveState(Struct, omit_defaults=True):
     paused: bool = False
     stepping: bool = False
     until: int = 0  # While held, messages still pass until this many have.
+    finishing: int = 0  # The calls for this many messages finish in spite of a pause.
     skipping: bool = False
     breakpoint: tuple[str, str] | None = None
     stop: StopMode | None = None

@@ -55,6 +55,8 @@ def steer(run: Run, command: commands.Command, actor: str | None) -> Json:
 def _pause(run: Run, _: commands.PauseWorkflow) -> ControlState:
     _refuse_if_stopping(run)
     run.record.detail.paused = True
+    for valve in run.record.detail.valves.values():
+        valve.finishing = 0
     return ControlState.PAUSED
 
 
@@ -85,7 +87,7 @@ def _set_priority(run: Run, command: commands.SetPriority) -> None:
 
 def _pause_node(node: Node, _: commands.PauseNode) -> ControlState:
     valve = node.steer()
-    valve.paused, valve.until = True, 0
+    valve.paused, valve.until, valve.finishing = True, 0, 0
     return ControlState.NODE_PAUSED
 
 

@@ -11,8 +11,8 @@ from yukta.model import BadInput, InDoubt, Json, Message, copy_json, encode_json
 from yukta.plugin import DROP, KEEP, Configured, Context, Effect, Entry, Many, Output
 
 from ._clocks import Clock, ran_out
-from ._effects import Activity, perform, prepare, was_cancelled
-from ._failures import CutOffEarlier, replayed, sole
+from ._effects import Activity, perform, prepare
+from ._failures import Abandoned, CutOffEarlier, holds, is_interruption, replayed, sole
 from ._invoke import SEVERAL, invoke, unroll
 from ._ledger import Cleared, Done, Intent, Threw
 
@@ -46,11 +46,11 @@ async def step(
     try:
         value = node.stamper.clean(await perform(context, effect, partial(work, context)))
     except BaseException as error:
-        if isinstance(sole(error), Exception):
+        if not (is_interruption(error) or holds(error, Abandoned)):
             write(call.describe(sole(error)))
         elif effect == "once" and not node.run.runtime.is_halting:
             cut_off = call.describe(InDoubt("The call was cut off"))
-            write(cut_off if was_cancelled(error) else Cleared(call.attempt))
+            write(cut_off if is_interruption(error) else Cleared(call.attempt))
         raise
     context.keep(value)
     return value

@@ -8,12 +8,11 @@ import trio
 from yukta.model import Json, Message, Status, now
 from yukta.plugin import KEEP
 
+from ._batches import BATCH_SIZE, Batch, Columns
 from ._context import CallContext
 from ._effects import Activity
-from ._failures import explain, sole
-from ._inbox import Batch
+from ._failures import explain, is_interruption, sole
 from ._node import Node, Verdict
-from ._stamps import BATCH_SIZE
 
 # With no output to record, small state is still saved now and then, so that the parents' output
 # can be trimmed. Large state is not: replaying the input that built it costs no more.
@@ -29,7 +28,9 @@ async def drive_stream(node: Node) -> None:
     try:
         with context.activity:
             await node.plugin.handler(stream, node.plugin.options, context)
-    except Exception as error:
+    except BaseException as error:
+        if is_interruption(error):
+            raise
         why = node.stamper.mask(explain(sole(error)))
         node.halt(Verdict(Status.FAILURE, why), let_output_out=True)
         return
@@ -43,7 +44,8 @@ class InputStream(AsyncIterator[Message]):
     def __init__(self, node: Node, context: CallContext) -> None:
         self._node = node
         self._context = context
-        self._batch = Batch("", (), [])
+        self._batch = Batch("", (), Columns.of([]))
+        self._messages: list[Message] = []
         self._next = 0
         self._taken: dict[str, tuple[int, int]] = {}  # By parent: the last offset, and how many.
         self._counted = 0  # How much of the batch that covers.
@@ -65,14 +67,14 @@ class InputStream(AsyncIterator[Message]):
         node = self._node
         while True:
             if (
-                self._next == len(self._batch.messages)
+                self._next == len(self._messages)
                 or node.is_steered
                 or len(self._outputs) >= BATCH_SIZE
             ):
                 with self._context.waiting():
                     if not await self._replenish(until):
                         return None
-            message = self._context.message = self._batch.messages[self._next]
+            message = self._context.message = self._messages[self._next]
             self._next += 1
             node.valve.admitted += 1
             if not node.valve.state.skipping:
@@ -90,7 +92,7 @@ class InputStream(AsyncIterator[Message]):
         node = self._node
         self._count_taken()
         outputs, self._outputs = self._outputs, []
-        node.record(outputs)
+        node.record(Columns.of(outputs))
         for source, (offset, count) in self._taken.items():
             node.settle((source, offset), count)
         self._taken.clear()
@@ -117,7 +119,7 @@ class InputStream(AsyncIterator[Message]):
                 await node.changed.park()
             return False
         if node.is_steered:
-            await node.admit(self._batch.messages[self._next : self._next + 1], self._context)
+            await node.admit(self._messages[self._next : self._next + 1], self._context)
         return True
 
     async def _next_batch(self, until: float | None) -> bool:
@@ -126,6 +128,7 @@ class InputStream(AsyncIterator[Message]):
             batch = await node.receive()
             if batch is not None:
                 self._batch, self._next, self._counted = batch, 0, 0
+                self._messages = batch.columns.messages()
                 return True
             if not node.inbox.is_broken:
                 raise EOFError
@@ -135,7 +138,7 @@ class InputStream(AsyncIterator[Message]):
 
     @property
     def _is_drained(self) -> bool:
-        return self._next == len(self._batch.messages)
+        return self._next == len(self._messages)
 
     def _count_taken(self) -> None:
         if self._next > self._counted:

@@ -46,12 +46,13 @@ class Valve:
             if matches:
                 if place == 0:
                     state.paused, state.until, state.breakpoint = True, 0, None
+                    state.finishing = self.admitted
                 return place
         return len(messages)
 
     def step(self, count: int, run_is_paused: bool) -> None:
         self.state.paused |= not (run_is_paused or self.holds)
-        self.state.until = max(self.state.until, self.admitted) + count
+        self.state.finishing = self.state.until = max(self.state.until, self.admitted) + count
 
 
 @lru_cache(maxsize=64)

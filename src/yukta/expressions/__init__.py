@@ -6,7 +6,7 @@ from ._fillable import Fillable
 from ._nest import nest
 from ._regex import compile_regex
 from ._scope import Scope
-from ._secrets import MASK, Secrets
+from ._secrets import MASK, Secrets, load_credentials
 from ._text import Text
 from ._values import to_text
 
@@ -22,6 +22,7 @@ __all__ = [
     "Secrets",
     "Text",
     "compile_regex",
+    "load_credentials",
     "nest",
     "to_text",
 ]

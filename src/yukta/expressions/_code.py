@@ -4,6 +4,7 @@ No text from a workflow is ever written into it. Keys, literals and helpers are 
 reference, under names made up here, and the function has no built-ins but the few listed below.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -15,6 +16,8 @@ from ._budget import CHARACTERS_PER_STEP, Budget
 # Most evaluations never need a budget, so it is made on first use.
 BUDGET = "(budget := budget or Budget())"
 
+_LONGEST_IN_BULK = 600
+_TIME_SLICE = 0.002
 _BUILTINS = (type, bool, int, float, str, list, dict, len, reversed, KeyError, TypeError, Budget)
 
 
@@ -23,7 +26,7 @@ class Code:
 
     def __init__(self) -> None:
         self.steps = 0.0  # What it costs to run, once, all that has been written.
-        self._lines = ["def evaluate(message, scope=None, variables=None):", " budget = None"]
+        self._lines: list[str] = []
         self._indent = 1
         self._numbers = count()
         self._globals: dict[str, object] = {item.__name__: item for item in _BUILTINS}
@@ -70,8 +73,35 @@ class Code:
         self._globals[name] = self.steps - before
 
     def finish(self, result: str) -> Callable[..., Json]:
-        self.line(f"return {result}")
+        header = ["def evaluate(message, scope=None, variables=None):", " budget = None"]
+        return self._define([*header, *self._lines, f" return {result}"])
+
+    def finish_in_bulk(self, result: str) -> Callable[..., Json] | None:
+        """The same on each of many payloads, if it is short and reads no more of a message.
+
+        It returns early at a failure, or when costly evaluations have used up a time slice.
+        """
+        body = [f"  {line.replace('message.payload', 'payload')}" for line in self._lines]
+        if len(body) > _LONGEST_IN_BULK or any("message" in line for line in body):
+            return None
+        clock = self.constant(time.perf_counter)
+        return self._define(
+            [
+                "def evaluate(payloads, scope, variables=None):",
+                f" results, deadline = [], {clock}() + {_TIME_SLICE}",
+                " try:",
+                "  for payload in payloads:",
+                "   budget = None",
+                *body,
+                f"   results.append({result})",
+                f"   if budget is not None and {clock}() > deadline: break",
+                f" except {self.constant(Exception)}: pass",
+                " return results",
+            ]
+        )
+
+    def _define(self, lines: list[str]) -> Callable[..., Json]:
         namespace: dict[str, Json] = {**self._globals, "__builtins__": {}}
-        exec(compile("\n".join(self._lines), "<expression>", "exec"), namespace)
+        exec(compile("\n".join(lines), "<expression>", "exec"), namespace)
         function: Callable[..., Json] = namespace["evaluate"]
         return function

@@ -68,6 +68,8 @@ class Projection:
     """An object whose fields are expressions, computed by one function. Dotted names nest."""
 
     evaluate: Callable[[Message, Scope], JsonObject]
+    # On the payloads of many messages, up to the first that fails. `None` if it needs more of them.
+    evaluate_each: Callable[[list[Json], Scope], list[Json]] | None
 
     def __init__(self, fields: Mapping[str, Expression]) -> None:
         _check_names(fields)
@@ -82,7 +84,9 @@ class Projection:
                 return part
             return compiler.object_of([(key, assemble(item)) for key, item in part.items()])
 
-        self.evaluate = compiler.code.finish(assemble(nest(values)).name)
+        result = assemble(nest(values)).name
+        self.evaluate = compiler.code.finish(result)
+        self.evaluate_each = compiler.code.finish_in_bulk(result)
         self.is_deterministic = compiler.is_deterministic
 
 

@@ -3,9 +3,10 @@
 import os
 import re
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from html.entities import codepoint2name
+from pathlib import Path
 from typing import Any
 
 from yukta.model import BadInput, Json, encode_json
@@ -14,6 +15,7 @@ from ._regex import build_regex
 
 MASK = "******"
 
+_PREFIX = "YUKTA_SECRET_"
 _SHORTEST_BASE64 = 6  # Shorter fragments turn up by chance.
 _SHORTEST_LINE = 16
 _OTHER_SPELLINGS = {
@@ -34,9 +36,9 @@ class Secrets:
         return bool(self._forms)
 
     def reveal(self, name: str) -> str:
-        """The value of `YUKTA_SECRET_<NAME>`, which is masked from now on."""
-        variable = "YUKTA_SECRET_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
-        value = read_environment(variable)
+        """The credential or variable `YUKTA_SECRET_<NAME>`, which is masked from now on."""
+        variable = _as_variable(_PREFIX + name)
+        value = load_credentials().get(variable, read_environment(variable))
         if value is None:
             raise BadInput(f"The secret '{name}' is not set; give it in the variable {variable}")
         self.remember(value)
@@ -81,6 +83,29 @@ class Secrets:
         if type(value) in (int, float) and self.mask_text(str(value)) == MASK:
             return MASK
         return value
+
+
+def load_credentials() -> Mapping[str, str]:
+    """The secrets that systemd hands over as files. Only the first call reads the disk."""
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    return _credentials_in(Path(folder)) if folder else {}
+
+
+@lru_cache(maxsize=1)
+def _credentials_in(folder: Path) -> dict[str, str]:
+    """Files without the prefix, such as the settings or a TLS key, are not for workflows."""
+    found = {}
+    for file in folder.iterdir():
+        if (variable := _as_variable(file.name)).startswith(_PREFIX):
+            try:
+                found[variable] = file.read_text(encoding="utf-8-sig").removesuffix("\n")
+            except UnicodeDecodeError:
+                raise BadInput(f"The credential {file} is not UTF-8 text") from None
+    return found
+
+
+def _as_variable(name: str) -> str:
+    return re.sub(r"[^A-Z0-9]", "_", name.upper())
 
 
 def read_environment(variable: str) -> str | None:

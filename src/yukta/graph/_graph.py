@@ -6,7 +6,7 @@ from functools import cached_property
 import attrs
 
 from yukta.model import ERROR_PORT, EVERY_PORT, Problem, Workflow
-from yukta.plugin import Configured
+from yukta.plugin import Bulk, Configured
 
 from ._policy import Concurrency, Policy
 
@@ -32,6 +32,11 @@ class Vertex:
     policy: Policy
     inbound: tuple[Link, ...]
     outbound: tuple[Link, ...]
+
+    @cached_property
+    def bulk(self) -> Bulk | None:
+        is_usable = self.plugin.type.careful and self.policy.into is None
+        return self.plugin.bulk if is_usable else None
 
     @cached_property
     def is_inline(self) -> bool:

@@ -25,6 +25,11 @@ class JoinRule(StrEnum):
     ALL_DONE = "ALL_DONE"
     ONE_SUCCESS = "ONE_SUCCESS"
 
+    def is_broken_by(self, failed: int, parents: int) -> bool:
+        if not failed or self is JoinRule.ALL_DONE:
+            return False
+        return self is JoinRule.ALL_SUCCESS or failed == parents
+
 
 class OnDoubt(StrEnum):
     """What becomes of a message whose call may or may not have happened."""

@@ -7,7 +7,7 @@ import attrs
 
 from yukta.expressions import EvaluationError, ParseError, Projection, nest
 from yukta.model import Json, JsonObject, Message
-from yukta.plugin import Context, OptionError, Site, option, processor
+from yukta.plugin import Bulk, Context, OptionError, Site, option, processor
 
 from ._common import compile_each
 
@@ -29,6 +29,7 @@ class MapperOptions:
         True, doc="`false` leaves out a field that is null or fails, instead of failing"
     )
     transform: Transform = attrs.field(init=False, repr=False)
+    bulk: Bulk | None = attrs.field(default=None, init=False, repr=False)
 
 
 def _projection(options: MapperOptions, site: Site) -> Transform:
@@ -38,6 +39,7 @@ def _projection(options: MapperOptions, site: Site) -> Transform:
     except ParseError as error:
         raise OptionError("mapping", str(error)) from error
     if options.strict_mode and options.drop_original:
+        options.bulk = projection.evaluate_each
         return projection.evaluate
 
     def transform(message: Message, context: Context) -> JsonObject:
@@ -67,7 +69,14 @@ def _prepare(options: MapperOptions, site: Site) -> MapperOptions:
     return options
 
 
-@processor("MAPPER", options=MapperOptions, prepare=_prepare, effect="none", careful=True)
+@processor(
+    "MAPPER",
+    options=MapperOptions,
+    prepare=_prepare,
+    bulk=lambda options: options.bulk,
+    effect="none",
+    careful=True,
+)
 def mapper(message: Message, options: MapperOptions, context: Context) -> Json:
     """Builds a new payload. Every field is computed from the incoming message."""
     return options.transform(message, context)

@@ -3,6 +3,7 @@
 from ._context import Context, Effect, LogLevel, Stream
 from ._entries import Entry
 from ._node_type import (
+    Bulk,
     Category,
     Configured,
     NodeType,
@@ -23,6 +24,7 @@ from ._threads import in_thread, threads_are_busy
 __all__ = [
     "DROP",
     "KEEP",
+    "Bulk",
     "Category",
     "Configured",
     "Context",

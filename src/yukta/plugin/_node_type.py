@@ -19,6 +19,7 @@ DEFAULT_IDLE_TIMEOUT = 30.0
 Value = TypeVar("Value")
 PerNode: TypeAlias = Value | Callable[[Any], Value]  # A value, or a function of the options.
 Handler: TypeAlias = Callable[..., Any]
+Bulk: TypeAlias = Callable[[list[Json], Context], list[Json]]
 
 
 class Category(StrEnum):
@@ -63,6 +64,7 @@ class Traits(TypedDict, total=False):
     prepare: Callable[[Any, Site], Any]
     on_command: Callable[[JsonObject, Any, Context], Json]
     handler_for: Callable[[Any], Handler]
+    bulk: Callable[[Any], Bulk | None]
     aliases: tuple[str, ...]
     careful: bool
 
@@ -94,6 +96,9 @@ class NodeType:
     on_command: Callable[[JsonObject, Any, Context], Json] | None = None
     # Picks the handler by the options, where some need to await and others must not.
     handler_for: Callable[[Any], Handler] | None = None
+    # A faster equal of an inline handler that only maps payloads: it takes many and returns the
+    # new ones. It may stop short, and must not raise; the handler then takes over.
+    bulk: Callable[[Any], Bulk | None] | None = None
     aliases: tuple[str, ...] = ()
     # A promise to emit only plain JSON and never to change a payload in place. Without it, the
     # engine copies what goes in and what comes out.
@@ -112,6 +117,7 @@ class NodeType:
         return Configured(
             type=self,
             handler=self.handler_for(options) if self.handler_for else self.handler,
+            bulk=self.bulk(options) if self.bulk else None,
             options=options,
             effect=settle(self.effect),
             concurrency=settle(self.concurrency),
@@ -127,6 +133,7 @@ class Configured:
 
     type: NodeType
     handler: Handler
+    bulk: Bulk | None = None
     options: Any
     effect: Effect
     concurrency: int

@@ -27,7 +27,7 @@ class Courtesy(trio.abc.Instrument):
     def __exit__(self, *_: object) -> None:
         self._calls -= 1
 
-    def after_task_step(self, task: trio.lowlevel.Task) -> None:
-        if self._calls and time.perf_counter() > self._next_nap:
+    def before_io_wait(self, timeout: float) -> None:
+        if self._calls and timeout == 0 and time.perf_counter() > self._next_nap:
             time.sleep(_NAP)
             self._next_nap = time.perf_counter() + _BETWEEN_NAPS

@@ -25,12 +25,13 @@ from typing import NamedTuple
 
 import trio
 import trio.testing
+from sqlalchemy import NullPool, create_engine
 
 from tests.support.workflows import SESSION, session
 from yukta import commands
 from yukta.engine import running_engine
 from yukta.graph import Registry
-from yukta.model import encode_json, new_id
+from yukta.model import Refusal, encode_json, new_id
 from yukta.nodes import BUILT_IN
 from yukta.settings import load_settings
 from yukta.store import Backend, backend_for
@@ -78,7 +79,7 @@ class Life(Wrapped):
         self.stored = 0  # The number of the last commit that landed.
         self.is_over = False
         self.writing = threading.Lock()
-        self.scope = trio.CancelScope()
+        self._scope = trio.CancelScope()
 
     def commit(self, number, write):
         if self.is_over:
@@ -98,8 +99,19 @@ class Life(Wrapped):
 
     def end(self):
         self.is_over = True
+        self.engine = create_engine("sqlite://", poolclass=NullPool)  # No tables: reads fail too.
         self.host.runtime.halt()
-        self.scope.cancel()
+        self._scope.cancel()
+
+    @asynccontextmanager
+    async def lasting(self):
+        """A block that the crash ends. What shielded work is told afterwards, nobody hears."""
+        with self._scope:
+            try:
+                yield
+            except* Refusal:
+                if not self.is_over:
+                    raise
 
     def engine_for(self, settings, plugins):
         def meet(engine):
@@ -114,14 +126,13 @@ def settings_for(folder, settings=None):
 
 
 @asynccontextmanager
-async def until_crash(folder, *, plugins=(), settings=None):
-    """Like `open_engine`, but the block ends as `kill -9` would end it."""
+async def until_crash(folder, *, plugins=(), settings=None, cut=None):
+    """Like `open_engine`, but the block ends as `kill -9` would: at its end, or at `cut`."""
     chosen = settings_for(folder, settings)
-    life = Life(backend_for(chosen))
-    with life.scope:
-        async with life.engine_for(chosen, plugins) as engine:
-            yield engine
-            life.end()
+    life = Life(backend_for(chosen), cut)
+    async with life.lasting(), life.engine_for(chosen, plugins) as engine:
+        yield engine
+        life.end()
 
 
 @dataclass
@@ -288,9 +299,8 @@ class Crashes:
         while trial.snapshot is None:
             life = Life(self._backend, next(coming, None))
             world.lives.append(life)
-            with life.scope:
-                async with life.engine_for(self._settings, self._plugins) as engine:
-                    await self._live(engine, life, trial, key)
+            async with life.lasting(), life.engine_for(self._settings, self._plugins) as engine:
+                await self._live(engine, life, trial, key)
         trial.observed = self._observe()
         trial.check_repeats()
         return trial
@@ -314,8 +324,7 @@ class Crashes:
         known = trial.execution_ids
         if not known:
             started = await engine.start(SESSION, "main", self._payload, idempotency_key=key)
-            if life.is_over:
-                await trio.sleep_forever()  # The answer to a shielded start came too late.
+            await trio.lowlevel.checkpoint()  # Shielded work may answer after the crash.
             known.append(started.id)
         while True:
             snapshot = await engine.snapshot(known[-1])
@@ -326,7 +335,9 @@ class Crashes:
                 "Aborted for naught"
             )
             successor = snapshot.recovered_by
-            known.append(successor or (await engine.command(known[-1], commands.Recover())).id)
+            successor = successor or (await engine.command(known[-1], commands.Recover())).id
+            await trio.lowlevel.checkpoint()
+            known.append(successor)
 
 
 async def approve_all(engine, execution_id):

@@ -64,6 +64,7 @@ class _Formatter(logging.Formatter):
 
 
 def _add_context(_logger: object, _level: str, fields: "EventDict") -> "EventDict":
+    fields.pop("message", None)  # Left on the record by any handler that came before.
     fields["timestamp"] = iso_time(fields["_record"].created)
     if current := request_id.get():
         fields["request_id"] = current

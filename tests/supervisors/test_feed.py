@@ -1,0 +1,101 @@
+import threading
+
+import msgspec
+import pytest
+import trio
+
+from tests.supervisors.support import drain, supervised
+from tests.support.workflows import SESSION, chain, node, session, settle, start
+from yukta import Conflict, commands
+from yukta.supervisors import LogLine, NodeStatusChanged, WorkflowStatusChanged
+
+EVENTS_OF_A_RUN = 7  # It and its two nodes start and end, and the terminal logs.
+
+
+def of(kind):
+    return lambda event: isinstance(event, kind)
+
+
+async def test_a_failure_is_told_with_its_node_type_error_and_severity(virtual_clock):
+    async with supervised() as watched:
+        with watched.feed.subscribe(of(NodeStatusChanged | WorkflowStatusChanged)) as subscription:
+            run = await start(watched.engine, chain(node("a", "FAIL")))
+            events = await drain(subscription)
+    first, *_, last = events
+    assert (first.type, first.status, last.status) == (
+        "WorkflowStatusChanged",
+        "RUNNING",
+        "FAILURE",
+    )
+    assert {event.status: event.severity.name for event in events} == {
+        "RUNNING": "INFO",
+        "SUCCESS": "INFO",
+        "FAILURE": "ERROR",
+        "UPSTREAM_FAILED": "INFO",
+    }
+    failed = msgspec.to_builtins(next(event for event in events if event.status == "FAILURE"))
+    assert "broken" in failed.pop("metadata")["error"]
+    assert failed.pop("timestamp").endswith("Z")
+    assert failed == {
+        "executionId": run.id,
+        "workflowId": "main",
+        "nodeId": "a",
+        "module": "FAIL",
+        "status": "FAILURE",
+    }
+
+
+async def test_logged_text_is_one_event_for_each_line(virtual_clock):
+    async with supervised() as watched:
+        with watched.feed.subscribe(of(LogLine)) as subscription:
+            await start(watched.engine, chain(node("a", "SAY")), {"lines": ["one\r\ntwo"]})
+            lines = [(event.line, event.severity.name) for event in await drain(subscription)]
+    assert lines == [("one", "WARN"), ("two", "WARN")]
+
+
+async def test_a_pause_is_an_outcome_and_no_change_of_status(virtual_clock):
+    async with supervised() as watched:
+        run = await start(watched.engine, chain(node("a", "SAY")))
+        await settle()
+        with watched.feed.subscribe() as subscription:
+            await watched.engine.command(run.id, commands.PauseWorkflow(), "ops")
+            with pytest.raises(Conflict):
+                await watched.engine.command(run.id, commands.Recover())
+            events = await drain(subscription)
+    assert [(e.command, e.actor, e.applied, e.severity.name) for e in events] == [
+        ("PauseWorkflowCommand", "ops", True, "INFO"),
+        ("RecoverCommand", None, False, "WARN"),
+    ]
+
+
+async def test_a_slow_reader_loses_what_passes_256_and_a_quick_one_nothing(virtual_clock):
+    async with supervised() as watched, trio.open_nursery() as nursery:
+        await watched.engine.apply(session(chain()))
+        with watched.feed.subscribe() as slow, watched.feed.subscribe() as quick:
+            nursery.start_soon(watched.engine.start_batch, SESSION, "main", [{}] * 500)
+            assert len(await drain(quick)) == 500 * EVENTS_OF_A_RUN
+            assert len(await drain(slow)) == 256
+        assert slow.dropped == watched.feed.dropped == 500 * EVENTS_OF_A_RUN - 256
+
+
+async def test_nothing_is_told_before_it_is_on_disk(tmp_path):
+    disk = threading.Event()
+    async with supervised(data_dir=tmp_path) as watched, trio.open_nursery() as nursery:
+        engine = watched.engine
+        await engine.apply(session(chain()))
+        nursery.start_soon(engine.store.maintain, lambda: disk.wait(10))
+        await trio.testing.wait_all_tasks_blocked()
+        with watched.feed.subscribe(of(WorkflowStatusChanged)) as subscription:
+            nursery.start_soon(engine.start, SESSION, "main")
+            await trio.testing.wait_all_tasks_blocked()
+            held_back = watched.feed.depth
+            disk.set()
+            assert (await anext(subscription)).status == "RUNNING"
+    assert held_back == EVENTS_OF_A_RUN
+
+
+async def test_the_feed_leaves_the_engine_alone_while_nobody_subscribes():
+    async with supervised() as watched:
+        with watched.feed.subscribe(of(NodeStatusChanged)):
+            assert watched.engine.runtime.observers
+        assert watched.engine.runtime.observers == watched.engine.control.observers == []

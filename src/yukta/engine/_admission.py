@@ -81,7 +81,7 @@ class Admission:
 
     @property
     def queued(self) -> int:
-        return len(self._places)
+        return self._waiting.of(())
 
     def running_in(self, session_id: str) -> int:
         return self._active.of((session_id,))
@@ -112,6 +112,15 @@ class Admission:
         if waiting > _room(settings.queue_capacity_per_workflow, self._waiting.of(workflow)):
             why = "This workflow's queue is full (yukta.execution.queue-capacity-per-workflow)"
             self._refuse("workflow_queue_full", why)
+
+    def require_room_in_place_of(self, run: "Run") -> None:
+        """Refuse unless a run like this one could start or wait once this one had left."""
+        lane, census = _lane(run), self._waiting if self.is_queued(run) else self._active
+        census.add(lane, -1)
+        try:
+            self.require_room(lane.session_id, run.graph, [lane.key])
+        finally:
+            census.add(lane, +1)
 
     def enter(self, run: "Run") -> None:
         """Give a run a slot or a place in the queue. One restored at boot keeps which it had."""

@@ -136,6 +136,8 @@ class Call:
 
     def _note_failure(self, error: BaseException) -> Threw:
         node, policy = self.node, self.node.vertex.policy
+        if node.plugin.concurrency == 1:
+            node.rewind_memory()
         pardon = node.ledger.find(self.ticket, PARDON)
         counted = self.attempt - (pardon.attempts if isinstance(pardon, Pardon) else 0)
         delay = retry_delay(policy, error, counted)

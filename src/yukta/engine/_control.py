@@ -121,7 +121,10 @@ class Control:
     async def _apply(self, row: RunRow | None, review: Review) -> Reply:
         runtime, command = self._runtime, review.command
         if isinstance(command, SetLimits) or row is None:
-            runtime.admission.limits = self._limits_after(command)
+            limits = self._limits_after(command)
+            if min(msgspec.structs.astuple(limits)) < 0:
+                raise Invalid("A limit is 0, for none, or more")
+            runtime.admission.limits = limits
             runtime.store.entries.put(*_LIMITS, runtime.admission.limits)
             runtime.admission.dispatch()
             return Reply(SCHEDULER)
@@ -150,21 +153,19 @@ class Control:
             for key, value in msgspec.structs.asdict(command).items()
             if value is not None
         }
-        if any(value < 0 for value in given.values()):
-            raise Invalid("A limit is 0, for none, or more")
         return msgspec.structs.replace(self._runtime.admission.limits, **given)
 
-    def _name(self, command: Command, refusal: str | None) -> str:
-        if not isinstance(command, SetLimits) or refusal is not None:
+    def _name(self, command: Command) -> str:
+        if not isinstance(command, SetLimits):
             return command.audit_name
-        limits = msgspec.structs.astuple(self._runtime.admission.limits)
+        limits = msgspec.structs.astuple(self._limits_after(command))
         return f"SetLimits{limits if limits[-1] else limits[:-1]}"
 
     def _audit(self, review: Review, refusal: str | None) -> None:
         entry = AuditEntry(
             time=now(),
             execution_id=review.execution_id,
-            command=self._name(review.command, refusal),
+            command=self._name(review.command),
             actor=review.actor,
             applied=refusal is None,
             reason=refusal and storable(refusal),

@@ -61,7 +61,7 @@ class Activity:
 async def prepare(context: "CallContext", name: str, effect: Effect) -> None:
     """Make durable all that the call is about to reveal, and for a `once` call, that it is made."""
     node, call = context.node, context.call
-    if node.run.runtime.is_closing or call.line.is_giving_up:
+    if node.run.runtime.is_closing or node.verdict is not None:
         await trio.sleep_forever()
     if effect == "once":
         intent = Intent(call.attempt, call.message.id, context.call_key)

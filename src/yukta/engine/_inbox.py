@@ -62,6 +62,10 @@ class Inbox:
             then.append(_Stretch(link, feed, middle, feed.end))
         self._backlog = [part for part in reversed(first + then) if part.start < part.end]
 
+    @property
+    def is_replaying(self) -> bool:
+        return bool(self._backlog or self._ready)
+
     async def receive(self) -> Batch | None:
         """The next batch, or `None` at the end."""
         while self._backlog and not self._ready:

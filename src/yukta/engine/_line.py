@@ -29,14 +29,13 @@ async def drive_messages(node: Node, stall: Stall | None) -> None:
 class Line:
     """The calls that a node has in hand, oldest first. Each keeps its place until it is settled."""
 
-    __slots__ = ("_calls", "_ordered", "_unstarted", "_width", "_workers", "is_giving_up", "node")
+    __slots__ = ("_calls", "_ordered", "_unstarted", "_width", "_workers", "node")
 
     def __init__(self, node: Node, workers: trio.Nursery | None) -> None:
         self.node = node
-        self.is_giving_up = False
         self._workers = workers
         self._width = 1 if workers is None else node.plugin.concurrency
-        self._ordered = node.plugin.type.ordered
+        self._ordered = node.plugin.ordered
         self._calls: dict[Ticket, Call] = {}
         if workers is not None:
             self._unstarted = deque[Call]()
@@ -63,7 +62,7 @@ class Line:
     async def _take(self, batch: Batch, start: int) -> int:
         """Begin on the batch from `start`, and say how far that got."""
         node, notes = self.node, self.node.ledger.notes
-        while len(self._calls) >= self._width or node.is_sending or self.is_giving_up:
+        while len(self._calls) >= self._width or node.is_sending or node.verdict:
             await node.changed.park()
         if (batch.source, batch.offsets[start]) in notes:  # It has passed the valve before.
             return await self._begin(batch, start)
@@ -115,7 +114,7 @@ class Line:
         dispatch = call.dispatch
         if call.failure is None and not call.was_abandoned:
             by_the_piece = dispatch.spilled is not None or (node.is_trigger and node.is_steered)
-            if by_the_piece or self.is_giving_up or not self.is_next(call):
+            if by_the_piece or node.verdict or not self.is_next(call):
                 node.ledger.write(call.ticket, MAIN, dispatch.note(), remember=False)
                 dispatch.is_streaming = False
             if by_the_piece:
@@ -129,7 +128,7 @@ class Line:
         """Settle the call if its turn has come, and then the finished ones behind it."""
         node = self.node
         call.is_finished = True
-        if self.is_giving_up or not self.is_next(call):
+        if node.verdict or not self.is_next(call):
             return
         verdict = self._settle(call)
         while self._ordered and verdict is None and self._calls:
@@ -140,7 +139,7 @@ class Line:
         node.save()
         node.wake()
         if verdict is not None:
-            await self._give_up(verdict)
+            node.give_up(verdict, let_output_out=True)
         elif not node.is_sending:
             await node.flush()
 
@@ -172,8 +171,7 @@ class Line:
     def _reason_to_fail(self, failure: Threw) -> str | None:
         node, policy = self.node, self.node.vertex.policy
         if "Fatal" in failure.kinds:
-            node.halt(Verdict(Status.FAILURE, failure.text))
-            node.run.fail(node.id, Verdict(Status.FAILURE, failure.text))
+            node.run.fail(node, Verdict(Status.FAILURE, failure.text))
             return failure.text
         if policy.on_error is OnError.FAIL and not routes_as_doubt(policy, failure):
             return failure.text
@@ -204,14 +202,3 @@ class Line:
             },
         )
         node.record(Columns.of([node.stamper.transformed(message, dead_letter)]))
-
-    async def _give_up(self, verdict: Verdict) -> None:
-        """End the node, but let its `once` calls land first rather than put them in doubt."""
-        node = self.node
-        self.is_giving_up = True
-        while any(
-            effect == "once" and not context.activity.is_waiting
-            for context, effect in node.in_flight.items()
-        ):
-            await node.changed.park()
-        node.halt(verdict, let_output_out=True)

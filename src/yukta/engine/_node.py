@@ -14,7 +14,16 @@ from msgspec import Raw, Struct
 
 from yukta.expressions import Scope
 from yukta.graph import Vertex
-from yukta.model import ControlState, JsonObject, Message, Status, decode_json, encode_json, now
+from yukta.model import (
+    BadInput,
+    ControlState,
+    JsonObject,
+    Message,
+    Status,
+    decode_json,
+    encode_json,
+    now,
+)
 from yukta.plugin import Effect
 
 from ._batches import Batch, Columns
@@ -80,6 +89,7 @@ class Node:
         self.deadline: Clock | None = None
         self._interruptible: set[trio.CancelScope] = set()
         self.lets_output_out = False
+        self.is_landing = False
         if self.is_trigger and not state.is_settled(START):
             first = self.stamper.blank(metadata=record.input.metadata)
             self.inbox.preload(Batch(START[0], [START[1]], Columns.of([first])))
@@ -90,17 +100,36 @@ class Node:
             return
         self.lets_output_out = let_output_out
         self.verdict = self.verdict or verdict
-        self.inbox.close()
         self.scope.cancel()
+        self.inbox.close()
+
+    def give_up(self, verdict: Verdict, *, let_output_out: bool = False) -> None:
+        """Like `halt`, but first let the `once` calls in flight land, rather than be in doubt."""
+        if self.verdict is None:
+            self.verdict, self.lets_output_out, self.is_landing = verdict, let_output_out, True
+            self.wake()
+            self.inbox.close()
+
+    def end_within(self, seconds: float) -> None:
+        self.scope.deadline = min(self.scope.deadline, trio.current_time() + seconds)
 
     def end(self, verdict: Verdict) -> None:
         self.inbox.close()
-        if self.outlet.has_unsent:
-            for wire in self.outlet.wires:
-                wire.abandon()
+        if verdict.status is not Status.SUCCESS:
+            self.count_leftovers()
         self.run.record.move_node(self.id, verdict.status, verdict.error)
         for wire in self.outlet.wires:
             self.run.nodes[wire.link.target].parent_ended(verdict.status)
+
+    def count_leftovers(self) -> None:
+        """All that was meant for a node that has ended, and that it did not settle, is dropped."""
+        states = self.run.record.states
+        self.state.in_hand = -self.state.settled + sum(
+            count
+            for link in self.vertex.inbound
+            for port, count in states[link.source].by_port.items()
+            if link.carries(port)
+        )
 
     def parent_ended(self, status: Status) -> None:
         self.inbox.parent_ended(status)
@@ -167,7 +196,15 @@ class Node:
     def remember(self) -> None:
         """Take the plugin's state as it is now, between two messages, for the next save."""
         if self.memory or self.state.memory is not NO_MEMORY:
-            self.state.memory = Raw(encode_json(self.memory))
+            try:
+                self.state.memory = Raw(encode_json(self.stamper.mask_all(self.memory)))
+            except (TypeError, ValueError, RecursionError) as error:
+                raise BadInput(f"context.state must hold only JSON: {error}") from error
+
+    def rewind_memory(self) -> None:
+        """Undo what a failed attempt did to the plugin's state."""
+        if self.memory or self.state.memory is not NO_MEMORY:
+            self.memory = decode_json(self.state.memory)
 
     def save(self) -> None:
         state, run = self.state, self.run
@@ -230,7 +267,7 @@ class Node:
             self.halt(Verdict(Status.STOPPED), let_output_out=True)
         else:
             self.inbox.close()
-            self.scope.deadline = min(self.scope.deadline, trio.current_time() + timeout)
+            self.end_within(timeout)
 
     def abandon_waits(self) -> None:
         self.abandons_waits = True
@@ -255,8 +292,17 @@ class Node:
             raise Abandoned
 
     def wake(self) -> None:
+        if self.is_landing and not self._has_calls_to_land():
+            self.is_landing = False
+            self.scope.cancel()
         if self.changed:
             self.changed.unpark_all()
+
+    def _has_calls_to_land(self) -> bool:
+        calls = self.in_flight.items()
+        return any(
+            effect == "once" and not context.activity.is_waiting for context, effect in calls
+        )
 
     def log(self, level: str, text: str, stream: str = "STDOUT") -> None:
         self.run.record.log(self.id, level, self.stamper.mask(text), stream)

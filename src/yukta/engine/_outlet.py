@@ -39,7 +39,7 @@ class Wire:
     def send_nowait(self) -> bool:
         """Hand a batch to a child that is waiting for one, and say if it has now taken all."""
         if self.inbox.is_closed:
-            self.abandon()
+            self.unsent.clear()
             return False
         if self.unsent:
             try:
@@ -55,12 +55,7 @@ class Wire:
                 await self.inbox.sender.send(self._next_batch())
                 del self.unsent[0]
         except trio.ClosedResourceError:
-            self.abandon()
-
-    def abandon(self) -> None:
-        """What a child will never take counts among what it dropped."""
-        self.child.in_hand += sum(len(batch.offsets) for batch in self.unsent)
-        self.unsent.clear()
+            self.unsent.clear()
 
     def _next_batch(self) -> Batch:
         """All that is ready goes together, up to the size of a batch."""
@@ -90,13 +85,15 @@ class Outlet:
         if len(envelopes) > 1 and len(ports := {envelope.port for envelope in envelopes}) > 1:
             self._record_mixed(columns, ports)
             return
-        offsets = None
+        offsets, port, state = None, envelopes[0].port, self._state
         for wire in self.wires:
-            if wire.link.carries(envelopes[0].port):
+            if wire.link.carries(port):
                 offsets = offsets or self._append(columns, envelopes)
                 wire.load(offsets, columns)
         if offsets is None:
-            self._state.dropped += len(columns)
+            state.dropped += len(columns)
+        else:
+            state.by_port[port] = state.by_port.get(port, 0) + len(offsets)
 
     def _record_mixed(self, columns: Columns, ports: set[str]) -> None:
         shares = [set(filter(wire.link.carries, ports)) for wire in self.wires]
@@ -104,7 +101,9 @@ class Outlet:
         self._state.dropped += len(columns) - len(kept)
         if not kept:
             return
-        offsets = self._append(kept, None)
+        offsets, by_port = self._append(kept, None), self._state.by_port
+        for envelope in kept.envelopes:
+            by_port[envelope.port] = by_port.get(envelope.port, 0) + 1
         for wire, share in zip(self.wires, shares, strict=True):
             if share:
                 places = _places_of(share, kept)

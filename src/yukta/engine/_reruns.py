@@ -6,7 +6,6 @@ from typing import Any
 
 from yukta.graph import Graph
 from yukta.model import (
-    COMPLETED,
     Conflict,
     ControlState,
     Invalid,
@@ -92,8 +91,8 @@ class Reruns:
             raise Conflict(
                 f"Not only {node_id} and what follows it changed: {', '.join(sorted(others))}"
             )
-        # One that completed without the failed node's output, as a lenient join does, starts over.
-        stale = {name for name in behind - changed if old.states[name].status in COMPLETED}
+        # An aggregate that completed without the failed node's output has to start over.
+        stale = {name for name in behind - changed if old.states[name].exhausted}
         return await self._continue(
             old, Plan(graph, downstream(graph, changed | stale), pardoned=node_id)
         )
@@ -111,6 +110,11 @@ class Reruns:
     async def _ended(self, row: RunRow) -> RunRecord:
         """The run as it ended, cancelling it first if it is active."""
         if run := self._runtime.live.get(row.id):
+            if run.parent is not None:
+                raise Conflict(
+                    f"A child run cannot be restarted while it is active; restart {row.root_id}"
+                )
+            self._runtime.admission.require_room_in_place_of(run)
             run.stop(StopMode.CANCEL)
             run.steered(ControlState.STOPPING)
             await run.record.ending.known.wait()

@@ -1,7 +1,7 @@
 """A live run: one nursery, with one child per node."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ._runtime import Runtime
 
 _CLEANUP_TIME = 5.0
+_LANDING_TIME = 2.0
 
 
 class Run:
@@ -173,23 +174,25 @@ class Run:
         if node.state.status is Status.UPSTREAM_FAILED:
             self._fail_behind(node)
         elif node.state.status in FAILED:
-            self.fail(node.id, Verdict(node.state.status, node.state.error))
-        if not self._terminals_left and not all(n.state.has_ended for n in self.nodes.values()):
-            self._scope.cancel()
+            self.fail(node, Verdict(node.state.status, node.state.error))
+        if not self._terminals_left:
+            self._cancel_nodes(self.nodes.values())
 
-    def fail(self, node_id: str, cause: Verdict) -> None:
-        self.halt(_blaming(node_id, cause))
+    def fail(self, node: Node, cause: Verdict) -> None:
+        """End the run because of this node."""
+        self.verdict = self.verdict or _blaming(node.id, cause)
+        node.give_up(cause)
+        self._cancel_nodes(self.nodes.values())
 
     def _fail_behind(self, node: Node) -> None:
         """Cancel the other branches, and let those behind the failure finish what they hold."""
         while node.state.status is Status.UPSTREAM_FAILED:
             parents = (self.nodes[link.source] for link in node.vertex.inbound)
             node = next(parent for parent in parents if parent.state.status in FAILED)
-        self.verdict = self.verdict or _blaming(
-            node.id, Verdict(node.state.status, node.state.error)
-        )
+        cause = Verdict(node.state.status, node.state.error)
+        self.verdict = self.verdict or _blaming(node.id, cause)
         self._end_within(self.settings.stop.drain_timeout)
-        failing = set()
+        failing: set[str] = set()
         for other in self.nodes.values():
             inbound, rule = other.vertex.inbound, other.vertex.policy.trigger
             failed = sum(link.source in failing for link in inbound)
@@ -197,8 +200,16 @@ class Run:
                 failing.add(other.id)
                 if self.is_paused or other.valve.holds:
                     other.halt(Verdict(Status.UPSTREAM_FAILED))
-            elif not other.state.has_ended:
-                other.halt(Verdict(Status.CANCELLED))
+        self._cancel_nodes(other for other in self.nodes.values() if other.id not in failing)
+
+    def _cancel_nodes(self, nodes: Iterable[Node]) -> None:
+        """At once, but for a moment in which `once` calls may land rather than be in doubt."""
+        for node in nodes:
+            if not node.state.has_ended:
+                stopped = self.record.detail.stop is not None
+                node.give_up(Verdict(Status.STOPPED if stopped else Status.CANCELLED))
+                node.lets_output_out = False
+                node.end_within(_LANDING_TIME)
 
     def _end_within(self, seconds: float) -> None:
         self._scope.deadline = min(self._scope.deadline, trio.current_time() + seconds)
@@ -220,6 +231,8 @@ class Run:
             if not node.state.has_ended:
                 upstream = Verdict(Status.UPSTREAM_FAILED) if node.inbox.is_broken else None
                 node.end(node.verdict or upstream or cut)
+            if node.state.status is not Status.SUCCESS or node.state.exhausted:
+                node.count_leftovers()
             if status is not Status.SUCCESS:
                 self._skip_what_was_not_sent(node)
         record.finish(status, verdict.error or detail.error, cut.status)
@@ -329,7 +342,8 @@ class Run:
     def _freeze_deadlines(self) -> None:
         held = any(node.valve.holds and not node.state.has_ended for node in self.nodes.values())
         below = any(child.deadlines.frozen for child in self.children.values())
-        self.deadlines.freeze(not self.is_draining and (self.is_paused or held or below))
+        is_held = not self.is_draining and (self.is_paused or held or below)
+        self.deadlines.freeze(is_held or self.runtime.is_closing)
         self.patience.freeze(self.deadlines.frozen or self._open_waits > 0)
 
     def count_wait(self, change: int) -> None:

@@ -89,6 +89,9 @@ class Runtime(Recorder):
     async def wind_down(self) -> None:
         """Take no new runs and begin no new calls, and give those in flight time to land."""
         self.is_closing = self.admission.is_closed = True
+        for run in self.live.values():
+            run.deadlines.freeze(True)
+            run.patience.freeze(True)
         with trio.move_on_after(self.settings.execution.shutdown_timeout):
             while self._has_calls_in_flight():  # noqa: ASYNC110 (once, and it keeps calls cheap)
                 await trio.sleep(_POLL)

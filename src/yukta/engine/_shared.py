@@ -1,5 +1,6 @@
 """Clients and pools that all runs share."""
 
+import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
@@ -12,6 +13,8 @@ from ._turns import Turns
 
 Resource = TypeVar("Resource")
 _CLOSING_TIME = 5.0
+
+log = logging.getLogger("yukta.engine")
 
 
 class SharedResources:
@@ -27,10 +30,10 @@ class SharedResources:
     async def get(
         self, opener: Callable[[Settings], AbstractAsyncContextManager[Resource]]
     ) -> Resource:
-        if opener not in self._opened:
+        while opener not in self._opened:
             async with self._turns.take(opener):
                 if opener not in self._opened:
-                    self._opened[opener] = await self._nursery.start(self._hold, opener)
+                    await self._nursery.start(self._hold, opener)
         resource: Resource = self._opened[opener]
         return resource
 
@@ -44,6 +47,13 @@ class SharedResources:
         *,
         task_status: trio.TaskStatus[object],
     ) -> None:
-        async with opener(self._settings) as resource:
-            task_status.started(resource)
-            await self._closing.wait()
+        try:
+            async with opener(self._settings) as resource:
+                self._opened[opener] = resource
+                task_status.started(resource)
+                await self._closing.wait()
+        except Exception:
+            if opener not in self._opened:
+                raise  # To the node that asked for it.
+            log.exception("A shared resource broke; its next use opens it again")
+            del self._opened[opener]

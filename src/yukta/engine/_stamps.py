@@ -123,7 +123,11 @@ class Stamper:
                 size = len(many.payloads)
                 for start in range(0, size or 1, BATCH_SIZE):
                     some = list(many.payloads[start : start + BATCH_SIZE])
-                    cursor = copy_json(many.cursor) if start + BATCH_SIZE >= size else None
+                    cursor = (
+                        self.mask_all(copy_json(many.cursor))
+                        if start + BATCH_SIZE >= size
+                        else None
+                    )
                     yield self.born(parent, many, some, made + start), cursor
                 made += size
             else:
@@ -137,6 +141,9 @@ class Stamper:
         """A value from the plugin, fit to store and to share."""
         if not self._careful:
             value = copy_json(value)
+        return self.mask_all(value)
+
+    def mask_all(self, value: Json) -> Json:
         return self.secrets.mask(value) if self.secrets else value
 
     def mask(self, text: str) -> str:

@@ -92,23 +92,25 @@ class Starter:
             _checked(payload, f"payloads[{at}]" if len(payloads) > 1 else "payload")
             for at, payload in enumerate(payloads)
         ]
-        prepared = {
-            version: await self._runtime.catalogue.prepare(
-                order.session_id, order.workflow_id, version
-            )
-            for version in {payload.get(VERSION) for payload in checked}
-        }
-        starts = [(prepared[payload.get(VERSION)], Input(payload, metadata)) for payload in checked]
         if (key := order.stored_key) is None:
-            return await self.launch(order, starts)
+            return await self.launch(order, await self._prepared(order, checked, metadata))
 
         async with self._key_turns.take(key):
             since = now() - self._runtime.settings.start.idempotency_ttl
             if earlier := await self._runtime.store.runs.started_with(key, since):
                 return [Execution(self._runtime, execution_id) for execution_id in earlier]
+            starts = await self._prepared(order, checked, metadata)
             with trio.CancelScope(shield=True):  # The next in line must find these stored.
                 started = await self.launch(order, starts)
         return started
+
+    async def _prepared(
+        self, order: Order, payloads: list[JsonObject], metadata: JsonObject
+    ) -> list[tuple[Prepared, Input]]:
+        prepare, prepared = self._runtime.catalogue.prepare, {}
+        for version in {payload.get(VERSION) for payload in payloads}:
+            prepared[version] = await prepare(order.session_id, order.workflow_id, version)
+        return [(prepared[payload.get(VERSION)], Input(payload, metadata)) for payload in payloads]
 
     async def launch(
         self, order: Order, starts: Sequence[tuple[Prepared, Input]]

@@ -39,10 +39,12 @@ class NodeState(Struct, omit_defaults=True):
     ledger_from: int = 0  # No earlier note concerns an input that is still unsettled.
     memory: Raw = NO_MEMORY
     exhausted: bool = False  # A stream processor has seen the end of its input.
+    ahead: int = 0  # It failed after emitting this many for inputs that are not settled.
 
     settled: int = 0
     in_hand: int = 0
     emitted: int = 0
+    by_port: dict[str, int] = {}
     dropped: int = 0
     failed: int = 0
     failures: list[tuple[float, int]] = []  # When, and how many, for the failure budget.

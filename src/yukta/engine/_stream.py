@@ -1,11 +1,12 @@
 """Drives a node that takes its whole input as a stream, and keeps state."""
 
+import math
 from collections.abc import AsyncIterator
 from typing import Self
 
 import trio
 
-from yukta.model import Json, Message, Status, now
+from yukta.model import Fatal, Json, Message, Status, now
 from yukta.plugin import KEEP
 
 from ._batches import BATCH_SIZE, Batch, Columns
@@ -32,6 +33,9 @@ async def drive_stream(node: Node) -> None:
         if is_interruption(error):
             raise
         why = node.stamper.mask(explain(sole(error)))
+        stream.salvage()
+        if isinstance(sole(error), Fatal):
+            node.run.fail(node, Verdict(Status.FAILURE, why))
         node.halt(Verdict(Status.FAILURE, why), let_output_out=True)
         return
     node.state.exhausted = True
@@ -51,6 +55,7 @@ class InputStream(AsyncIterator[Message]):
         self._counted = 0  # How much of the batch that covers.
         self._outputs: list[Message] = []
         self._saved_until: float | None = None
+        self._already_left = node.state.ahead
 
     def __aiter__(self) -> Self:
         return self
@@ -83,10 +88,18 @@ class InputStream(AsyncIterator[Message]):
 
     def emit(self, result: Json, source: Message | None = None) -> None:
         stamper, last = self._node.stamper, self._context.message
+        if self._already_left:
+            self._already_left -= 1
+            return
         if source is None:
             place = self._node.state.emitted + self._node.state.dropped + len(self._outputs)
             source = stamper.blank(f"{last and stamper.call_key(last)}/{place}")
         self._outputs.append(stamper.transformed(source, result))
+
+    def salvage(self) -> None:
+        """After a failure the state is no good, but what was emitted before it still leaves."""
+        self._node.record(Columns.of(self._outputs))
+        self._node.state.ahead += len(self._outputs)
 
     async def checkpoint(self) -> None:
         node = self._node
@@ -96,6 +109,7 @@ class InputStream(AsyncIterator[Message]):
         for source, (offset, count) in self._taken.items():
             node.settle((source, offset), count)
         self._taken.clear()
+        node.state.ahead = self._already_left
         node.remember()
         node.save()
         await node.flush()
@@ -124,15 +138,17 @@ class InputStream(AsyncIterator[Message]):
 
     async def _next_batch(self, until: float | None) -> bool:
         node = self._node
-        with trio.CancelScope() if until is None else trio.move_on_after(max(0, until - now())):
+        # Replayed input came before the crash, and so before any time that has passed since.
+        patience = math.inf if until is None or node.inbox.is_replaying else max(0, until - now())
+        with trio.move_on_after(patience):
             batch = await node.receive()
             if batch is not None:
                 self._batch, self._next, self._counted = batch, 0, 0
                 self._messages = batch.columns.messages()
                 return True
-            if not node.inbox.is_broken:
+            if not (node.inbox.is_broken or node.verdict):
                 raise EOFError
-            node.halt(Verdict(Status.UPSTREAM_FAILED))
+            node.give_up(Verdict(Status.UPSTREAM_FAILED))
         await trio.lowlevel.checkpoint()
         return False
 

@@ -75,7 +75,7 @@ class Context(Protocol):
         """The last `Many.cursor` whose messages had left when the server went down."""
 
     def secret(self, name: str) -> str:
-        """A secret's value, which from now on is masked in all that leaves this node."""
+        """A secret's value, which is then masked in all that this node emits, logs or stores."""
 
     def conceal(self, value: str) -> None:
         """Mask a credential that did not come from `secret` in the same way."""

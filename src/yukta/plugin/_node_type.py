@@ -57,7 +57,7 @@ class Traits(TypedDict, total=False):
     options: type
     effect: PerNode[Effect]
     concurrency: PerNode[int]
-    ordered: bool
+    ordered: PerNode[bool]
     ports: PerNode[Collection[str] | None]
     idle_timeout: PerNode[float]
     question: PerNode[Question | None]
@@ -83,7 +83,7 @@ class NodeType:
     effect: PerNode[Effect] = "once"
     # How many messages are in hand at once, and whether they leave in the order they came.
     concurrency: PerNode[int] = 1
-    ordered: bool = True
+    ordered: PerNode[bool] = True
     # The ports it emits on; `None` allows any name.
     ports: PerNode[Collection[str] | None] = (DEFAULT_PORT,)
     # Used where the node's config has no `timeoutSeconds`, or its options take that key.
@@ -121,6 +121,7 @@ class NodeType:
             options=options,
             effect=settle(self.effect),
             concurrency=settle(self.concurrency),
+            ordered=settle(self.ordered),
             ports=() if self.category is Category.TERMINAL else settle(self.ports),
             idle_timeout=settle(self.idle_timeout),
             question=settle(self.question),
@@ -137,6 +138,7 @@ class Configured:
     options: Any
     effect: Effect
     concurrency: int
+    ordered: bool = True
     ports: Collection[str] | None
     idle_timeout: float
     question: Question | None

@@ -11,10 +11,10 @@ import msgspec
 import trio
 
 from yukta.engine import Engine, Execution, commands
-from yukta.model import Refusal, Status, StopMode
+from yukta.model import Refusal, StopMode
 
-from ._output import json_lines
-from ._progress import REDRAW_INTERVAL, Progress, failure_of
+from ._output import json_lines, say
+from ._progress import REDRAW_INTERVAL, Progress, failure_of, require_success
 from ._questions import Questions
 
 if TYPE_CHECKING:
@@ -47,10 +47,10 @@ class Attendant:
                 nursery.cancel_scope.cancel()
             snapshot = await self._snapshot()
             self._progress.leave(snapshot)
-        if snapshot["status"] != Status.SUCCESS or self._signal:
-            failure = click.ClickException(failure_of(snapshot))
-            failure.exit_code = _KILLED_BY_SIGNAL + self._signal if self._signal else 1
-            raise failure
+        if self._signal:
+            say(failure_of(snapshot), label="error")
+            raise click.exceptions.Exit(_KILLED_BY_SIGNAL + self._signal)
+        require_success(snapshot)
 
     async def _obey(self, signals: AsyncIterator[int], attending: trio.CancelScope) -> None:
         """The first signal lets nodes clean up. A second one waits for nothing."""

@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from ._output import show_json, show_line
+
 
 @dataclass
 class Flags:
@@ -16,8 +18,8 @@ class Flags:
     output: str = "table"
 
 
-def flags() -> Flags:
-    found: Flags = click.get_current_context().meta.setdefault(__name__, Flags())
+def flags(context: click.Context | None = None) -> Flags:
+    found: Flags = (context or click.get_current_context()).meta.setdefault(__name__, Flags())
     return found
 
 
@@ -25,9 +27,17 @@ def wants_json() -> bool:
     return flags().output == "json"
 
 
+def report(line: str, data: object) -> None:
+    """The answer to an action."""
+    if wants_json():
+        show_json(data)
+    else:
+        show_line(line)
+
+
 def _keep(context: click.Context, option: click.Parameter, value: str | None) -> None:
     if value is not None:
-        setattr(flags(), str(option.name), value)
+        setattr(flags(context), str(option.name), value)
 
 
 _GLOBAL_FLAGS: dict[tuple[str, ...], dict[str, Any]] = {

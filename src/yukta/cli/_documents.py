@@ -1,5 +1,7 @@
 """Files and arguments that hold JSON or YAML, with each problem at its line and column."""
 
+import os
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +19,8 @@ from yukta.graph import (
 )
 from yukta.model import Invalid, Json, Problem, Session
 from yukta.settings import Settings
+
+_WHICH_WORKFLOW = re.compile(r"^workflows\S+?\.(?=(nodes|edges)\b)")  # The line tells that.
 
 
 class Checked(NamedTuple):
@@ -48,6 +52,13 @@ class Document:
     def inline(cls, text: str, name: str) -> "Document":
         return cls(text.encode(errors="surrogateescape"), name)
 
+    @classmethod
+    def given(cls, argument: str) -> "Document":
+        """A file or, if there is none and the argument opens as JSON does, the argument itself."""
+        if argument.lstrip().startswith(("{", "[")) and not os.access(argument, os.F_OK):
+            return cls.inline(argument, "argument")
+        return cls.read(argument)
+
     @property
     def session(self) -> Json:
         """A lone workflow becomes a session that is named after its file."""
@@ -69,7 +80,7 @@ class Document:
         """The same problems in the order of the file, with `file:line:column` for a path."""
         placed = [(self._locator.find(problem.path), problem) for problem in problems]
         return [
-            Problem(f"{self.source}:{line}:{column}", f"{problem.message} ({problem.path})")
+            Problem(f"{self.source}:{line}:{column}", _WHICH_WORKFLOW.sub("", str(problem)))
             for (line, column), problem in sorted(placed, key=lambda pair: pair[0])
         ]
 

@@ -15,9 +15,25 @@ COMMANDS = {
     "Work on files, with no server": {
         "run": ("_run", "Run a workflow and print its results"),
         "validate": ("_validate", "Check files and show where each problem is"),
+        "test": ("_test", "Test workflows with stubs, on virtual time"),
+        "init": ("_init", "Write a starter workflow and its test"),
     },
     "Run a server": {
         "serve": ("_serve", "Start the server"),
+        "key": ("_key", "Make an API key"),
+        "backup": ("_backup", "Copy the store, even while it is in use"),
+    },
+    "Call a server": {
+        "session": ("_session", "List, read and apply sessions"),
+        "workflow": ("_workflow", "Start, watch and steer runs; list and restore versions"),
+        "approvals": ("_session", "List what waits for a decision"),
+        "logs": ("_streams", "Follow a run's log"),
+        "result": ("_streams", "Follow a run's results"),
+        "plugin": ("_plugin", "List node types and their options"),
+        "controlbus": ("_controlbus", "Watch events, and talk to running nodes"),
+    },
+    "Set up the shell": {
+        "completion": ("_completion", "Print the script that completes commands and ids"),
     },
 }
 _BY_NAME = {name: entry for section in COMMANDS.values() for name, entry in section.items()}
@@ -51,7 +67,7 @@ class _Root(Group):
 
     def main(self, *args: Any, **kwargs: Any) -> NoReturn:
         try:
-            sys.exit(super().main(*args, **kwargs, standalone_mode=False))
+            sys.exit(super().main(*args, **kwargs | {"standalone_mode": False}))
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             sys.exit(MISUSED)

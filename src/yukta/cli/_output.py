@@ -21,6 +21,10 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", r"\n").replace("\t", r"\t")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def labelled(label: str, text: str) -> str:
     return f"{click.style(f'{label}:', _LABEL_COLOURS[label], bold=True)} {printable(text)}"
 

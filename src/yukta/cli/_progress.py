@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
+import click
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
@@ -13,6 +14,7 @@ from rich.text import Text
 
 from yukta.model import COMPLETED, Status
 
+from ._output import counted, say
 from ._tables import cell, status_cell, table_of
 
 if TYPE_CHECKING:
@@ -86,6 +88,14 @@ def nodes_of(tasks: Sequence["Task"]) -> Table:
         for task in tasks
     ]
     return table_of(headings, rows, numbers=_COUNTS, whole=["STATUS"])
+
+
+def require_success(snapshot: "Snapshot") -> None:
+    """How a command that waited for a run ends."""
+    if snapshot["status"] != Status.SUCCESS:
+        raise click.ClickException(failure_of(snapshot))
+    if failed := snapshot["failedMessages"]:
+        say(f"The run went on past {counted(failed, 'failed message')}", label="warning")
 
 
 def failure_of(snapshot: "Snapshot") -> str:

@@ -9,13 +9,15 @@ import click
 import trio
 
 from yukta._plugins import load_plugins
-from yukta.engine import Engine, Execution, running_engine
+from yukta.engine import running_engine
+from yukta.expressions import load_credentials
 from yukta.graph import Registry
-from yukta.model import Json, JsonObject, Session, Workflow, did_you_mean, quoted
+from yukta.model import Session, Workflow, did_you_mean, quoted
 from yukta.settings import Settings
 
 from ._attendant import Attendant
 from ._documents import Document
+from ._job import Job
 from ._local import Configurable, config_option, plugin_option, private_settings
 from ._output import say
 from ._payload import payload_options, read_payload
@@ -30,6 +32,11 @@ from ._payload import payload_options, read_payload
     type=click.Path(path_type=Path),
     help="Keep the run in this folder. After a crash, the same command continues it.",
 )
+@click.option(
+    "--recover",
+    is_flag=True,
+    help="Continue the folder's aborted run, repeating its calls in doubt.",
+)
 @plugin_option
 @config_option
 def run(
@@ -38,6 +45,7 @@ def run(
     payload: str | None,
     payload_file: str | None,
     data_dir: Path | None,
+    recover: bool,
     plugins: tuple[str, ...],
     config: Path | None,
     assigned: dict[str, str],
@@ -53,6 +61,7 @@ def run(
     """
     start_payload = read_payload(payload, payload_file)
     document = Document.read(file)
+    load_credentials()
     registry = load_plugins(plugins).registry()
     with ExitStack() as held:
         folder = data_dir or Path(held.enter_context(TemporaryDirectory(prefix="yukta-")))
@@ -60,8 +69,8 @@ def run(
         session, warnings = document.check(registry, settings)
         for warning in warnings:
             say(str(warning), label="warning")
-        start = (document.session, _choose(session, workflow), start_payload)
-        trio.run(_run, settings, registry, *start)
+        job = Job(document.session, _choose(session, workflow), start_payload, recover)
+        trio.run(_run, settings, registry, job)
 
 
 def _choose(session: Session, wanted: str | None) -> Workflow:
@@ -78,29 +87,7 @@ def _choose(session: Session, wanted: str | None) -> Workflow:
     raise click.UsageError(f"{fault}\nChoose with --workflow: {', '.join(workflows)}")
 
 
-async def _run(
-    settings: Settings, registry: Registry, session: Json, workflow: Workflow, payload: JsonObject
-) -> None:
+async def _run(settings: Settings, registry: Registry, job: Job) -> None:
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         async with running_engine(settings, registry) as engine:
-            execution = _left_unfinished(engine, session["sessionId"], workflow, payload)
-            await engine.apply(session)
-            if execution is None:
-                execution = await engine.start(session["sessionId"], workflow.workflow_id, payload)
-            await Attendant(engine, execution).see_through(signals)
-
-
-def _left_unfinished(
-    engine: Engine, session_id: str, workflow: Workflow, payload: JsonObject
-) -> Execution | None:
-    """This same run, if a crash cut it short. A second one would do its work twice."""
-    records = [run.record for run in engine.runtime.live.values()]
-    earlier = [record for record in records if record.detail.parent_id is None]
-    wanted = (session_id, workflow, payload)
-    same = next((r for r in earlier if (r.row.session_id, r.workflow, r.payload) == wanted), None)
-    for record in earlier:
-        if record is same:
-            say(f"Continuing the unfinished run {record.id}")
-        else:
-            say(f"The unfinished run {record.id} of this folder goes on meanwhile", label="warning")
-    return engine.execution(same.id) if same else None
+            await Attendant(engine, await job.begin(engine)).see_through(signals)

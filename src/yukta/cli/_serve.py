@@ -9,9 +9,11 @@ import trio
 
 from yukta import server
 from yukta._plugins import load_plugins
+from yukta.expressions import load_credentials
 from yukta.graph import Registry
 from yukta.model import Invalid, Json
 from yukta.settings import Settings
+from yukta.supervisors import Watcher
 
 from ._documents import Document
 from ._local import Configurable, config_option, plugin_option, settings_from
@@ -51,9 +53,12 @@ def serve(
     """
     named = {"server.address": host, "server.port": port, "data-dir": data_dir}
     settings = settings_from(named | assigned, config)
-    registry = load_plugins(plugins).registry()
+    load_credentials()
+    loaded = load_plugins(plugins)
+    registry, watchers = loaded.registry(), loaded.instances(Watcher)
     sessions = _checked_sessions(_documents(load), registry, settings)
-    trio.run(partial(server.serve, settings, registry, sessions=sessions, on_ready=_announce))
+    serving = partial(server.serve, sessions=sessions, watchers=watchers, on_ready=_announce)
+    trio.run(serving, settings, registry)
 
 
 def _announce(url: str) -> None:

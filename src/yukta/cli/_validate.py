@@ -13,7 +13,7 @@ from yukta.settings import Settings
 from ._command import wants_json
 from ._documents import Document
 from ._local import Configurable, config_option, plugin_option, private_settings
-from ._output import labelled, one_line, show_json, show_line
+from ._output import counted, labelled, one_line, show_json, show_line
 
 
 class _Verdict(NamedTuple):
@@ -47,7 +47,7 @@ def validate(
             _show(verdict)
     if invalid := [verdict.file for verdict in verdicts if not verdict.valid]:
         count = sum(len(verdict.problems) for verdict in verdicts)
-        raise Invalid(f"{count} problem{'s' * (count > 1)} in {', '.join(invalid)}")
+        raise Invalid(f"{counted(count, 'problem')} in {', '.join(invalid)}")
 
 
 def _judge(file: str, registry: Registry, settings: Settings) -> _Verdict:

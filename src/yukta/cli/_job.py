@@ -1,0 +1,62 @@
+"""Which run `yukta run` attends. After a crash, a new one would do the old one's work again."""
+
+import attrs
+import click
+import msgspec
+
+from yukta.engine import Engine, Execution, Snapshot, commands
+from yukta.model import Json, JsonObject, Status, Workflow
+from yukta.store import RunFilter
+
+from ._output import say
+from ._progress import failure_of
+
+
+@attrs.frozen
+class Job:
+    """What was asked for on the command line."""
+
+    session: Json
+    workflow: Workflow
+    payload: JsonObject
+    recover: bool
+
+    async def begin(self, engine: Engine) -> Execution:
+        session_id = self.session["sessionId"]
+        unfinished = self._unfinished(engine, session_id)
+        await engine.apply(self.session)
+        if unfinished:
+            return unfinished
+        aborted = await self._aborted(engine, session_id)
+        if aborted and self.recover:
+            return await engine.command(aborted.execution_id, commands.Recover())
+        if aborted:
+            raise click.ClickException(
+                f"{failure_of(msgspec.to_builtins(aborted))}\n"
+                "Add --recover to continue it, which repeats the calls in doubt, or start afresh "
+                "with another --data-dir."
+            )
+        if self.recover:
+            raise click.ClickException("There is no aborted run to recover in this --data-dir.")
+        return await engine.start(session_id, self.workflow.workflow_id, self.payload)
+
+    def _unfinished(self, engine: Engine, session_id: str) -> Execution | None:
+        same = None
+        for record in (run.record for run in engine.runtime.live.values()):
+            if record.detail.parent_id is not None:
+                continue
+            started_as = (record.row.session_id, record.workflow, record.input.payload)
+            if same is None and started_as == (session_id, self.workflow, self.payload):
+                say(f"Continuing the unfinished run {record.id}")
+                same = engine.execution(record.id)
+            else:
+                say(f"The unfinished run {record.id} goes on meanwhile", label="warning")
+        return same
+
+    async def _aborted(self, engine: Engine, session_id: str) -> Snapshot | None:
+        """The workflow's newest run, if it is waiting to be recovered."""
+        wanted = RunFilter(session_id=session_id, workflow_id=self.workflow.workflow_id)
+        newest = await engine.history.runs(wanted, limit=1)
+        if newest and newest[0].status is Status.ABORTED:
+            return await engine.snapshot(newest[0].execution_id)
+        return None

@@ -1,0 +1,197 @@
+"""`yukta workflow executions` and `yukta workflow node`."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from yukta.client import path_of
+from yukta.model import Json, StopMode, decode_json
+
+from ._command import Group
+from ._remote import (
+    connect,
+    connect_to_run,
+    execution_argument,
+    id_argument,
+    node_argument,
+    nodes_of_run,
+    report_run,
+    session_argument,
+)
+
+mode_option = click.option(
+    "--mode",
+    type=click.Choice(list(map(str, StopMode)), case_sensitive=False),
+    default="DRAIN",
+    help="drain (the default) lets messages flow out; cancel lets nodes clean up; kill does not.",
+)
+
+
+@click.group(cls=Group)
+def executions() -> None:
+    """Stop, recover or restart one run."""
+
+
+@executions.command("stop")
+@execution_argument
+@mode_option
+@click.option("--reason", help="Kept with the run.")
+def stop_run(execution_id: str, mode: str, reason: str | None) -> None:
+    """Stop a run."""
+    connect().stop(execution_id, StopMode(mode), reason)
+    report_run("Execution stopped", execution_id)
+
+
+@executions.command()
+@execution_argument
+def recover(execution_id: str) -> None:
+    """Continue an aborted run as a new one.
+
+    Only its calls in doubt are made again. 'yukta workflow status' lists them.
+    """
+    report_run("Execution recovered with execution ID", connect().command(execution_id, "recover"))
+
+
+@executions.command()
+@execution_argument
+@id_argument("node_id", nodes_of_run, metavar="[FROM_NODE]", required=False)
+def restart(execution_id: str, node_id: str | None) -> None:
+    """Run again, from the start or from a node, as a new run."""
+    action = "restart" if node_id is None else path_of("restart/{}", node_id)
+    report_run("Execution restarted with execution ID", connect().command(execution_id, action))
+
+
+@click.group(cls=Group)
+def node() -> None:
+    """Pause, step, skip, stop, retry or answer one node of a run.
+
+    \b
+    Examples:
+      yukta workflow node breakpoint EXECUTION charge --field payload.id --equals 42
+      yukta workflow node step next orders EXECUTION charge
+      yukta workflow node signal EXECUTION review --name refund --decision approve
+    """
+
+
+def _node_of_a_run(command: Callable[..., None]) -> Any:
+    return session_argument(execution_argument(node_argument(command)))
+
+
+def _steer(
+    action: str, done: str, session_id: str, execution_id: str, node_id: str, **arguments: Json
+) -> None:
+    client = connect_to_run(session_id, execution_id)
+    run_id = client.node_command(execution_id, node_id, action, **arguments)
+    report_run(f"Node {node_id} {done}", run_id)
+
+
+@node.command()
+@_node_of_a_run
+def pause(**given: Json) -> None:
+    """Hold a node before its next message."""
+    _steer("pause", "paused", **given)
+
+
+@node.command()
+@_node_of_a_run
+def resume(**given: Json) -> None:
+    """Release a node from a pause, a breakpoint or step mode."""
+    _steer("resume", "resumed", **given)
+
+
+@node.command("stop")
+@_node_of_a_run
+@click.option("--immediate", is_flag=True, help="Do not let it finish what it has in hand.")
+@click.option("--reason", help="Kept with the node.")
+def stop_node(**given: Json) -> None:
+    """Stop a node."""
+    _steer("stop", "stopped", **given)
+
+
+@node.command()
+@_node_of_a_run
+@click.option(
+    "--skip", type=bool, is_flag=False, flag_value=True, default=True, help="false undoes it."
+)
+def skip(**given: Json) -> None:
+    """Pass a node's input through untouched."""
+    _steer("skip", "skipped" if given["skip"] else "no longer skipped", **given)
+
+
+@node.group()
+def step() -> None:
+    """Let messages through a node one by one."""
+
+
+@step.command()
+@_node_of_a_run
+def enable(**given: Json) -> None:
+    """Hold a node's input until it is stepped."""
+    _steer("step/enable", "is in step mode", **given)
+
+
+@step.command()
+@_node_of_a_run
+def disable(**given: Json) -> None:
+    """Leave step mode."""
+    _steer("step/disable", "left step mode", **given)
+
+
+@step.command("next")
+@_node_of_a_run
+@click.option("--count", type=click.IntRange(1), default=1, metavar="N", help="How many.")
+def step_next(**given: Json) -> None:
+    """Let the next message through."""
+    _steer("step", "stepped", **given)
+
+
+@node.command()
+@execution_argument
+@node_argument
+@click.option("--latest", is_flag=True, help="Use the workflow as it is saved now.")
+def retry(execution_id: str, node_id: str, latest: bool) -> None:
+    """Go on from where a node failed, as a new run."""
+    run_id = connect().node_command(execution_id, node_id, "retry", latest=latest)
+    report_run(f"Node {node_id} retried with execution ID", run_id)
+
+
+@node.command("breakpoint")
+@execution_argument
+@node_argument
+@click.option("--field", metavar="FIELD", help="payload, payload.a.b or metadata.key.")
+@click.option("--equals", metavar="TEXT", help="The value to stop at.")
+@click.option("--clear", is_flag=True, help="Remove the breakpoint.")
+def set_breakpoint(
+    execution_id: str, node_id: str, field: str | None, equals: str | None, clear: bool
+) -> None:
+    """Hold a node before the first message that matches."""
+    if (field is None, equals is None) != (clear, clear):
+        raise click.UsageError("Give both --field and --equals, or only --clear.")
+    if clear:
+        path = path_of("/api/executions/{}/nodes/{}/breakpoint", execution_id, node_id)
+        connect().request("DELETE", path)
+    else:
+        connect().node_command(execution_id, node_id, "breakpoint", field=field, equals=equals)
+    report_run(f"Breakpoint {'cleared' if clear else 'set'} on node {node_id}", execution_id)
+
+
+@node.command()
+@execution_argument
+@node_argument
+@click.option("--name", required=True, metavar="NAME", help="The signal that it waits for.")
+@click.option("--decision", required=True, metavar="WORD", help="approve, reject, or its own word.")
+@click.option("--data", help="Text, or a JSON object or list, to pass on with the decision.")
+@click.option("--wait-id", metavar="ID", help="Which wait to answer. Default: the oldest.")
+def signal(
+    execution_id: str, node_id: str, name: str, decision: str, data: Json, wait_id: str | None
+) -> None:
+    """Answer a node that waits for a decision."""
+    if data and data.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            data = decode_json(data)
+    connect().node_command(
+        execution_id, node_id, "signal", name=name, decision=decision, data=data, waitId=wait_id
+    )
+    report_run(f"Signal {name} sent to node {node_id}", execution_id)

@@ -1,0 +1,37 @@
+"""Calls a running server's REST API. It loads none of the engine."""
+
+from ._client import Client, workflow_path
+from ._errors import ServerFault, Unreachable
+from ._shapes import (
+    Applied,
+    Approval,
+    Doubt,
+    FeedEvent,
+    LogEntry,
+    Outcome,
+    ResultEvent,
+    RunSummary,
+    Snapshot,
+    Task,
+    Version,
+)
+from ._transport import path_of
+
+__all__ = [
+    "Applied",
+    "Approval",
+    "Client",
+    "Doubt",
+    "FeedEvent",
+    "LogEntry",
+    "Outcome",
+    "ResultEvent",
+    "RunSummary",
+    "ServerFault",
+    "Snapshot",
+    "Task",
+    "Unreachable",
+    "Version",
+    "path_of",
+    "workflow_path",
+]

@@ -3,13 +3,16 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --locked
 
-.PHONY: setup demo lint test bench
+.PHONY: setup demo serve lint test bench
 
 setup: $(UV)
 	$(UV) sync --locked
 
 demo: setup
 	$(RUN) yukta run contrib/examples/greeting.json --payload '{"name": "Ada"}'
+
+serve: setup
+	$(RUN) yukta serve --data-dir .data --load contrib/examples
 
 lint: setup
 	$(RUN) ruff check

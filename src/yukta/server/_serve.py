@@ -16,6 +16,7 @@ from ._app import make_app
 from ._gate import Gate
 from ._guard import Guard
 from ._listener import open_listener
+from ._systemd import feed_watchdog, notify
 
 
 async def serve(
@@ -47,7 +48,10 @@ async def serve(
                     if on_ready is not None:
                         on_ready(listener.url)
                     task_status.started(listener.url)
+                    notify("READY=1", f"STATUS=Listening on {listener.url}")
+                    nursery.start_soon(feed_watchdog)
                     await anext(signals)
+                    notify("STOPPING=1")
                     nursery.start_soon(_cancel_at_the_next, signals, life)
                     await service.wind_down()
                     await listener.drain()

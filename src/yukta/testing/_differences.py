@@ -7,7 +7,7 @@ from itertools import zip_longest
 import attrs
 from msgspec import json
 
-from yukta.model import Json, Problem, encode_json, extend_path
+from yukta.model import Json, Problem, Steps, encode_json, extend_path
 
 _LONGEST_SHOWN = 300
 _LEAD_IN = 40
@@ -24,18 +24,21 @@ class Comparison:
     def of_lists(self, expected: list[Json], actual: list[Json], path: str) -> Iterator[Problem]:
         if self.any_order:
             actual = self._arranged_like(expected, actual)
-        return self._of(expected, actual, path)
+        for steps, *values in self._of(expected, actual):
+            yield mismatch(extend_path(path, *steps), *values)
 
-    def _of(self, expected: Json, actual: Json, path: str) -> Iterator[Problem]:
+    def _of(
+        self, expected: Json, actual: Json, steps: Steps = ()
+    ) -> Iterator[tuple[Steps, Json, Json]]:
         if isinstance(expected, dict) and isinstance(actual, dict):
             for key in expected if self.subset else expected | actual:
                 pair = expected.get(key, _ABSENT), actual.get(key, _ABSENT)
-                yield from self._of(*pair, extend_path(path, key))
+                yield from self._of(*pair, (*steps, key))
         elif isinstance(expected, list) and isinstance(actual, list):
             for index, pair in enumerate(zip_longest(expected, actual, fillvalue=_ABSENT)):
-                yield from self._of(*pair, extend_path(path, index))
+                yield from self._of(*pair, (*steps, index))
         elif expected != actual or isinstance(expected, bool) != isinstance(actual, bool):
-            yield mismatch(path, expected, actual)
+            yield steps, expected, actual
 
     def _arranged_like(self, expected: list[Json], actual: list[Json]) -> list[Json]:
         """Each item opposite one that it matches, as far as that goes, and the rest in the gaps."""
@@ -50,7 +53,7 @@ class Comparison:
         def pair(wanted: int, tried: set[int]) -> bool:
             # A loose expectation may hold the only item that suits a stricter one; it then moves.
             for index in sorted(range(len(actual)), key=holders.__contains__):
-                if index not in tried and not any(self._of(expected[wanted], actual[index], "")):
+                if index not in tried and not any(self._of(expected[wanted], actual[index])):
                     tried.add(index)
                     if index not in holders or pair(holders[index], tried):
                         holders[index] = wanted

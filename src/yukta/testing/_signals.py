@@ -35,6 +35,7 @@ class Signaller:
 
     async def serve(self, engine: Engine) -> None:
         seen: set[str] = set()
+        turn = 0.0  # No two signals share an instant, in which their order would be chance.
         async with trio.open_nursery() as nursery:
             while self._unclaimed:
                 await self._wait_opened.wait()
@@ -44,10 +45,11 @@ class Signaller:
                     wait for wait in await engine.history.approvals() if wait.wait_id not in seen
                 ]
                 waits.sort(key=lambda wait: self._ranks.get(encode_json(wait.payload), 0))
-                for order, wait in enumerate(waits):
+                for wait in waits:
                     seen.add(wait.wait_id)
                     if (index := self._claim(wait)) is not None:
-                        nursery.start_soon(self._send, engine, index, wait, order * _MOMENT)
+                        turn = max(turn + _MOMENT, trio.current_time())
+                        nursery.start_soon(self._send, engine, index, wait, turn)
 
     def _claim(self, wait: Approval) -> int | None:
         for index, signal in self._unclaimed.items():
@@ -64,10 +66,10 @@ class Signaller:
             signal.when is None or signal.when.evaluate_on({"payload": wait.payload}) is True
         )
 
-    async def _send(self, engine: Engine, index: int, wait: Approval, lag: float) -> None:
+    async def _send(self, engine: Engine, index: int, wait: Approval, turn: float) -> None:
         signal = self._plan.case.signals[index]
         too_late = self._faults[index] = "came too late: the wait had ended before `after` was up"
-        await trio.sleep(signal.after.total_seconds() + lag)
+        await trio.sleep_until(turn + signal.after.total_seconds())
         del self._faults[index]  # Now, since the run may end before the command returns.
         answer = commands.SignalNode(
             wait.node_id, wait.name, signal.decision, signal.data, wait.wait_id

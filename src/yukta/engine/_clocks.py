@@ -29,15 +29,23 @@ class Clock:
     It runs while it has at least one reason to, and its group is not frozen.
     """
 
-    __slots__ = ("_group", "_reasons", "_scope", "_since", "_spent", "limit")
+    __slots__ = ("_group", "_latest", "_reasons", "_scope", "_since", "_spent", "limit")
 
-    def __init__(self, limit: float, group: ClockGroup, spent: float = 0, reasons: int = 1) -> None:
+    def __init__(
+        self,
+        limit: float,
+        group: ClockGroup,
+        spent: float = 0,
+        reasons: int = 1,
+        scope: trio.CancelScope | None = None,
+    ) -> None:
         self.limit = limit
         self._group = group
         self._spent = spent
         self._reasons = reasons
         self._since: float | None = None
-        self._scope = trio.CancelScope()
+        self._scope = scope or trio.CancelScope()
+        self._latest = scope.deadline if scope else math.inf
 
     def __enter__(self) -> Self:
         self._scope.__enter__()
@@ -75,13 +83,18 @@ class Clock:
         self._spent = 0
         self._wind()
 
+    def cap(self, deadline: float) -> None:
+        """Cancel by then at the latest, running or not."""
+        self._latest = min(self._latest, deadline)
+        self.adjust(0)
+
     def _wind(self) -> None:
         if self._reasons > 0 and not self._group.frozen:
             self._since = trio.current_time()
-            self._scope.deadline = self._since + self.limit - self._spent
+            self._scope.deadline = min(self._latest, self._since + self.limit - self._spent)
         else:
             self._since = None
-            self._scope.deadline = math.inf
+            self._scope.deadline = self._latest
 
 
 def ran_out(clock: str, seconds: float, option: str) -> str:

@@ -30,6 +30,7 @@ async def run_node(node: Node) -> None:
         log.exception("Node %s of run %s broke", node.id, node.run.id)
         node.halt(Verdict(Status.ERROR, node.stamper.mask(explain(sole(error)))))
     if node.lets_output_out:
+        node.idle = None
         with trio.CancelScope() as node.scope:
             await node.outlet.send()
     node.end(node.verdict or _natural_verdict(node))
@@ -38,12 +39,12 @@ async def run_node(node: Node) -> None:
 
 
 async def _drive(node: Node, stall: Stall | None) -> None:
-    if not node.is_inline:
-        node.idle = Clock(node.plugin.idle_timeout, node.clocks, reasons=0)
+    if not node.is_inline:  # Its scope serves as the idle clock's too, which saves entering two.
+        node.idle = Clock(node.plugin.idle_timeout, node.clocks, reasons=0, scope=node.scope)
     if limit := node.vertex.policy.deadline_ms:
         has_begun = node.state.status is Status.RUNNING
         node.deadline = Clock(limit / 1000, node.run.deadlines, node.state.spent, int(has_begun))
-    with node.scope, node.deadline or _NO_CLOCK, node.idle or _NO_CLOCK:
+    with node.idle or node.scope, node.deadline or _NO_CLOCK:
         if node.verdict is not None:
             return
         if node.plugin.type.takes_stream:
@@ -53,7 +54,7 @@ async def _drive(node: Node, stall: Stall | None) -> None:
 
 
 def _natural_verdict(node: Node) -> Verdict:
-    if node.idle and node.idle.ran_out:
+    if node.idle and node.idle.ran_out and not node.valve.state.stop:
         why = ran_out("node idle timeout", node.idle.limit, "the node's timeoutSeconds")
         return Verdict(Status.TIMED_OUT, why)
     if node.deadline and node.deadline.ran_out:

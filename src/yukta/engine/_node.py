@@ -111,7 +111,11 @@ class Node:
             self.inbox.close()
 
     def end_within(self, seconds: float) -> None:
-        self.scope.deadline = min(self.scope.deadline, trio.current_time() + seconds)
+        deadline = trio.current_time() + seconds
+        if self.idle is not None:
+            self.idle.cap(deadline)
+        else:
+            self.scope.deadline = min(self.scope.deadline, deadline)
 
     def end(self, verdict: Verdict) -> None:
         self.inbox.close()

@@ -27,6 +27,7 @@ CAPACITY = 2 * 2**20  # Bytes in the pending commit at which writers must wait.
 _LINGER = 0.005  # How long changes that nobody waits for may stay pending.
 _PATIENCE = 10.0  # How long a caller's answer waits for the store.
 _RETRY_DELAY = 0.25
+_TICKS_TO_CATCH_UP = 4  # In which a new run reaches its first call, to share the start's commit.
 _READERS = 4
 _OUTAGES = (OperationalError, InterfaceError, InternalError)
 
@@ -129,6 +130,8 @@ class Database:
             await self.pending.filled.wait()
             with trio.move_on_after(_LINGER):
                 await self.pending.wanted.wait()
+            for _ in range(_TICKS_TO_CATCH_UP):
+                await trio.lowlevel.checkpoint()
             await self._commit(self._take_pending())
 
     def _take_pending(self) -> Commit:

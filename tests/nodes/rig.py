@@ -38,7 +38,15 @@ def watcher(seen):
 
 
 async def through(
-    node_type, config, payloads, *, ports=("default",), data_dir=None, others=None, **fields
+    node_type,
+    config,
+    payloads,
+    *,
+    ports=("default",),
+    data_dir=None,
+    others=None,
+    settings=None,
+    **fields,
 ):
     """Send the payloads through the node `node`. `fields` are the session's."""
     trial = Trial()
@@ -55,7 +63,7 @@ async def through(
         "feed node",
         *(f"node {port} {port}" for port in ports),
     )
-    async with yukta.open_engine(data_dir, plugins=[feed, watch]) as engine:
+    async with yukta.open_engine(data_dir, plugins=[feed, watch], settings=settings) as engine:
         await engine.apply(session(workflow, **others or {}) | fields)
         run = await engine.start(SESSION, "main")
         outcome = await run.wait()

@@ -5,6 +5,7 @@ from ._expression import Expression, Projection
 from ._fillable import Fillable
 from ._nest import nest
 from ._regex import compile_regex
+from ._roots import whole_message
 from ._scope import Scope
 from ._secrets import MASK, Secrets, load_credentials
 from ._text import Text
@@ -25,4 +26,5 @@ __all__ = [
     "load_credentials",
     "nest",
     "to_text",
+    "whole_message",
 ]

@@ -1,0 +1,86 @@
+"""SCHEDULE_TRIGGER."""
+
+from collections.abc import AsyncIterator
+from datetime import tzinfo
+from zoneinfo import ZoneInfo
+
+import attrs
+
+from yukta.model import iso_time, now, quoted
+from yukta.plugin import Context, Many, OptionError, option, trigger
+
+from ._ticks import Cron, Interval, Schedule
+
+
+@attrs.define(kw_only=True)
+class ScheduleOptions:
+    interval_ms: float | None = option(
+        None, above=0, doc="Milliseconds between ticks. The first comes one period into the run"
+    )
+    cron: str | None = option(
+        None,
+        doc="`minute hour day month weekday`, the same with seconds first, or a name such as "
+        "`@daily`. If both day and weekday are given, either one is enough",
+    )
+    zone: str | None = option(
+        None, doc="The time zone of `cron`, such as `Europe/Oslo`; by default, the server's"
+    )
+    max_runs: int | None = option(None, above=0, doc="Ticks after which the trigger ends")
+    schedule: Schedule = attrs.field(init=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if self.interval_ms is not None and self.cron is None:
+            self.schedule = Interval(self.interval_ms / 1000)
+        elif self.cron is not None and self.interval_ms is None:
+            self.schedule = _cron(self.cron, _zone(self.zone))
+        else:
+            raise OptionError("cron", "give either cron or intervalMs")
+
+
+def _cron(text: str, zone: tzinfo) -> Cron:
+    try:
+        cron = Cron(text, zone)
+    except ValueError as error:
+        raise OptionError("cron", str(error)) from error
+    if cron.next_tick(now()) is None:
+        raise OptionError("cron", "never fires")
+    return cron
+
+
+def _zone(name: str | None) -> tzinfo:
+    if name is None:
+        from tzlocal import get_localzone
+
+        return get_localzone()
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise OptionError("zone", f"unknown time zone {quoted(name)}") from None
+
+
+@trigger("SCHEDULE_TRIGGER", options=ScheduleOptions, effect="none", careful=True)
+async def schedule_trigger(options: ScheduleOptions, context: Context) -> AsyncIterator[Many]:
+    """Emits `{"tick", "firedAt"}` on a schedule, until the run is stopped or `maxRuns` is reached.
+
+    The count goes on after a restart. Ticks that fall due while the server is down, or while the
+    last one is still held up, are left out.
+
+    When the clocks change, a fixed time such as `30 2 * * *` fires once: the first time round if it
+    is repeated, and at the moment of the change if it is skipped. A `cron` whose minute or hour
+    begins with `*` keeps its pace instead.
+    """
+    cursor = context.cursor
+    if cursor is None:
+        cursor = [now(), now(), 0]
+        yield Many([], cursor=cursor)
+    origin, last, ticks = cursor
+    while ticks != options.max_runs:
+        last = options.schedule.next_tick(max(last, now()), origin)
+        if last is None:
+            return
+        # One sleep may not do: the wall clock can be set back, and after a restart the first
+        # sleep is the recorded one, for a tick that may have been missed.
+        while now() < last:
+            await context.sleep(last - now())
+        ticks += 1
+        yield Many([{"tick": ticks, "firedAt": iso_time(now())}], cursor=[origin, last, ticks])

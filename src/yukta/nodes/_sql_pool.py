@@ -1,0 +1,62 @@
+"""What the SQL_QUERY nodes of a server share: threads, and connections that are not in use."""
+
+import math
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import trio
+
+from yukta.settings import Settings
+
+_MOST_JOBS = 32
+_MOST_SPARES = 8
+
+
+class Spares:
+    """Open connections by address, the oldest of which give way. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: list[tuple[str, Any]] = []
+        self._room = _MOST_SPARES
+
+    def take(self, address: str) -> Any:
+        with self._lock:
+            places = (place for place, kept in enumerate(self._kept) if kept[0] == address)
+            place = max(places, default=None)
+            return None if place is None else self._kept.pop(place)[1]
+
+    def put(self, address: str, connection: Any) -> None:
+        with self._lock:
+            self._kept.append((address, connection))
+            self._trim()
+
+    def close(self) -> None:
+        with self._lock:
+            self._room = 0
+            self._trim()
+
+    def _trim(self) -> None:
+        while len(self._kept) > self._room:
+            self._kept.pop(0)[1].close()
+
+
+class Pool:
+    """`slots` bounds the jobs. A thread that was abandoned ends by itself, and holds none."""
+
+    def __init__(self) -> None:
+        self.slots = trio.CapacityLimiter(_MOST_JOBS)
+        self.threads = trio.CapacityLimiter(math.inf)
+        self.spares = Spares()
+
+
+@asynccontextmanager
+async def open_pool(settings: Settings) -> AsyncIterator[Pool]:
+    """The opener for `Context.shared`."""
+    pool = Pool()
+    try:
+        yield pool
+    finally:
+        pool.spares.close()

@@ -1,0 +1,153 @@
+"""PostgreSQL for SQL_QUERY. psycopg is slow to import, so this module waits for its first use."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from decimal import Decimal
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.types.json import set_json_loads
+from psycopg.types.numeric import Int4
+from psycopg.types.string import TextLoader
+
+from yukta.model import BadInput, CallFailed, Json, as_text
+
+from ._sql_job import Connection, Disconnected, Result, Values
+from ._sql_pool import Spares
+from ._sql_statement import Statement
+
+_SECONDS_TO_CANCEL = 2.0
+_LONGEST_TIMEOUT_MS = 2**31 - 1
+_ROWS_PER_FETCH = 256 if psycopg.capabilities.has_stream_chunked() else 1
+_SYNTAX_OR_ACCESS = "42"  # A class of SQLSTATE.
+
+
+@contextmanager
+def connect(
+    url: str, credentials: dict[str, str], spares: Spares, timeout: float
+) -> Iterator[Connection]:
+    address = _address(url, credentials)
+    with _translating(None):
+        connection = _reused(spares, address) or _opened(address, timeout)
+    try:
+        yield _Connection(connection, timeout)
+    except BaseException:
+        connection.close()
+        raise
+    spares.put(address, connection)
+
+
+def _address(url: str, credentials: dict[str, str]) -> str:
+    try:
+        given = conninfo_to_dict(url)
+    except psycopg.Error:  # Its text quotes the URL, password and all.
+        raise BadInput("The url is not of the form postgresql://host:5432/name") from None
+    # Left open, a password would be looked for in the server's own environment and files.
+    fields: dict[str, Any] = {"password": "", **given, **credentials}
+    return make_conninfo(**fields | {"passfile": os.path.join(os.devnull, "none")})  # noqa: PTH118
+
+
+def _opened(address: str, timeout: float) -> psycopg.Connection[Any]:
+    connection = psycopg.connect(
+        address,
+        autocommit=True,
+        prepare_threshold=None,
+        cursor_factory=psycopg.RawCursor,
+        connect_timeout=math.ceil(timeout) + 1,
+        client_encoding="UTF8",
+        fallback_application_name="yukta",
+    )
+    connection.adapters.register_loader("interval", TextLoader)  # A timedelta has no months.
+    set_json_loads(partial(json.loads, parse_float=Decimal), connection)
+    return connection
+
+
+def _reused(spares: Spares, address: str) -> psycopg.Connection[Any] | None:
+    while connection := spares.take(address):
+        with suppress(psycopg.Error):
+            connection.execute("DISCARD ALL")  # Which also shows that it is still alive.
+            return connection  # type: ignore[no-any-return]
+        connection.close()
+    return None
+
+
+@contextmanager
+def _translating(connection: psycopg.Connection[Any] | None) -> Iterator[None]:
+    try:
+        yield
+    except (psycopg.IntegrityError, psycopg.DataError) as error:
+        raise BadInput(f"PostgreSQL refused the data: {error}") from error
+    except psycopg.Error as error:
+        if connection is not None and connection.broken:
+            raise Disconnected(f"The connection to PostgreSQL was lost: {error}") from error
+        is_hopeless = (error.sqlstate or "").startswith(_SYNTAX_OR_ACCESS)
+        raise CallFailed(f"PostgreSQL: {error}", retryable=not is_hopeless) from error
+
+
+class _Connection:
+    def __init__(self, connection: psycopg.Connection[Any], timeout: float) -> None:
+        self._connection = connection
+        # Later than the node's own limit: it is for a statement whose server has been killed.
+        self._limit_ms = min(math.ceil(timeout + 1) * 1000, _LONGEST_TIMEOUT_MS)
+
+    def begin(self) -> None:
+        with _translating(self._connection):
+            self._connection.execute(
+                f"BEGIN; SET LOCAL statement_timeout = {self._limit_ms}; "
+                "SET LOCAL intervalstyle = iso_8601"
+            )
+
+    def execute(self, statement: Statement, values: Values, most_rows: int) -> Result:
+        with _translating(self._connection), self._connection.cursor() as cursor:
+            if statement.is_query:
+                return _stream(cursor, statement, values, most_rows)
+            cursor.execute(statement.numbered, _bound(values))
+            if cursor.description is None:
+                return Result(None, (), max(0, cursor.rowcount))
+            return Result(_columns(cursor), list(islice(cursor, most_rows)), 0)
+
+    def execute_many(self, statement: Statement, batch: Iterable[Values]) -> int:
+        with _translating(self._connection), self._connection.cursor() as cursor:
+            cursor.executemany(statement.numbered, map(_bound, batch))
+            return cursor.rowcount
+
+    def commit(self) -> None:
+        with _translating(self._connection):
+            self._connection.commit()
+
+    def interrupt(self) -> None:
+        with suppress(psycopg.Error):
+            self._connection.cancel_safe(timeout=_SECONDS_TO_CANCEL)
+
+
+def _stream(
+    cursor: psycopg.Cursor[Any], statement: Statement, values: Values, most_rows: int
+) -> Result:
+    """A plain `execute` would hold the whole of a huge result in memory before counting it."""
+    stream: Any = cursor.stream(statement.numbered, _bound(values), size=_ROWS_PER_FETCH)
+    with closing(stream):
+        first = list(islice(stream, 1))
+        return Result(_columns(cursor), [*first, *islice(stream, most_rows - 1)], 0)
+
+
+def _columns(cursor: psycopg.Cursor[Any]) -> list[str]:
+    return [column.name for column in cursor.description or ()]
+
+
+def _bound(values: Values) -> list[object]:
+    return list(map(_parameter, values))
+
+
+def _parameter(value: Json) -> object:
+    """Typed as the same literal would be in SQL. Text takes whichever type its place needs."""
+    if type(value) is int:
+        return Int4(value) if abs(value) < 2**31 else value
+    if type(value) is float:
+        return Decimal(repr(value))
+    return as_text(value) if isinstance(value, list | dict) else value

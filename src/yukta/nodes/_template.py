@@ -1,0 +1,217 @@
+"""Handlebars templates over JSON values, compiled once to closures.
+
+A list or an object is inserted as JSON. Work and output are bounded, since the data decides both.
+"""
+
+import html
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from yukta.expressions import EvaluationError
+from yukta.model import Json, JsonObject, as_text, quoted
+
+from ._template_tags import Tag, split_tags
+
+_MOST_STEPS = 4_000_000
+_MOST_CHARACTERS = 32_000_000
+_DEEPEST = 64
+
+_KEY = r"\[[^\[\]]*\]|[^\s!\"#%&'()*+,./;<=>@\[\\\]^`{|}~]+"
+_PATH = re.compile(
+    rf"(?P<at>@?)(?P<up>(?:\.\./)*)"
+    rf"(?:\.\.?|(?P<this>\./|this[./]|this\Z)?(?P<keys>(?:{_KEY})(?:[./](?:{_KEY}))*)?)"
+)
+_VARIABLES = ("root", "index", "key", "first", "last")
+
+
+class _Frame(NamedTuple):
+    """What a block is about. `names` has the `@` variables and those given by `as |a b|`."""
+
+    this: Json
+    names: JsonObject
+    outer: "_Frame | None" = None
+
+
+class _Page:
+    """The text so far."""
+
+    def __init__(self) -> None:
+        self.pieces: list[str] = []
+        self._steps = self._characters = 0
+
+    def write(self, text: str) -> None:
+        self._characters += len(text)
+        if self._characters > _MOST_CHARACTERS:
+            raise EvaluationError(f"The template writes more than {_MOST_CHARACTERS:,} characters")
+        self.pieces.append(text)
+
+    def render(self, parts: "list[_Part]", frame: _Frame) -> None:
+        self._steps += 1 + len(parts)
+        if self._steps > _MOST_STEPS:
+            raise EvaluationError(f"The template takes more than {_MOST_STEPS:,} steps")
+        for part in parts:
+            part(self, frame)
+
+
+_Part: TypeAlias = Callable[[_Page, _Frame], None]
+_Read: TypeAlias = Callable[[_Frame], Json]
+_Block: TypeAlias = Callable[[Json, _Frame, list[str]], Iterator[_Frame]]
+
+
+class Template:
+    """Making one raises `ParseError`, and rendering it `EvaluationError`."""
+
+    def __init__(self, source: str, *, escape: bool) -> None:
+        self._escapes = escape
+        pieces = split_tags(source)
+        self.has_loop = any(isinstance(tag, Tag) and "each" in tag.words[:1] for tag in pieces)
+        self._parts, stray = self._sequence(iter(pieces), 0)
+        if stray is not None:
+            raise stray.refuse("No block is open")
+
+    def render(self, root: JsonObject) -> str:
+        page = _Page()
+        page.render(self._parts, _Frame(root, {"@root": root}))
+        return "".join(page.pieces)
+
+    def _sequence(self, pieces: Iterator[str | Tag], depth: int) -> tuple[list[_Part], Tag | None]:
+        """The parts up to an `else` or a closing tag, and that tag."""
+        parts = []
+        for piece in pieces:
+            if isinstance(piece, str):
+                parts.append(_text(piece))
+            elif piece.sigil in ("else", "/"):
+                return parts, piece
+            elif piece.sigil == "#":
+                parts.append(self._block(piece, piece, pieces, depth + 1))
+            elif piece.sigil in ("", "&"):
+                parts.append(_insertion(_value(piece), self._escapes and not piece.sigil))
+            else:
+                raise piece.refuse(f"{{{{{piece.sigil} is not supported")
+        return parts, None
+
+    def _block(self, tag: Tag, opener: Tag, pieces: Iterator[str | Tag], depth: int) -> _Part:
+        """`tag` is the `opener` itself, or an `else if` that ends where that does."""
+        if depth > _DEEPEST:
+            raise tag.refuse(f"Blocks are nested more than {_DEEPEST} deep")
+        frames_for, read, aliases = _heading(tag)
+        body, end = self._sequence(pieces, depth)
+        otherwise: list[_Part] = []
+        if end and end.sigil == "else" and end.words:
+            otherwise = [self._block(end, opener, pieces, depth + 1)]
+        else:
+            if end and end.sigil == "else":
+                otherwise, end = self._sequence(pieces, depth)
+            if end is None or (end.sigil, end.words) != ("/", opener.words[:1]):
+                raise (end or opener).refuse(f"Expected {{{{/{opener.words[0]}}}}}")
+
+        def block(page: _Page, frame: _Frame) -> None:
+            inner = None
+            for inner in frames_for(read(frame), frame, aliases):
+                page.render(body, inner)
+            if inner is None:
+                page.render(otherwise, frame)
+
+        return block
+
+
+def _text(text: str) -> _Part:
+    return lambda page, _: page.write(text)
+
+
+def _insertion(read: _Read, escapes: bool) -> _Part:
+    def insert(page: _Page, frame: _Frame) -> None:
+        if (value := read(frame)) is not None:
+            page.write(_escaped(as_text(value)) if escapes else as_text(value))
+
+    return insert
+
+
+def _escaped(text: str) -> str:
+    return html.escape(text).replace("`", "&#x60;").replace("=", "&#x3D;")
+
+
+def _heading(tag: Tag) -> tuple[_Block, _Read, list[str]]:
+    match tag.words:
+        case [name, path] if name in _BLOCKS:
+            return _BLOCKS[name], _reader(path, tag), []
+        case ["each" | "with" as name, path, "as", "|", *aliases, "|"]:
+            return _BLOCKS[name], _reader(path, tag), aliases
+    raise tag.refuse("A block is if, unless, with or each, and then one path")
+
+
+def _value(tag: Tag) -> _Read:
+    match tag.words:
+        case [path]:
+            return _reader(path, tag)
+        case ["lookup", path, key]:
+            read, read_key = _reader(path, tag), _reader(key, tag)
+            return lambda frame: _member(read(frame), as_text(read_key(frame)))
+    raise tag.refuse("Expected one path; lookup is the only helper")
+
+
+def _reader(word: str, tag: Tag) -> _Read:
+    if len(word) > 1 and word[0] == word[-1] and word[0] in "'\"":
+        return lambda _: word[1:-1]
+    path = _PATH.fullmatch(word)
+    keys = [key.strip("[]") for key in re.findall(_KEY, path["keys"] or "")] if path else []
+    if path is None or (path["at"] and not (keys and keys[0] in _VARIABLES)):
+        raise tag.refuse(f"{quoted(word)} is not a path")
+    ups = path["up"].count("/") + word.endswith("..")
+    may_be_named = keys and (path["at"] or not (ups or path["this"]))
+    name = path["at"] + keys[0] if may_be_named else None
+
+    def read(frame: _Frame) -> Json:
+        for _ in range(ups):
+            if frame.outer is None:
+                return None
+            frame = frame.outer
+        value, rest = (frame.names[name], keys[1:]) if name in frame.names else (frame.this, keys)
+        for key in rest:
+            value = _member(value, key)
+        return value
+
+    return read
+
+
+def _member(value: Json, key: str) -> Json:
+    if isinstance(value, dict):
+        return value.get(key)
+    if key == "length" and isinstance(value, list | str):
+        return len(value)
+    is_index = isinstance(value, list) and key.isdecimal() and float(key) < len(value)
+    return value[int(key)] if is_index else None
+
+
+def _is_true(value: Json) -> bool:
+    return bool(value) or value == {}
+
+
+def _if(value: Json, frame: _Frame, aliases: list[str]) -> Iterator[_Frame]:
+    if _is_true(value):
+        yield frame
+
+
+def _unless(value: Json, frame: _Frame, aliases: list[str]) -> Iterator[_Frame]:
+    return _if(not _is_true(value), frame, aliases)
+
+
+def _with(value: Json, frame: _Frame, aliases: list[str]) -> Iterator[_Frame]:
+    if _is_true(value):
+        yield _Frame(value, frame.names | dict.fromkeys(aliases[:1], value), frame)
+
+
+def _each(value: Json, frame: _Frame, aliases: list[str]) -> Iterator[_Frame]:
+    if not isinstance(value, list | dict):
+        return
+    last = len(value) - 1
+    for index, key in enumerate(value if isinstance(value, dict) else range(len(value))):
+        place = {"@index": index, "@key": key, "@first": index == 0, "@last": index == last}
+        names = frame.names | place
+        if aliases:
+            names.update(zip(aliases, (value[key], key), strict=False))
+        yield _Frame(value[key], names, frame)
+
+
+_BLOCKS: dict[str, _Block] = {"if": _if, "unless": _unless, "with": _with, "each": _each}

@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 import trio
 
@@ -50,7 +53,7 @@ async def test_a_count_needs_that_many_matches_in_time(virtual_clock, tmp_path, 
 
 
 async def test_matches_are_counted_for_each_run_apart(virtual_clock, tmp_path):
-    settings = rule_file(tmp_path, rule({"event": "LogLine", "count": 2}))
+    settings = rule_file(tmp_path, rule({"event": "LogLine", "nodeId": "a", "count": 2}))
     async with supervised(settings=settings) as watched:
         runs = [await start(watched.engine, SLOW, {"lines": ["x"] * n}) for n in (1, 1, 2)]
         outcomes = [await each.wait() for each in runs]
@@ -174,6 +177,13 @@ async def test_a_bad_rule_stops_the_start_and_is_named(tmp_path, bad, complaint)
 
 
 async def test_a_missing_rule_file_stops_the_start(tmp_path):
-    with pytest.raises(yukta.Invalid, match="Cannot read the rule file .*No such file"):
+    with pytest.raises(yukta.Invalid, match=r"Cannot read the rule file .*No such file"):
         async with supervised(settings={"supervisor.rules.file": tmp_path / "none.json"}):
             pass
+
+
+async def test_the_manuals_rules_load(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "supervisors.md").read_text()
+    rules = json.loads(manual.split("```json")[1].split("```")[0])["rules"]
+    async with supervised(settings=rule_file(tmp_path, *rules)) as watched:
+        assert [summary.kind for summary in watched.summaries()] == ["SUPERVISOR", "CONTROL_PLANE"]

@@ -18,6 +18,7 @@ from ._envelope import JSON, Answer, explain, failure
 from ._guard import HEALTH_PATH
 from ._openapi import openapi_document
 from ._rest import add_rest
+from .mcp import add_mcp
 
 
 class _App(QuartTrio):
@@ -40,6 +41,7 @@ def make_app(service: Service) -> QuartTrio:
     app.register_error_handler(HTTPException, _no_such_route)
     app.register_error_handler(Exception, _fault)
     add_rest(app, service)
+    add_mcp(app, service)
 
     async def health() -> Response:
         is_up = service.engine.store.outage is None and not service.following.has_begun

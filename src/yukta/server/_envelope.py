@@ -64,9 +64,14 @@ def failure(status: int, message: str, path: str, errors: list[FieldError] | Non
 def explain(error: BaseException, path: str) -> Answer:
     """A refusal speaks for itself. The cause of anything else goes only to the log."""
     if not isinstance(error, Refusal):
-        log.error("A request failed: %r", path, exc_info=error)
-        return failure(500, f"An unexpected error occurred. Reference: {request_id.get()}", path)
+        return failure(500, report_fault(error, path), path)
     errors = [FieldError(each.path, each.message) for each in getattr(error, "problems", ())]
     return failure(
         error.status, error.summary if isinstance(error, Invalid) else str(error), path, errors
     )
+
+
+def report_fault(error: BaseException, path: str) -> str:
+    """Log the cause, and return what the caller may know of it."""
+    log.error("A request failed: %r", path, exc_info=error)
+    return f"An unexpected error occurred. Reference: {request_id.get()}"

@@ -2,7 +2,15 @@
 
 from ._access import Caller, Keyring, Role, Unidentified, hash_key, new_key
 from ._arguments import REQUIRED, Parameter, parameters_of, read_arguments
-from ._catalogue import get_info, get_meters, get_plugin, list_plugins, list_supervisors
+from ._catalogue import (
+    PluginDetails,
+    PluginSummary,
+    get_info,
+    get_meters,
+    get_plugin,
+    list_plugins,
+    list_supervisors,
+)
 from ._control import (
     get_heartbeat,
     get_limits,
@@ -46,29 +54,45 @@ from ._sessions import (
     list_sessions,
 )
 from ._starts import Finished, Runs, Started, start_batch, start_run
-from ._versions import diff_versions, list_versions, note_version, roll_back
-from ._workflows import get_graph, get_workflow, list_workflows, validate_workflow
+from ._versions import (
+    Difference,
+    Noted,
+    RolledBack,
+    SavedVersion,
+    diff_versions,
+    list_versions,
+    note_version,
+    roll_back,
+)
+from ._workflows import Validation, get_graph, get_workflow, list_workflows, validate_workflow
 
 __all__ = [
     "REQUIRED",
     "Call",
     "Caller",
     "Curfew",
+    "Difference",
     "Finished",
     "Keyring",
+    "Noted",
     "Operation",
     "Paged",
     "Parameter",
+    "PluginDetails",
+    "PluginSummary",
     "Reach",
     "Role",
+    "RolledBack",
     "RunQuery",
     "Runs",
+    "SavedVersion",
     "Service",
     "Started",
     "Stretch",
     "Tagged",
     "Trail",
     "Unidentified",
+    "Validation",
     "View",
     "apply_session",
     "delete_session",

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import trio
 
 from yukta.engine import Engine, Turns
+from yukta.model import now
 from yukta.store import RunRow
 from yukta.supervisors import Supervision
 from yukta.telemetry import Meters
@@ -45,6 +46,7 @@ class Service:
         self.engine = supervision.engine
         self.supervision = supervision
         self.meters = meters
+        self.started_at = now()
         self.events = RecentEvents(supervision.feed, nursery)
         self.edits = Turns()  # By session, from reading the old one to saving the new.
         self.following = Curfew()  # For streams.

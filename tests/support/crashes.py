@@ -109,8 +109,9 @@ class Life(Wrapped):
         with self._scope:
             try:
                 yield
-            except* Refusal:
-                if not self.is_over:
+            except BaseException as error:
+                _, others = BaseExceptionGroup("", [error]).split((Refusal, trio.Cancelled))
+                if others or not self.is_over:
                     raise
 
     def engine_for(self, settings, plugins):
@@ -257,9 +258,10 @@ class Crashes:
         for landing in lands:
             for commit in count(1, every):
                 trial = await self.trial(Cut(commit, landing), *then)
-                if not trial.crashes:
+                if trial.crashes:
+                    trials.append(trial)
+                elif commit > trials[0].lives[0].stored:  # How many commits a run takes varies.
                     break
-                trials.append(trial)
         assert len(trials) > 1, "No crash took place"
         return trials
 

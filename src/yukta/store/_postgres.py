@@ -3,7 +3,7 @@
 An advisory lock on the writer's connection keeps a second server out. That lock is lost with the
 connection, so the owner also holds an epoch, which every commit checks: once another server has
 taken over, this one can commit nothing. The same row counts commits, which tells a commit whose
-answer was lost from one that never happened.
+answer was lost from one that never happened, and shows if the database has gone back in time.
 """
 
 from collections.abc import Callable
@@ -85,12 +85,15 @@ class Postgres(Backend):
             connection = self._writer or self._reconnect()
             with connection.begin():
                 claim = update(owner).where(
-                    owner.c.epoch == self._epoch, owner.c.last_commit < number
+                    owner.c.epoch == self._epoch, owner.c.last_commit == number - 1
                 )
                 if connection.execute(claim.values(last_commit=number)).rowcount:
                     write(connection)
-                else:
-                    self._check_epoch(connection)
+                elif self._last_commit(connection) < number:
+                    raise Unavailable(
+                        "The database has lost commits, as after a restore or a failover, so this "
+                        "server must stop. Start it again to go on from what is stored."
+                    )
         except DBAPIError:
             self._disconnect()
             raise
@@ -116,14 +119,16 @@ class Postgres(Backend):
     def _reconnect(self) -> Connection:
         connection = self._writer = self.engine.connect()
         with connection.begin():
-            self._check_epoch(connection)
+            self._last_commit(connection)  # Rather than wait for a successor's lock.
         _lock(connection)
         return connection
 
-    def _check_epoch(self, connection: Connection) -> None:
-        name, epoch = connection.execute(select(owner.c.name, owner.c.epoch)).one()
+    def _last_commit(self, connection: Connection) -> int:
+        """Of this server, as long as it is the owner."""
+        name, epoch, last_commit = connection.execute(select(owner)).one()
         if epoch != self._epoch:
             raise Unavailable(f"The database was taken over by {name}, so this server must stop.")
+        return int(last_commit)
 
     def _disconnect(self) -> None:
         if self._writer is not None:

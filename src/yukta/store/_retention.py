@@ -83,9 +83,7 @@ class Retention:
             self._database.submit(delete(journal).where(tuple_(*key).in_(piece)))
             await self._database.barrier()
             await trio.lowlevel.checkpoint()
-        self._database.submit(
-            delete(runs).where(runs.c.id.in_(run_ids)),
-        )
+        self._database.submit(delete(runs).where(runs.c.id.in_(run_ids)))
         await self._database.barrier()
 
     async def _remove_old(self) -> int:
@@ -104,9 +102,12 @@ class Retention:
         return await self._remove_oldest(*self._removable(), size=used - self._max_size)
 
     def _removable(self) -> list[ColumnElement[bool]]:
+        awaits_recovery = (runs.c.status == Status.ABORTED.value, runs.c.recovered_by.is_(None))
+        unrecovered = select(runs.c.id).where(*awaits_recovery).correlate(None)
         return [
             runs.c.ended_at.is_not(None),
-            or_(runs.c.status != Status.ABORTED.value, runs.c.recovered_by.is_not(None)),
+            runs.c.id.not_in(unrecovered),
+            runs.c.root_id.not_in(unrecovered),  # Its parent may not have read its results yet.
             or_(runs.c.idempotency_key.is_(None), runs.c.started_at < now() - self._key_life),
         ]
 

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from sqlalchemy import Connection, Engine, QueuePool, StaticPool, create_engine, event
@@ -20,13 +20,17 @@ _WRITER_PRAGMAS = """
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
+    PRAGMA wal_autocheckpoint = 4000;
     PRAGMA journal_size_limit = 16777216;
     PRAGMA secure_delete = FAST;
 """
+# The files shrink only at a checkpoint, which must not wait for a long reader such as a backup.
+_SHRINK = "PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000;"
 
 
 class _Sqlite(Backend):
     _writer: Connection
+    _last_commit: int
 
     def __init__(self, location: str, pool: type[QueuePool | StaticPool]) -> None:
         self.engine = _engine(location, pool)
@@ -36,8 +40,10 @@ class _Sqlite(Backend):
         self._held.close()
 
     def commit(self, number: int, write: Callable[[Connection], None]) -> None:
-        with self._writer.begin():
-            write(self._writer)
+        if number > self._last_commit:
+            with self._writer.begin():
+                write(self._writer)
+            self._last_commit = number
 
     def used_bytes(self) -> int:
         return (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma(
@@ -48,12 +54,13 @@ class _Sqlite(Backend):
         self._driver.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_RECLAIM})")
         if self._pragma("freelist_count"):
             return True
-        self._pragma("wal_checkpoint")  # The file shrinks only at a checkpoint.
+        self._driver.executescript(_SHRINK)
         return False
 
     def _connect(self) -> None:
         self._held.callback(self.engine.dispose)
         self._writer = self._held.enter_context(self.engine.connect())
+        self._last_commit = -1  # Number 0 makes the tables.
 
     @property
     def _driver(self) -> sqlite3.Connection:
@@ -125,15 +132,16 @@ def back_up(folder: Path, target: Path) -> None:
     if target.exists():
         raise Conflict(f"{target} already exists; a backup never replaces a file.")
     partial = target.with_name(f"{target.name}.partial")
-    partial.unlink(missing_ok=True)
-    _create_privately(partial)
     try:
+        partial.unlink(missing_ok=True)
+        _create_privately(partial)
         with closing(sqlite3.connect(source)) as live, closing(sqlite3.connect(partial)) as copy:
             live.backup(copy)
-    except sqlite3.Error as error:
-        partial.unlink()
+        partial.rename(target)
+    except (OSError, sqlite3.Error) as error:
+        with suppress(OSError):
+            partial.unlink()
         raise Unavailable(f"Cannot copy the store in {folder} to {target}: {error}") from error
-    partial.rename(target)
 
 
 def _create_privately(path: Path) -> None:

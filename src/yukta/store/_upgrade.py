@@ -6,15 +6,24 @@ from sqlalchemy import Connection, inspect, text
 
 from yukta.model import Unavailable
 
-from ._schema import REVISION
+from ._schema import REVISION, metadata
+
+_VERSION_TABLE = "alembic_version"
 
 
 def stored_revision(connection: Connection) -> str | None:
     """The store's format, or `None` for an empty one. Writes nothing."""
-    if not inspect(connection).has_table("alembic_version"):
+    tables = {*metadata.tables, _VERSION_TABLE}.intersection(inspect(connection).get_table_names())
+    if not tables:
         return None
-    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    if revision is not None and revision > REVISION:
+    query = text(f"SELECT version_num FROM {_VERSION_TABLE}")
+    revision = str(connection.scalar(query)) if _VERSION_TABLE in tables else ""
+    if not (revision.isdigit() and len(revision) == len(REVISION)):
+        raise Unavailable(
+            f"The database holds another program's tables ({', '.join(sorted(tables))}) and was "
+            "left untouched. Give Yukta a database of its own."
+        )
+    if revision > REVISION:
         raise Unavailable(
             f"The store was written by a newer Yukta (format {revision}; this one reads up to "
             f"{REVISION}) and was left untouched. Upgrade Yukta to open it."

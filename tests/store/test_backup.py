@@ -1,0 +1,44 @@
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+import trio
+
+import yukta
+from tests.support.workflows import chain, each, node, run, start
+from yukta.store import back_up
+
+
+async def test_a_backup_of_a_busy_store_is_a_moment_from_which_its_runs_go_on(tmp_path):
+    copies = [tmp_path / name / "yukta.db" for name in "abc"]
+
+    @yukta.processor("GET", effect="repeatable")
+    async def get(message, options, context):
+        if message.payload == 299:
+            await all_copied.wait()
+        return message.payload
+
+    all_copied, items = trio.Event(), [*range(300)]
+    async with yukta.open_engine(tmp_path / "live", plugins=[get]) as engine:
+        execution = await start(engine, chain(each(), node("get", get)), {"items": items})
+        for copy in copies:
+            copy.parent.mkdir()
+            await trio.to_thread.run_sync(back_up, tmp_path / "live", copy)
+        all_copied.set()
+    for copy in copies:
+        assert ([*copy.parent.iterdir()], stat.S_IMODE(copy.stat().st_mode)) == ([copy], 0o600)
+        with closing(sqlite3.connect(copy)) as plain:
+            assert plain.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        async with yukta.open_engine(copy.parent, plugins=[get]) as engine:
+            assert (await engine.execution(execution.id).wait()).results == items
+
+
+async def test_a_backup_replaces_nothing_and_names_what_is_missing(tmp_path):
+    with pytest.raises(yukta.NotFound, match="no store in"):
+        back_up(tmp_path, tmp_path / "copy.db")
+    await run(chain(), data_dir=tmp_path)
+    with pytest.raises(yukta.Conflict, match="already exists"):
+        back_up(tmp_path, tmp_path / "yukta.db")
+    with pytest.raises(yukta.Unavailable, match="nowhere"):
+        back_up(tmp_path, tmp_path / "nowhere" / "copy.db")

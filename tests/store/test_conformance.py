@@ -1,0 +1,209 @@
+"""What every store does alike."""
+
+import pytest
+import trio
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import insert
+from sqlalchemy.exc import IntegrityError
+
+import yukta
+from tests.support.crashes import settings_for
+from tests.support.workflows import SESSION, chain, node, session, start
+from yukta.model import Status, encode_json
+from yukta.store import AuditEntry, RunFilter, RunRow, backend_for, open_store
+from yukta.store._schema import metadata, sessions
+
+AWKWARD = {
+    "z": "NUL \0, a line\nbreak, 𝄞 and %s",
+    "a": [10**40, -(2**63) - 1, 2**64, 0.1, 1e308, None, True],
+    "m\0": {"b": {}, "a": []},
+}
+
+
+@pytest.fixture(params=["file", "in-memory", "postgres"])
+def chosen(request):
+    if request.param == "postgres":
+        return {"database-url": request.getfixturevalue("database_url")}
+    return {"session.store-type": request.param}
+
+
+@pytest.fixture
+async def store(tmp_path, chosen):
+    async with open_store(settings_for(tmp_path, chosen)) as opened:
+        yield opened
+
+
+def row(run_id, started_at=1.0, **more):
+    names = {"session_id": "s", "workflow_id": "w", "status": Status.RUNNING, **more}
+    return RunRow(id=run_id, content_hash="h", root_id=run_id, started_at=started_at, **names)
+
+
+async def lines_of(store, feed, position=0):
+    await store.barrier()
+    return [line async for page in feed.pages(position) for line in page.body.split(b"\n")]
+
+
+async def test_the_migrations_make_exactly_the_declared_tables(store):
+    with store.backend.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+async def test_a_feed_gives_back_its_lines_in_order_from_any_position(store):
+    feed = store.new_journal("run")["feed"]
+    lines = [b"%d \0\xff" % n + b"x" * 20_000 for n in range(300)]
+    for line in lines:
+        feed.append(line)
+        await store.make_room()
+    assert await lines_of(store, feed) == lines
+    tail = await lines_of(store, feed, 250)
+    assert tail[-50:] == lines[250:]
+    assert len(tail) < 60
+
+
+async def test_a_loaded_feed_has_its_end_and_its_newest_state(store):
+    feed = store.new_journal("run")["feed"]
+    for step in (b"1", b"2", None, b"3", None, None):
+        if step:
+            feed.append(step, 10)
+        feed.save(b"state %d" % feed.size)
+        await store.barrier()
+    loaded = (await store.journals(["run"]))["run"]["feed"]
+    assert (loaded.start, loaded.end, loaded.state) == (0, 30, feed.state)
+    loaded.append(b"4")
+    assert await lines_of(store, loaded) == [b"1", b"2", b"3", b"4"]
+
+
+@pytest.mark.parametrize(("needed_from", "first"), [(10**9, range(60, 95)), (20, range(10, 21))])
+async def test_trimming_drops_the_oldest_lines_but_none_that_is_needed(store, needed_from, first):
+    feed = store.new_journal("run")["feed"]
+    for _ in range(100):
+        feed.append(b"x" * 50_000)
+    feed.trim(500_000, lambda: needed_from)
+    await store.barrier()
+    assert await feed.first_kept() in first
+    assert len(await lines_of(store, feed)) == 100 - await feed.first_kept()
+
+
+async def test_paging_through_runs_that_began_together_skips_and_repeats_none(store):
+    ids = [f"{letter}{n}" for letter in "aB-_" for n in range(60)]
+    for run_id in ids:
+        store.runs.save(row(run_id))
+    await store.barrier()
+    seen = []
+    while page := await store.runs.page(RunFilter(), 70, seen[-1] if seen else None):
+        seen += [found.id for found in page]
+    assert seen == sorted(ids, reverse=True)
+
+
+async def test_filters_take_their_text_literally_and_pending_runs_stay_hidden(store):
+    for saved in (row("a%b", 1), row("axb", 2, workflow_id="v"), row("new", status=Status.PENDING)):
+        store.runs.save(saved)
+    await store.barrier()
+    for wanted, ids in [
+        (RunFilter(), ["axb", "a%b"]),
+        (RunFilter(text="A%"), ["a%b"]),
+        (RunFilter(workflow_id="v", since=2, until=2, status=Status.RUNNING), ["axb"]),
+    ]:
+        assert [found.id for found in await store.runs.page(wanted, 10)] == ids
+
+
+@pytest.mark.parametrize("run_id", ["a\0b", "\ud800", "'; --", "x" * 100_000], ids=range(4))
+async def test_an_id_that_no_run_can_have_is_unknown_or_refused(store, run_id):
+    store.runs.save(row("a"))
+    await store.barrier()
+    try:
+        found = await store.runs.get(run_id)
+    except yukta.Invalid:
+        found = None
+    assert found is None
+    assert (await store.runs.get("a")).id == "a"
+
+
+async def test_entries_take_any_key_and_expire(virtual_clock, store):
+    store.entries.put("space", "k\0" * 5000, AWKWARD)
+    store.entries.put("space", "brief", 1, ttl=60)
+    await store.barrier()
+    assert await store.entries.count("space") == 2
+    await trio.sleep(61)
+    assert await store.entries.get("space", "brief") is None
+    assert encode_json(await store.entries.get("space", "k\0" * 5000)) == encode_json(AWKWARD)
+
+
+async def test_the_audit_keeps_the_order_of_commands_at_one_instant(store):
+    entries = [
+        AuditEntry(time=2e9, execution_id="run", command=f"C{n}", actor="a\0", applied=True)
+        for n in range(5)
+    ]
+    for entry in entries:
+        store.audit.add(entry)
+    await store.barrier()
+    assert await store.audit.newest(3, "run") == entries[:1:-1]
+
+
+@pytest.fixture
+def backend(tmp_path, chosen):
+    opened = backend_for(settings_for(tmp_path, chosen))
+    opened.open()
+    yield opened
+    opened.close()
+
+
+def adding(*ids):
+    return lambda connection: [
+        connection.execute(insert(sessions).values(id=name, body=b"")) for name in ids
+    ]
+
+
+def session_ids(backend):
+    with backend.engine.connect() as connection:
+        return sorted(found.id for found in connection.execute(sessions.select()))
+
+
+def test_a_commit_is_all_or_nothing(backend):
+    with pytest.raises(IntegrityError):
+        backend.commit(1, adding("a", "b", "a"))
+    backend.commit(1, adding("c"))
+    assert session_ids(backend) == ["c"]
+
+
+def test_a_commit_that_is_repeated_is_written_once(backend):
+    for number, name in [(1, "a"), (1, "a"), (2, "b")]:
+        backend.commit(number, adding(name))
+    assert session_ids(backend) == ["a", "b"]
+
+
+async def test_nul_huge_integers_and_key_order_survive_a_run(virtual_clock, tmp_path, chosen):
+    @yukta.processor("ECHO")
+    async def echo(message, options, context):
+        context.log(message.payload["z"])
+        return message.payload
+
+    async with yukta.open_engine(tmp_path, plugins=[echo], settings=chosen) as engine:
+        execution = await start(engine, chain(node("é%", echo), description="\0"), AWKWARD)
+        await execution.wait()
+        [stored] = (await engine.execution(execution.id).wait()).results
+        assert encode_json(stored) == encode_json(AWKWARD)
+        log = await engine.history.log(execution.id)
+        assert AWKWARD["z"] in [entry.message for entry in log.entries]
+        saved = await engine.store.definitions.session(SESSION)
+        assert saved.workflows["main"].description == "\0"
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a\0b", "é" * 256, "".join(map(chr, range(0x20000, 0x20100)))],
+    ids=["NUL", "long", "wide"],
+)
+async def test_no_name_that_passes_validation_stops_the_writer(
+    virtual_clock, tmp_path, chosen, name
+):
+    workflow = chain(node(name, "DELAY", delayMs=1))
+    async with yukta.open_engine(tmp_path, settings=chosen) as engine:
+        try:
+            await engine.apply(session(session_id=name, **{name: workflow}))
+            outcome = await (await engine.start(name, name, idempotency_key=name)).wait()
+            assert outcome.status == "SUCCESS"
+        except yukta.Invalid:
+            assert "\0" in name
+        assert (await (await start(engine, chain())).wait()).status == "SUCCESS"

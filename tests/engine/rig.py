@@ -121,6 +121,15 @@ def with_dead_letters(processor):
     return branching([processor, sink(), sink("dead")], "each a", "a out", "a dead error")
 
 
+def taking(seconds):
+    """An async function of one argument that does nothing for this long."""
+
+    async def idle(_):
+        await trio.sleep(seconds)
+
+    return idle
+
+
 def items(count):
     return {"items": list(range(1, count + 1))}
 

@@ -2,7 +2,17 @@ import pytest
 import trio
 
 import yukta
-from tests.engine.rig import HOUR, approval, branching, over_items, rigged, running, sink, work
+from tests.engine.rig import (
+    HOUR,
+    approval,
+    branching,
+    over_items,
+    rigged,
+    running,
+    sink,
+    taking,
+    work,
+)
 from tests.support.workflows import chain, node
 from yukta import StopMode, commands
 
@@ -81,9 +91,7 @@ async def test_the_first_reviewer_to_refuse_is_the_last_asked(virtual_clock):
     assert asked == [1, 2]
 
 
-@pytest.mark.parametrize(
-    "reviewer", [lambda _: 1 / 0, lambda _: trio.sleep_forever()], ids=["raises", "hangs"]
-)
+@pytest.mark.parametrize("reviewer", [lambda _: 1 / 0, taking(HOUR)], ids=["raises", "hangs"])
 async def test_a_broken_reviewer_refuses(virtual_clock, reviewer):
     async with running(WAITING) as run:
         run.engine.control.reviewers.append(reviewer)
@@ -111,7 +119,7 @@ async def test_commands_for_one_run_apply_in_order_and_hold_up_no_other_run(virt
 
 async def test_a_command_whose_sender_gives_up_is_applied_whole_and_audited(virtual_clock):
     async with running(WAITING) as run:
-        run.engine.control.reviewers.append(lambda review: trio.sleep(5))
+        run.engine.control.reviewers.append(taking(5))
         with trio.move_on_after(1):
             await run.send(commands.Restart())
         await trio.sleep(10)

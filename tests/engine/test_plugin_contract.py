@@ -13,6 +13,7 @@ from tests.engine.rig import (
     rigged,
     running,
     sink,
+    taking,
     ticks,
     work,
 )
@@ -36,7 +37,7 @@ def two_steps(made, second):
 
             return await context.step(name, call)
 
-        return [await step("first", lambda _: trio.sleep(1)), await step("second", second)]
+        return [await step("first", taking(1)), await step("second", second)]
 
     return plugin
 
@@ -76,7 +77,7 @@ async def test_retrying_a_node_repeats_only_the_step_that_failed(virtual_clock):
 
 
 async def test_only_the_step_that_a_stop_cuts_off_is_in_doubt(virtual_clock):
-    plugin = two_steps(made := [], lambda _: trio.sleep(20))
+    plugin = two_steps(made := [], taking(20))
     async with running(chain(node("a", plugin)), plugins=[plugin]) as run:
         await trio.sleep(5)
         await run.send(StopWorkflow(StopMode.CANCEL))
@@ -84,7 +85,7 @@ async def test_only_the_step_that_a_stop_cuts_off_is_in_doubt(virtual_clock):
 
 
 async def test_a_pause_and_a_shutdown_hold_a_call_between_two_steps(virtual_clock, tmp_path):
-    plugin = two_steps(made := [], lambda _: trio.sleep(1))
+    plugin = two_steps(made := [], taking(1))
     async with running(chain(node("a", plugin)), plugins=[plugin], data_dir=tmp_path) as run:
         await run.send(PauseWorkflow())
         await trio.sleep(HOUR)

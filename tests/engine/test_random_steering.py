@@ -266,11 +266,13 @@ class Steering(RuleBasedStateMachine):
                 await self.send(execution_id, commands.ClearBreakpoint(name))
                 await self.send(execution_id, commands.ResumeNode(name))
         ends = {}
-        for row in await self.rig.history(workflow_id="main"):
-            ends[row.execution_id] = end = await Run(self.rig, row.execution_id).end()
-            events = (await self.engine.history.results(row.execution_id)).events
-            check_counts(self.workflow, end)
-            check_results(self.workflow, end, [e for e in events if e.kind == "RESULT"])
+        for row in await self.rig.history():
+            end = await Run(self.rig, row.execution_id).end()
+            if row.workflow_id == "main":
+                ends[row.execution_id] = end
+                events = (await self.engine.history.results(row.execution_id)).events
+                check_counts(self.workflow, end)
+                check_results(self.workflow, end, [e for e in events if e.kind == "RESULT"])
         check_calls(self.workflow, ends, self.calls + self.rig.calls)
         await settle()
         runtime = self.engine.runtime

@@ -121,3 +121,12 @@ async def test_a_drain_goes_on_at_the_next_opening(virtual_clock, tmp_path):
     async with rigged(data_dir=tmp_path) as rig:
         end = await rig.adopt(run).end()
     assert (end.status, end.error, end.results) == ("STOPPED", "enough", [1, 2, 3])
+
+
+async def test_an_aborted_run_counts_the_messages_that_it_held(virtual_clock, tmp_path):
+    workflow = over_items(work(hangOn=[2], timeoutSeconds=100))
+    async with running(workflow, data_dir=tmp_path) as run:
+        pass
+    async with rigged(data_dir=tmp_path) as rig:
+        end = await rig.adopt(run).end()
+    assert (end.status, end.counts("a")) == ("ABORTED", (3, 1, 2, 0))

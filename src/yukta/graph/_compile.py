@@ -187,7 +187,7 @@ class _Compiler:
                 self.ports[node_id] = (
                     offered_ports(junction, plugin, policy)
                     if plugin
-                    else usual_ports(node_type, self._settings)
+                    else usual_ports(node_type, self._settings, junction.node.config)
                 )
             if node_type and self._is_whole:
                 check_connected(junction, node_type.category)

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from itertools import islice
 
-from yukta.model import ERROR_PORT, EVERY_PORT, Invalid, did_you_mean, quoted
+from yukta.model import ERROR_PORT, EVERY_PORT, JsonObject, did_you_mean, quoted
 from yukta.plugin import Category, Configured, NodeType, structure_options
 from yukta.settings import Settings
 
 from ._policy import Policy
+from ._report import Report
 from ._topology import Junction
 
 _MAX_LISTED_PORTS = 30
@@ -56,16 +57,18 @@ def offered_ports(junction: Junction, plugin: Configured, policy: Policy | None)
     return list(dict.fromkeys([*ports, ERROR_PORT] if policy and policy.routing_key else ports))
 
 
-def usual_ports(node_type: NodeType, settings: Settings) -> list[str]:
-    """The ports that a type has before any option is chosen."""
+def usual_ports(node_type: NodeType, settings: Settings, config: JsonObject) -> list[str]:
+    """The ports of a node that is not wired yet, as far as its options tell."""
     if node_type.category is Category.TERMINAL:
         return []
     if not callable(node_type.ports):
         return list(node_type.ports or ())
-    try:
-        return list(node_type.ports(structure_options(node_type.options, {}, settings)) or ())
-    except Invalid:
-        return []
+    with Report().catching():
+        options: object = structure_options(
+            node_type.options, config, settings, other_keys=("timeoutSeconds", "engine")
+        )
+        return list(node_type.ports(options) or ())
+    return []
 
 
 def _no_port(port: str, ports: Collection[str]) -> str:

@@ -99,13 +99,7 @@ class _Exchange:
         if event["type"] == "http.response.start":
             self.has_answered = True
             event["headers"] = [*event.get("headers", ()), *self._common_headers]
-            await self._send(event)
-        elif event.get("more_body"):
-            await self._send(event)
-        else:
-            # Quart cancels us halfway through this, before the connection's idle clock is set.
-            with trio.CancelScope(shield=True):
-                await self._send(event)
+        await self._send(event)
 
     async def refuse(self, answer: Answer) -> None:
         """Read on for a while, since closing on unread data would lose the client our answer."""

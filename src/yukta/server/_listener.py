@@ -16,26 +16,19 @@ from typing import Any
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
-from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ASGIFramework, ConnectionState
 
 from yukta.model import Invalid, Unavailable
 from yukta.settings import ServerSettings
 
-_KEEP_ALIVE = 75.0  # Longer than clients keep theirs, so that they are the ones who close.
+from ._connection import Connection
+
 _LAST_ANSWERS = 2.0
 _OPEN_FILES = 65_536
 _UNREAD_FOR_MS = 600_000
 
 log = logging.getLogger("yukta.server")
-
-
-class _Connection(TCPServer):
-    async def _read_data(self) -> None:
-        """Hypercorn would hold a connection that its client has closed for the whole idle time."""
-        await super()._read_data()
-        await self.idle_task.stop()
 
 
 class Listener:
@@ -79,7 +72,7 @@ class Listener:
             wire: Any = stream
             if self._tls is not None:
                 wire = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True)
-            await _Connection(app, self._config, self._context, ConnectionState({}), wire)
+            await Connection(app, self._config, self._context, ConnectionState({}), wire)
         except Exception:
             log.debug("A connection ended in an error", exc_info=True)
         finally:
@@ -124,7 +117,6 @@ def _config(settings: ServerSettings) -> Config:
     config = Config()
     config.errorlog = log
     config.include_server_header = False
-    config.keep_alive_timeout = _KEEP_ALIVE
     config.keep_alive_max_requests = 2**30
     if settings.certfile:
         config.certfile, config.keyfile = str(settings.certfile), str(settings.keyfile)

@@ -166,7 +166,9 @@ class _Writer:
     def _content(self, route: Route, answer: Any) -> JsonObject:
         wrapper, inner = get_origin(answer), next(iter(get_args(answer)), None)
         if wrapper is Trail:
-            return {EVENT_STREAM: {"schema": _TEXT, "x-data": self.schema(inner)}}
+            encoded = {"contentMediaType": JSON, "contentSchema": self.schema(inner)}
+            text = _TEXT if inner is str else _TEXT | encoded
+            return _object_of({"id": _TEXT, "data": text}, EVENT_STREAM)
         if answer is bytes:
             return {"text/plain": {"schema": _TEXT}}
         data = self.schema(inner if wrapper in (Paged, Tagged) else answer)
@@ -182,8 +184,10 @@ def _answer_of(route: Route) -> Any:
     return get_type_hints(route.operation.function)["return"]
 
 
-def _object_of(fields: JsonObject) -> JsonObject:
-    return {JSON: {"schema": {"type": "object", "properties": fields, "required": list(fields)}}}
+def _object_of(fields: JsonObject, media_type: str = JSON) -> JsonObject:
+    return {
+        media_type: {"schema": {"type": "object", "properties": fields, "required": list(fields)}}
+    }
 
 
 def _health() -> JsonObject:

@@ -106,7 +106,8 @@ class Route:
 
     async def _from_body(self, body: bytes) -> JsonObject:
         if "document" in self.places:  # Written by hand, so its faults get a line and a column.
-            return {"document": await trio.to_thread.run_sync(parse_document, body, "body")}
+            await trio.to_thread.run_sync(parse_document, body, "body")
+            return {"document": _json_object(body)}
         given = _json_object(body) if body.strip() else {}
         if "body" in self.places:
             return {"body": given}

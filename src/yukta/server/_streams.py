@@ -17,7 +17,7 @@ from ._pace import Pace
 EVENT_STREAM = "text/event-stream"
 
 _PING_INTERVAL = 15.0
-_PIECE = 64 * 2**10  # Bytes in one write.
+_PIECE = 32 * 2**10  # Bytes in one write.
 _CACHED = 16 * 2**20
 _ENTRY_SIZE = 400
 _POSITION = re.compile(r"[0-9]{1,15}")

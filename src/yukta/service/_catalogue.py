@@ -84,7 +84,7 @@ async def get_plugin(call: Call, *, type: str) -> PluginDetails:
         description=summary,
         usage_pattern=usage or summary,
         ui_design=None,
-        output_ports=usual_ports(node_type, call.engine.settings),
+        output_ports=usual_ports(node_type, call.engine.settings, {}),
         config_schema=msgspec.convert(describe_options(node_type.options), list[OptionEntry]),
         options_schema=options_schema(node_type.options),
     )

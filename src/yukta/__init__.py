@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from yukta._open import open_engine
+    from yukta.client import Client
     from yukta.engine import Engine, Execution, commands
     from yukta.expressions import Expression, Fillable, Text
     from yukta.model import (
@@ -50,6 +51,7 @@ __all__ = [
     "KEEP",
     "BadInput",
     "CallFailed",
+    "Client",
     "Conflict",
     "Context",
     "Engine",
@@ -102,7 +104,7 @@ _HOMES = (
 
 def __getattr__(name: str) -> object:
     if name in __all__:
-        for home in map(import_module, _HOMES):
+        for home in map(import_module, ["yukta.client"] if name == "Client" else _HOMES):
             if hasattr(home, name):
                 value = globals()[name] = getattr(home, name)
                 return value

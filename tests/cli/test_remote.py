@@ -259,6 +259,12 @@ def test_a_terminal_shows_a_run_live(server, waiting):
         assert terminal.finish() == 0
 
 
+def test_a_table_too_wide_for_the_terminal_becomes_blocks(waiting):
+    run = waiting()
+    with Terminal("approvals", "test") as terminal:
+        terminal.expect(rf"EXECUTION ID +{run}\s+WORKFLOW +gated")
+
+
 def test_ctrl_c_leaves_the_run_going_and_says_so(server):
     with Terminal("workflow", "start", "test", "gated", "--wait") as terminal:
         run = terminal.expect(r"RUNNING +[\d.]+ s +(\S{36})")[1]

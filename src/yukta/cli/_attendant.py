@@ -1,6 +1,7 @@
 """Stands by a local run: prints its results, draws it, asks its questions, and stops it."""
 
 import os
+import stat
 import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -32,7 +33,6 @@ class Attendant:
         self._engine = engine
         self._id = execution.id
         self._progress = Progress()
-        self._terminal = trio.Lock()  # A result must not land in the middle of a question.
         self._signal: int | None = None
 
     async def see_through(self, signals: AsyncIterator[int]) -> None:
@@ -40,7 +40,7 @@ class Attendant:
         with self._progress:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._obey, signals, nursery.cancel_scope)
-                nursery.start_soon(Questions(self._engine, self._progress, self._terminal).ask)
+                nursery.start_soon(Questions(self._engine, self._progress).ask)
                 if self._progress.is_shown:
                     nursery.start_soon(self._draw)
                 await self._print_results()
@@ -100,10 +100,11 @@ class Attendant:
     async def _print(self, lines: bytes) -> None:
         """A reader that stalls, such as a pager, pauses the run until it reads again."""
         if sys.stdout.isatty():
-            async with self._terminal:
-                with self._progress.hidden():
-                    await _write_out(lines)
+            async with self._progress.hidden():
+                await _write_out(lines)
             return
+        if stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
+            self._progress.give_way()  # Redrawing would erase what a reader such as jq prints.
         written = trio.Event()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._pause_unless, written)

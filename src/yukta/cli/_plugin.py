@@ -8,11 +8,11 @@ from yukta.client import Client, path_of
 from yukta.model import Json, JsonObject
 
 from ._command import Group, wants_json
-from ._output import show_json
+from ._output import printable, show_json
 from ._remote import connect, id_argument, report_list
 from ._tables import fields_of, show, table_of
 
-_SHOWN = ("type", "category", "description", "usagePattern", "outputPorts")
+_SHOWN = ("type", "category", "description", "outputPorts")
 
 
 @click.group(cls=Group)
@@ -45,6 +45,8 @@ def get(type_name: str) -> None:
         show_json(details)
         return
     show(fields_of({name: details.get(name) for name in _SHOWN}))
+    if usage := details.get("usagePattern"):
+        click.echo(f"\n{printable(usage)}")
     if options := details["configSchema"]:
         headings = ["OPTION", "TYPE", "DEFAULT", "MEANING"]
         show("", table_of(headings, map(_option_row, options), whole=["OPTION"]))

@@ -1,12 +1,13 @@
 """A run as a person watches it: each node's status and counts, redrawn in place."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
 import click
+import trio
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
@@ -32,12 +33,13 @@ class Progress:
 
     def __init__(self) -> None:
         self.console = Console(stderr=True)
-        self.is_shown = self.console.is_interactive
+        self.is_shown = self._redraws = self.console.is_interactive
+        self._lent = trio.Lock()
         self._live: Live | None = None
         self._latest: RenderableType | None = None
 
     def __enter__(self) -> Self:
-        if self.is_shown:
+        if self._redraws:
             self._live = Live(
                 self._latest,
                 console=self.console,
@@ -59,14 +61,20 @@ class Progress:
         if self._live:
             self._live.update(self._latest, refresh=True)
 
-    @contextmanager
-    def hidden(self) -> Iterator[None]:
-        """Leave the terminal to someone else for a while."""
+    @asynccontextmanager
+    async def hidden(self) -> AsyncIterator[None]:
+        """Lend the terminal, to one at a time: a result must not land amid a question."""
+        async with self._lent:
+            self.__exit__()
+            try:
+                yield
+            finally:
+                self.__enter__()
+
+    def give_way(self) -> None:
+        """Draw nothing more until the end."""
         self.__exit__()
-        try:
-            yield
-        finally:
-            self.__enter__()
+        self._redraws = False
 
     def leave(self, snapshot: "Snapshot") -> None:
         """Draw the run once more, to stay."""

@@ -20,10 +20,9 @@ _LONGEST_ANSWER = 4096
 class Questions:
     """With nobody to ask, it says once for each node what the run is waiting for."""
 
-    def __init__(self, engine: Engine, progress: Progress, terminal: trio.Lock) -> None:
+    def __init__(self, engine: Engine, progress: Progress) -> None:
         self._engine = engine
         self._progress = progress
-        self._terminal = terminal
         self._can_ask = os.isatty(0) and sys.stderr.isatty()
         self._announced: set[tuple[str, str]] = set()
 
@@ -31,18 +30,17 @@ class Questions:
         while True:
             waits = await self._engine.history.approvals()
             if waits and self._can_ask:
-                async with self._terminal:
-                    with self._progress.hidden():
-                        await self._ask_while_open(waits[0])
+                async with self._progress.hidden():
+                    await self._ask_while_open(waits[0])
             else:
                 for wait in waits:
-                    self._announce(wait)
+                    await self._announce(wait)
                 await trio.sleep(REDRAW_INTERVAL)
 
-    def _announce(self, wait: Approval) -> None:
+    async def _announce(self, wait: Approval) -> None:
         if (place := (wait.workflow_id, wait.node_id)) not in self._announced:
             self._announced.add(place)
-            with self._progress.hidden():
+            async with self._progress.hidden():
                 say(
                     f"{_headline(wait)} until {wait.expires_at}, and there is no terminal to ask "
                     "on.\nTo answer, run this on a terminal, or on a server, where "

@@ -13,7 +13,7 @@ from yukta.settings import parse_duration
 
 from ._command import flags, report, wants_json
 from ._output import say, show_json
-from ._tables import fields_of, show, status_cell, table_of
+from ._tables import fields_of, show, show_rows, status_cell
 
 Offers: TypeAlias = Callable[[Client, Mapping[str, str]], Iterable[str]]
 
@@ -58,9 +58,9 @@ def report_list(items: Iterable[Json], columns: Mapping[str, str], if_empty: str
     if wants_json():
         show_json(listed)
     elif listed:
-        rows = ([_field(item, name) for name in columns.values()] for item in listed)
-        ids = [heading for heading in columns if heading.endswith("ID")]
-        show(table_of(list(columns), rows, whole=ids))
+        show_rows(
+            list(columns), [[_field(item, name) for name in columns.values()] for item in listed]
+        )
     else:
         say(if_empty)
 

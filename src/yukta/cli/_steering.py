@@ -113,7 +113,13 @@ def stop_node(**given: Json) -> None:
 @node.command()
 @_node_of_a_run
 @click.option(
-    "--skip", type=bool, is_flag=False, flag_value=True, default=True, help="false undoes it."
+    "--skip",
+    metavar="[true|false]",
+    type=bool,
+    is_flag=False,
+    flag_value=True,
+    default=True,
+    help="--skip=false undoes it.",
 )
 def skip(**given: Json) -> None:
     """Pass a node's input through untouched."""

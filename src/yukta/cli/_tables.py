@@ -51,10 +51,14 @@ def table_of(
         )
         for heading in headings
     ]
-    table = Table(*columns, box=None, pad_edge=False, header_style="bold")
+    table = _bare(*columns)
     for row in rows:
         table.add_row(*map(cell, row))
     return table
+
+
+def _bare(*columns: Column) -> Table:
+    return Table(*columns, box=None, pad_edge=False, header_style="bold")
 
 
 def fields_of(record: Mapping[str, Json]) -> Table:
@@ -62,6 +66,20 @@ def fields_of(record: Mapping[str, Json]) -> Table:
         (name, status_cell(value) if name == "status" else value) for name, value in record.items()
     )
     return table_of(["FIELD", "VALUE"], rows, whole=["FIELD"])
+
+
+def show_rows(headings: Sequence[str], rows: Sequence[Sequence[Json]]) -> None:
+    """A table or, where the terminal is too narrow for it, a block of lines for each row."""
+    table = table_of(headings, rows)
+    unlimited = Console(width=_UNLIMITED_WIDTH)
+    if sys.stdout.isatty() and unlimited.measure(table).maximum > Console().width:
+        table = _bare(Column(style="bold", no_wrap=True), Column(overflow="fold"))
+        table.show_header = False
+        for row in rows:
+            for heading, value in zip(headings, row, strict=True):
+                table.add_row(Text(heading), cell(value))
+            table.add_row()
+    show(table)
 
 
 def show(*parts: RenderableType) -> None:

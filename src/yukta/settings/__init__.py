@@ -16,6 +16,7 @@ from ._settings import (
     StopSettings,
     VariableSettings,
 )
+from ._values import parse_duration
 
 __all__ = [
     "ExecutionSettings",
@@ -32,4 +33,5 @@ __all__ = [
     "StopSettings",
     "VariableSettings",
     "load_settings",
+    "parse_duration",
 ]

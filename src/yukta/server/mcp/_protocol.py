@@ -15,7 +15,7 @@ from mcp.shared.exceptions import MCPError
 from yukta.model import Forbidden, Refusal, decode_json, did_you_mean, encode_json, quoted
 from yukta.service import Call, Operation
 
-from .._envelope import Answer
+from .._envelope import JSON, Answer
 from ._library import LOGS_URI, PAGES, PROMPTS, execution_logs, log_address
 from ._texts import GUIDES
 from ._tool import Tool, admit, explained
@@ -82,6 +82,10 @@ class Protocol:
 
     async def answer(self, call: Call, scope: Mapping[str, Any], body: bytes) -> Answer:
         """Takes an ASGI scope. Raises `Forbidden` for what the caller's key may not do."""
+        try:
+            decode_json(body)  # The SDK's parser takes NaN and 1e999, and they would become null.
+        except (ValueError, RecursionError) as error:
+            return _parse_error(error)
         exchange = _Exchange(call, body)
         # A manager for each request keeps the SDK's tasks inside that request's own.
         manager = StreamableHTTPSessionManager(
@@ -199,6 +203,12 @@ def _named(known: Mapping[str, Named], kind: str, name: str) -> Named:
         message = f"Unknown {kind}: {quoted(name)}{did_you_mean(name, known)}"
         raise MCPError(types.INVALID_PARAMS, message)
     return known[name]
+
+
+def _parse_error(cause: Exception) -> Answer:
+    error = {"code": types.PARSE_ERROR, "message": f"Parse error: {cause}"}
+    body = encode_json({"jsonrpc": "2.0", "id": None, "error": error})
+    return Answer(body, 400, {"content-type": JSON})
 
 
 def _text(text: str) -> types.TextContent:

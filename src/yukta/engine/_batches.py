@@ -15,6 +15,7 @@ from yukta.model import Envelope, Json, Message, encode_json
 from yukta.store import Page
 
 BATCH_SIZE: Final = 256
+BATCH_BYTES: Final = 2**20  # Of large messages, a batch has only as many as fit, or one.
 
 
 class Columns(Struct, gc=False):
@@ -68,6 +69,13 @@ class Batch(Struct, gc=False):
     source: str
     offsets: Sequence[int]
     columns: Columns
+    size: int = 0  # In bytes, if it was recorded.
+
+    @classmethod
+    def joined(cls, parts: Sequence["Batch"]) -> "Batch":
+        offsets = [offset for part in parts for offset in part.offsets]
+        columns = Columns.joined([part.columns for part in parts])
+        return cls(parts[0].source, offsets, columns, sum(part.size for part in parts))
 
     def message(self, place: int) -> Message:
         columns = self.columns

@@ -18,7 +18,7 @@ from ._lines import LEDGER, OUTPUT, RESULTS, SPILL, Reached, decode_results
 from ._record import RunRecord
 from ._run import Run
 from ._state import NO_MEMORY, NodeState, RunDetail, ValveState
-from ._stored import load_ledgers, load_record
+from ._stored import find_row, load_ledgers, load_record
 
 if TYPE_CHECKING:
     from ._runtime import Runtime
@@ -86,6 +86,7 @@ async def continue_run(
             ledger.pardon()
     await _copy_results(runtime, old.journal[RESULTS], record.journal[RESULTS], kept)
     await runtime.store.confirm()
+    await find_row(runtime.store, old.id)  # Had retention taken it meanwhile, the copy had gaps.
     return Continuation(record, plan.graph, ledgers)
 
 

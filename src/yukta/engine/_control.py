@@ -24,7 +24,7 @@ from yukta.store import AuditEntry, RunRow
 
 from ._admission import Limits
 from ._record import storable
-from ._recovery import end_tree
+from ._recovery import end_stranded
 from ._reruns import Reruns
 from ._runtime import Runtime
 from ._starts import Starter
@@ -143,9 +143,7 @@ class Control:
         if not isinstance(command, StopWorkflow) or row.root_id != row.id:
             raise Conflict(f"Only its root can be stopped for now. {stranded[row.id].detail.error}")
         tree = [record for record in stranded.values() if record.row.root_id == row.id]
-        end_tree(tree, Status.STOPPED, command.reason)
-        for record in tree:
-            del stranded[record.id]
+        end_stranded(self._runtime, tree, Status.STOPPED, command.reason)
 
     def _limits_after(self, command: Command) -> Limits:
         given = {

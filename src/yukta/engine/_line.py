@@ -1,6 +1,7 @@
 """Drives a node that is called per message: lets messages in, and their outcomes out in turn."""
 
 from collections import deque
+from time import perf_counter
 
 import trio
 
@@ -13,6 +14,7 @@ from ._call import Begun, Call
 from ._context import CallContext
 from ._failures import routes_as_doubt, spend
 from ._inline import Stall, compute
+from ._invoke import TIME_SLICE
 from ._ledger import MAIN, Threw
 from ._node import Node, Verdict
 from ._state import Ticket
@@ -29,11 +31,11 @@ async def drive_messages(node: Node, stall: Stall | None) -> None:
 class Line:
     """The calls that a node has in hand, oldest first. Each keeps its place until it is settled."""
 
-    __slots__ = ("_calls", "_ordered", "_unstarted", "_width", "_workers", "node")
-
     def __init__(self, node: Node, workers: trio.Nursery | None) -> None:
         self.node = node
         self._workers = workers
+        self._couriers: trio.Nursery | None = None
+        self._courier_is_due = False
         self._width = 1 if workers is None else node.plugin.concurrency
         self._ordered = node.plugin.ordered
         self._calls: dict[Ticket, Call] = {}
@@ -51,13 +53,39 @@ class Line:
             await self._take_rest(batch, await self._take(batch, 0))
 
     async def _take_rest(self, batch: Batch, taken: int) -> None:
-        node = self.node
-        while taken < len(batch.offsets):
-            if self._workers is None:
-                await node.carry_on()
-            taken = await self._take(batch, taken)
+        node, size = self.node, len(batch.offsets)
+        if taken < size and self._workers is None and node.plugin.effect == "none":
+            await self._hurry_through(batch, taken)
+        else:
+            while taken < size:
+                if self._workers is None:
+                    await node.carry_on()
+                taken = await self._take(batch, taken)
         if not node.inbox.is_closed and node.outlet.is_unheard:
             await node.carry_on()
+
+    async def _hurry_through(self, batch: Batch, taken: int) -> None:
+        """These calls seldom block, so their output gathers until one does or time is up."""
+        slice_ends = 0.0
+        async with trio.open_nursery() as self._couriers:
+            while taken < len(batch.offsets):
+                if perf_counter() > slice_ends:
+                    await self.node.flush()
+                    await self.node.carry_on()
+                    slice_ends = perf_counter() + TIME_SLICE
+                taken = await self._take(batch, taken)
+        self._couriers = None
+
+    async def _send_output(self) -> None:
+        if self._couriers is None:
+            await self.node.flush()
+        elif not self._courier_is_due:
+            self._courier_is_due = True
+            self._couriers.start_soon(self._courier)
+
+    async def _courier(self) -> None:
+        self._courier_is_due = False
+        await self.node.flush()
 
     async def _take(self, batch: Batch, start: int) -> int:
         """Begin on the batch from `start`, and say how far that got."""
@@ -79,7 +107,7 @@ class Line:
 
     async def _follow_up(self, batch: Batch, done: int, begun: Begun | None) -> int:
         """After `compute`: send what it made, and see to the message that it stopped at."""
-        await self.node.flush()
+        await self._send_output()
         return done if begun is None else await self._begin(batch, done, begun)
 
     async def _begin(self, batch: Batch, place: int, begun: Begun | None = None) -> int:
@@ -141,7 +169,7 @@ class Line:
         if verdict is not None:
             node.give_up(verdict, let_output_out=True)
         elif not node.is_sending:
-            await node.flush()
+            await self._send_output()
 
     def _settle(self, call: Call) -> Verdict | None:
         """Record what came of a call, or say that the node must end with it still in hand."""

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from ._waits import Wait
 
 START: Ticket = ("", 0)  # A trigger's one input.
+_LARGEST_MEMORY = 256 * 2**20
 _UNSTEERED = ValveState()  # Shared, so never changed: `steer` replaces it first.
 
 
@@ -120,20 +121,10 @@ class Node:
     def end(self, verdict: Verdict) -> None:
         self.inbox.close()
         if verdict.status is not Status.SUCCESS:
-            self.count_leftovers()
+            self.run.record.count_leftovers(self.vertex)
         self.run.record.move_node(self.id, verdict.status, verdict.error)
         for wire in self.outlet.wires:
             self.run.nodes[wire.link.target].parent_ended(verdict.status)
-
-    def count_leftovers(self) -> None:
-        """All that was meant for a node that has ended, and that it did not settle, is dropped."""
-        states = self.run.record.states
-        self.state.in_hand = -self.state.settled + sum(
-            count
-            for link in self.vertex.inbound
-            for port, count in states[link.source].by_port.items()
-            if link.carries(port)
-        )
 
     def parent_ended(self, status: Status) -> None:
         self.inbox.parent_ended(status)
@@ -201,9 +192,12 @@ class Node:
         """Take the plugin's state as it is now, between two messages, for the next save."""
         if self.memory or self.state.memory is not NO_MEMORY:
             try:
-                self.state.memory = Raw(encode_json(self.stamper.mask_all(self.memory)))
+                memory = encode_json(self.stamper.mask_all(self.memory))
             except (TypeError, ValueError, RecursionError) as error:
                 raise BadInput(f"context.state must hold only JSON: {error}") from error
+            if len(memory) > _LARGEST_MEMORY:
+                raise BadInput(f"context.state may hold {_LARGEST_MEMORY >> 20} MB, and no more")
+            self.state.memory = Raw(memory)
 
     def rewind_memory(self) -> None:
         """Undo what a failed attempt did to the plugin's state."""

@@ -1,6 +1,7 @@
 """A node's output: recorded first, then offered to every child at once."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import trio
@@ -9,7 +10,7 @@ from yukta.graph import Link
 from yukta.model import Envelope, encode_json
 from yukta.store import Feed
 
-from ._batches import BATCH_SIZE, Batch, Columns, Packed, in_batches
+from ._batches import BATCH_BYTES, BATCH_SIZE, Batch, Columns, Packed
 from ._inbox import Inbox
 from ._state import NodeState
 
@@ -28,12 +29,9 @@ class Wire:
         self.child = child
         self.unsent: list[Batch] = []
 
-    def load(self, offsets: Sequence[int], columns: Columns) -> None:
+    def load(self, offsets: Sequence[int], columns: Columns, size: int) -> None:
         source = self.link.source
-        if len(offsets) > BATCH_SIZE:
-            self.unsent += in_batches(source, offsets, columns)
-        else:
-            self.unsent.append(Batch(source, offsets, columns))
+        self.unsent.append(Batch(source, offsets, columns, size))
         self.inbox.offered[source] = offsets[-1] + 1
 
     def send_nowait(self) -> bool:
@@ -58,12 +56,17 @@ class Wire:
             self.unsent.clear()
 
     def _next_batch(self) -> Batch:
-        """All that is ready goes together, up to the size of a batch."""
+        """All that is ready goes together, as far as it fits one batch."""
         unsent = self.unsent
-        if len(unsent) > 1 and len(unsent[0].offsets) < BATCH_SIZE:
-            offsets = [offset for batch in unsent for offset in batch.offsets]
-            columns = Columns.joined([batch.columns for batch in unsent])
-            unsent[:] = in_batches(self.link.source, offsets, columns)
+        if len(unsent) > 1:
+            parts, count, size = 0, 0, 0
+            for batch in unsent:
+                count, size = count + len(batch.offsets), size + batch.size
+                if count > BATCH_SIZE or size > BATCH_BYTES:
+                    break
+                parts += 1
+            if parts > 1:
+                unsent[:parts] = [Batch.joined(unsent[:parts])]
         return unsent[0]
 
 
@@ -82,40 +85,52 @@ class Outlet:
     def record(self, columns: Columns) -> None:
         """Journal the messages and load the wires. The caller saves the state before it awaits."""
         envelopes = columns.distinct_envelopes()
+        port = envelopes[0].port
         if len(envelopes) > 1 and len(ports := {envelope.port for envelope in envelopes}) > 1:
-            self._record_mixed(columns, ports)
+            wired = {port for port in ports for wire in self.wires if wire.link.carries(port)}
+            kept = columns if wired == ports else columns.at(_places_of(wired, columns))
+            self._state.dropped += len(columns) - len(kept)
+            if kept:
+                self._emit(kept, None, None)
             return
-        offsets, port, state = None, envelopes[0].port, self._state
         for wire in self.wires:
             if wire.link.carries(port):
-                offsets = offsets or self._append(columns, envelopes)
-                wire.load(offsets, columns)
-        if offsets is None:
-            state.dropped += len(columns)
-        else:
-            state.by_port[port] = state.by_port.get(port, 0) + len(offsets)
+                self._emit(columns, envelopes, port)
+                return
+        self._state.dropped += len(columns)
 
-    def _record_mixed(self, columns: Columns, ports: set[str]) -> None:
-        shares = [set(filter(wire.link.carries, ports)) for wire in self.wires]
-        kept = columns.at(_places_of(set[str]().union(*shares), columns))
-        self._state.dropped += len(columns) - len(kept)
-        if not kept:
-            return
-        offsets, by_port = self._append(kept, None), self._state.by_port
-        for envelope in kept.envelopes:
-            by_port[envelope.port] = by_port.get(envelope.port, 0) + 1
-        for wire, share in zip(self.wires, shares, strict=True):
-            if share:
-                places = _places_of(share, kept)
-                wire.load([offsets[place] for place in places], kept.at(places))
-
-    def _append(self, columns: Columns, envelopes: list[Envelope] | None) -> range:
+    def _emit(self, columns: Columns, envelopes: list[Envelope] | None, port: str | None) -> None:
+        """`port` is that of all the messages, if they share one."""
         state, count = self._state, len(columns.payloads)
-        if self._durable or self.feed.end < _KEPT_IN_MEMORY:
-            self.feed.append(encode_json(Packed.of(columns, envelopes)), count)
-        state.emitted += count
-        self.has_unsent = True
-        return range(state.emitted - count, state.emitted)
+        is_kept = self._durable or self.feed.end < _KEPT_IN_MEMORY
+        line = encode_json(Packed.of(columns, envelopes)) if is_kept else b""
+        fitting = min(BATCH_SIZE, BATCH_BYTES * count // (len(line) + 1)) or 1
+        if fitting < count:
+            for start in range(0, count, fitting):
+                self._emit(columns[start : start + fitting], None, port)
+            return
+
+        if is_kept:
+            self.feed.append(line, count)
+        offsets = range(state.emitted, state.emitted + count)
+        state.emitted, self.has_unsent = offsets.stop, True
+        if port is None:
+            self._load_by_port(offsets, columns, len(line))
+            return
+        state.by_port[port] = state.by_port.get(port, 0) + count
+        for wire in self.wires:
+            if wire.link.carries(port):
+                wire.load(offsets, columns, len(line))
+
+    def _load_by_port(self, offsets: range, columns: Columns, size: int) -> None:
+        counts, by_port = (
+            Counter(envelope.port for envelope in columns.envelopes),
+            self._state.by_port,
+        )
+        by_port |= {port: by_port.get(port, 0) + count for port, count in counts.items()}
+        for wire in self.wires:
+            if places := _places_of(set(filter(wire.link.carries, counts)), columns):
+                wire.load([offsets[place] for place in places], columns.at(places), size)
 
     def send_nowait(self) -> bool:
         """Hand over all that can go at once, and say if every child has thereby taken it all."""

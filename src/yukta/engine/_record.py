@@ -6,6 +6,7 @@ from typing import TypeAlias
 import trio
 from msgspec.json import Decoder
 
+from yukta.graph import Vertex
 from yukta.model import (
     UNFINISHED,
     Json,
@@ -127,6 +128,16 @@ class RunRecord:
                 state.report["reached"] = state.settled + state.in_hand > 0
                 self._results.append(encode_json(Ended(time, node_id, status)))
         self._publish(NodeChanged(time, node_id, status, state.counts(), state.report, state.error))
+
+    def count_leftovers(self, vertex: Vertex) -> None:
+        """All that was meant for a node that has ended, and that it did not settle, is dropped."""
+        state = self.states[vertex.id]
+        state.in_hand = -state.settled + sum(
+            count
+            for link in vertex.inbound
+            for port, count in self.states[link.source].by_port.items()
+            if link.carries(port)
+        )
 
     def adopt(self, node_id: str, state: NodeState) -> None:
         """Take a node's progress over from the run that this one continues."""

@@ -8,15 +8,17 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import trio
+from msgspec import MsgspecError
 
 from yukta.graph import Graph, OnDoubt
-from yukta.model import Invalid, Status, StopMode, Workflow
+from yukta.model import Invalid, NotFound, Status, StopMode, Workflow
 from yukta.store import Journal, RunRow
 
 from ._ledger import Ledger
 from ._record import RunRecord
 from ._run import Run
 from ._runtime import Runtime
+from ._state import Input, RunDetail
 from ._stored import doubts_in, load_ledgers, load_record
 
 _RUNS_AT_ONCE = 500
@@ -24,6 +26,10 @@ _POLL = 0.01
 _POLLS_WITHOUT_PROGRESS = 100
 
 log = logging.getLogger("yukta.engine")
+
+
+class Damaged(Invalid):
+    """A run whose journal does not decode. It must not keep the others from going on."""
 
 
 class _Definition(NamedTuple):
@@ -68,25 +74,31 @@ async def _definition(runtime: Runtime, content_hash: str) -> _Definition:
 async def _load(
     runtime: Runtime, row: RunRow, definition: _Definition, journal: Journal
 ) -> _Loaded:
-    record = await load_record(runtime, row, definition.workflow, journal)
-    return _Loaded(record, definition.graph, await load_ledgers(journal, record.states))
+    try:
+        record = await load_record(runtime, row, definition.workflow, journal)
+        return _Loaded(record, definition.graph, await load_ledgers(journal, record.states))
+    except (MsgspecError, NotFound) as error:
+        blank = RunRecord(runtime, row, RunDetail(row.id), definition.workflow, journal, Input({}))
+        return _Loaded(
+            blank, Damaged(f"What is stored of run {row.id} cannot be read: {error}"), {}
+        )
 
 
 def _decide(runtime: Runtime, tree: list[_Loaded]) -> None:
     root, mode = tree[0].record, runtime.settings.recovery.mode
-    if refusal := next((graph for _, graph, _ in tree if isinstance(graph, Invalid)), None):
+    refusal = next((graph for _, graph, _ in tree if isinstance(graph, Invalid)), None)
+    if not any(isinstance(graph, Damaged) for _, graph, _ in tree):  # That is left as it was found.
+        _list_doubts(tree)
+    if refusal is not None:
         _strand(runtime, tree, refusal)
     elif root.detail.stop in (StopMode.CANCEL, StopMode.KILL):
-        end_tree(_with_doubts(tree), Status.STOPPED, root.detail.error)
+        _end(runtime, tree, Status.STOPPED, root.detail.error)
     elif mode == "manual":
-        end_tree(
-            _with_doubts(tree), Status.ABORTED, "The server went down; recover the run to go on"
-        )
+        _end(runtime, tree, Status.ABORTED, "The server went down; recover the run to go on")
     elif mode == "safe" and any(map(_must_ask, tree)):
         why = "The server went down with a call in doubt; check it, then recover the run"
-        end_tree(_with_doubts(tree), Status.ABORTED, why)
+        _end(runtime, tree, Status.ABORTED, why)
     else:
-        _with_doubts(tree)
         _go_on(runtime, tree)
 
 
@@ -104,39 +116,44 @@ def _aborting_on_doubt(loaded: _Loaded) -> dict[str, Ledger]:
     }
 
 
-def _with_doubts(tree: list[_Loaded]) -> list[RunRecord]:
-    """List each call in doubt on its own run, and on the root."""
+def _list_doubts(tree: list[_Loaded]) -> None:
+    """Each on its own run, and on the root."""
     for record, _, ledgers in tree:
         if doubts := list(doubts_in(record.id, ledgers)):
             for listing in {record, tree[0].record}:
                 listing.add_doubts(doubts)
-    return [record for record, _, _ in tree]
 
 
-def end_tree(records: list[RunRecord], status: Status, why: str | None) -> None:
+def _end(runtime: Runtime, tree: list[_Loaded], status: Status, why: str | None) -> None:
+    for record, graph, _ in tree:
+        assert isinstance(graph, Graph)
+        runtime.stranded[record.id] = record  # Where observers find it while it ends.
+        for vertex in graph.vertices.values():
+            record.count_leftovers(vertex)
+    end_stranded(runtime, [record for record, _, _ in tree], status, why)
+
+
+def end_stranded(runtime: Runtime, tree: list[RunRecord], status: Status, why: str | None) -> None:
     """End runs that are not live, given root first."""
-    for record in reversed(records):
-        cancelled = status is Status.STOPPED and record is not records[0]
-        own = Status.CANCELLED if cancelled else status
+    for record in reversed(tree):
+        own = Status.CANCELLED if status is Status.STOPPED and record is not tree[0] else status
         record.finish(own, why, nodes=own)
-    log.warning("Run %s is %s: %s", records[0].id, status, why)
+        del runtime.stranded[record.id]
+    log.warning("Run %s is %s: %s", tree[0].id, status, why)
 
 
 def _strand(runtime: Runtime, tree: list[_Loaded], refusal: Invalid) -> None:
-    why = f"The run is kept until its workflow can be loaded again. {refusal}"
+    why = f"The run is kept until it can be loaded again. {refusal}"
     log.error("Run %s cannot go on. %s", tree[0].record.id, why)
     for record, _, _ in tree:
         runtime.stranded[record.id] = record
         record.detail.error = why
-        record.save()
 
 
 def _go_on(runtime: Runtime, tree: list[_Loaded]) -> None:
     for loaded in tree:
         record, graph, ledgers = loaded
         assert isinstance(graph, Graph)
-        if not record.detail.stop:
-            record.detail.error = None
         if _must_ask(loaded):  # And so was told, by the recovery mode.
             for ledger in _aborting_on_doubt(loaded).values():
                 ledger.repeat_doubts()

@@ -132,7 +132,7 @@ class Reruns:
         except Overloaded:
             await runtime.store.retention.clear_out([execution_id])
             raise
-        self._supersede(row, execution_id, children_go_on=True)
+        self._supersede(row, execution_id)
         try:
             await self._starter.make_known([continuation.make_live(runtime)])
         except Unavailable:
@@ -142,13 +142,11 @@ class Reruns:
             raise
         return execution_id
 
-    def _supersede(self, row: RunRow, successor: str, children_go_on: bool = False) -> None:
+    def _supersede(self, row: RunRow, successor: str) -> None:
         """An aborted run is dealt with once, which also lets retention remove it."""
         if row.status is Status.ABORTED and row.recovered_by is None and row.root_id == row.id:
             row.recovered_by = successor
             self._runtime.store.runs.save(row)
-            if not children_go_on:
-                self._runtime.store.runs.release_tree(row.id, successor)
 
 
 def _require_earlier_nodes_ended(run: Run, node_id: str) -> None:

@@ -10,6 +10,7 @@ import trio
 
 from yukta.graph import Graph
 from yukta.model import FAILED, ControlState, JsonObject, Status, StopMode
+from yukta.store import waits_out_outages
 
 from ._clocks import Clock, ClockGroup, ran_out
 from ._ledger import Asked, Ledger
@@ -108,6 +109,7 @@ class Run:
 
     async def execute(self) -> None:
         """Run to the end. Cancelled from outside, it ends too, unless the engine is halting."""
+        waits_out_outages.set(True)
         try:
             with self._scope:
                 if self.record.row.status is Status.QUEUED:
@@ -232,13 +234,15 @@ class Run:
                 upstream = Verdict(Status.UPSTREAM_FAILED) if node.inbox.is_broken else None
                 node.end(node.verdict or upstream or cut)
             if node.state.status is not Status.SUCCESS or node.state.exhausted:
-                node.count_leftovers()
+                record.count_leftovers(node.vertex)
             if status is not Status.SUCCESS:
                 self._skip_what_was_not_sent(node)
         record.finish(status, verdict.error or detail.error, cut.status)
         del self.runtime.live[self.id]
         if self.parent is None:
             self.runtime.admission.leave(self)
+            if detail.continued_from is not None:  # Aborted children that it never came back to.
+                self.store.runs.release_tree(detail.continued_from, self.id)
         else:
             del self.parent.children[self.id]
             if self.deadlines.frozen:

@@ -2,6 +2,7 @@
 
 from ._audit import AuditEntry
 from ._backend import Backend
+from ._database import waits_out_outages
 from ._definitions import Version
 from ._journal import Feed, Journal, Page
 from ._runs import RunFilter, RunRow
@@ -21,4 +22,5 @@ __all__ = [
     "back_up",
     "backend_for",
     "open_store",
+    "waits_out_outages",
 ]

@@ -6,7 +6,9 @@ fails is tried again until it succeeds; meanwhile nothing passes a barrier.
 """
 
 import logging
+import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
@@ -30,6 +32,9 @@ _RETRY_DELAY = 0.25
 _TICKS_TO_CATCH_UP = 4  # In which a new run reaches its first call, to share the start's commit.
 _READERS = 4
 _OUTAGES = (OperationalError, InterfaceError, InternalError)
+
+# Set in the tasks of runs. They wait for a store that is away, where a request gives up.
+waits_out_outages = ContextVar("waits_out_outages", default=False)
 
 log = logging.getLogger("yukta.store")
 
@@ -87,7 +92,7 @@ class Database:
         """A barrier for someone who waits for an answer: it gives up on a store that is away."""
         if not self.durable:
             return
-        with trio.move_on_after(_PATIENCE):
+        with trio.move_on_after(math.inf if waits_out_outages.get() else _PATIENCE):
             await self.barrier()
             return
         raise Unavailable(f"The store is not taking writes: {self.outage or 'it is too slow'}")
@@ -107,12 +112,17 @@ class Database:
             with self.backend.engine.connect() as connection:
                 return connection.execute(query).all()
 
-        try:
-            return await self._call(partial(_reconnecting, read), self._read_turns)
-        except _OUTAGES as error:
-            raise Unavailable(f"The store cannot be read: {error.orig}") from error
-        except (DataError, UnicodeEncodeError, OverflowError) as error:
-            raise Invalid("An id or filter holds a value that no stored one can have") from error
+        while True:
+            try:
+                return await self._call(partial(_reconnecting, read), self._read_turns)
+            except _OUTAGES as error:
+                if not waits_out_outages.get():
+                    raise Unavailable(f"The store cannot be read: {error.orig}") from error
+            except (DataError, UnicodeEncodeError, OverflowError) as error:
+                raise Invalid(
+                    "An id or filter holds a value that no stored one can have"
+                ) from error
+            await trio.sleep(_RETRY_DELAY)
 
     async def growth(self, size: int) -> None:
         """Wait until about `size` more bytes have been written."""

@@ -13,11 +13,14 @@ from typing import NamedTuple
 import trio
 from sqlalchemy import ColumnElement, and_, delete, func, select
 
+from yukta.model import BadInput
+
 from ._commit import OpenRow
 from ._database import Database
 from ._schema import journal
 
 _ROW_SIZE = 128 * 2**10
+_LONGEST_LINE = 256 * 2**20  # Well below what a row of either database can hold.
 _ROW_OVERHEAD = 150
 _ROWS_PER_READ = 32
 _SMALL_JOURNAL = 16 * 2**10
@@ -52,6 +55,8 @@ class Feed:
 
     def append(self, line: bytes, length: int = 1) -> None:
         commit, size = self._database.pending, len(line)
+        if size > _LONGEST_LINE:
+            raise _too_large(size)
         row = self._row if self._row_is_in == commit.number else self._open_row()
         row.lines.append(line)
         row.count += length
@@ -129,6 +134,12 @@ class Feed:
     @property
     def _rows(self) -> ColumnElement[bool]:
         return and_(journal.c.run_id == self._run_id, journal.c.feed == self.name)
+
+
+def _too_large(size: int) -> BadInput:
+    return BadInput(
+        f"A value of {size >> 20} MB cannot be stored; the limit is {_LONGEST_LINE >> 20} MB"
+    )
 
 
 class _Pages(AsyncIterator[Page]):

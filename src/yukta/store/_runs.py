@@ -51,7 +51,9 @@ class Runs:
     def release_tree(self, root_id: str, recovered_by: str) -> None:
         """Mark an aborted run and its children as dealt with, so that retention may take them."""
         aborted = update(runs).where(
-            runs.c.status == Status.ABORTED.value, runs.c.root_id == root_id
+            runs.c.status == Status.ABORTED.value,
+            runs.c.root_id == root_id,
+            runs.c.recovered_by.is_(None),
         )
         self._database.submit(aborted.values(recovered_by=recovered_by))
 

@@ -55,9 +55,17 @@ def test_a_call_without_a_stub_fails_the_case_whatever_the_policy(mock, policy):
     assert mock.requests == []
 
 
-def test_a_model_without_a_stub_is_not_called(mock):
-    model = MODEL | {"config": MODEL["config"] | {"baseUrl": mock.url()}}
-    assert "'model' (LLM_CALL) would touch" in failure_of(chain(model))
+@pytest.mark.parametrize("kind", ["LLM_CALL", "AGENT", "SCORE", "MCP_TOOL_CALL"])
+def test_a_model_or_tool_without_a_stub_is_not_called(mock, kind):
+    model = {"provider": "ollama", "model": "small", "baseUrl": mock.url()}
+    server = {"url": mock.url(), "allowedTools": ["add"]}
+    config = {
+        "LLM_CALL": model | {"prompt": "Hello"},
+        "AGENT": model | {"prompt": "Hello", "servers": [server]},
+        "SCORE": model | {"question": "How big?", "levels": ["small", "large"]},
+        "MCP_TOOL_CALL": server | {"tool": "add"},
+    }[kind]
+    assert f"({kind}) would touch" in failure_of(chain(node("ai", kind, **config)))
     assert mock.requests == []
 
 

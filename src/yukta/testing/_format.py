@@ -16,10 +16,12 @@ from yukta.model import (
     Json,
     JsonObject,
     Status,
+    extend_path,
     quoted,
 )
 from yukta.plugin import KEEP, OptionError, Output, option
 
+_CENTURY = 100 * 365 * 86_400
 _ERRORS: dict[str, Callable[[str], Exception]] = {
     "CallFailed": CallFailed,
     "Refused": lambda text: CallFailed(text, retryable=False),
@@ -112,6 +114,11 @@ class World:
     variables: dict[str, str] = attrs.Factory(dict)
     env: dict[str, str] = attrs.Factory(dict)
 
+    def __attrs_post_init__(self) -> None:
+        for name, value in self.env.items():
+            if not name or "=" in name or "\0" in name + value:
+                raise OptionError(extend_path("env", name), "cannot be an environment variable")
+
 
 @attrs.frozen(kw_only=True)
 class Case(World):
@@ -121,12 +128,13 @@ class Case(World):
     metadata: JsonObject = attrs.Factory(dict)
     signals: list[ScriptedSignal] = attrs.Factory(list)
     starts_at: str = "2025-01-01T00:00:00Z"
-    stop_after: timedelta | None = None
+    stop_after: timedelta | None = option(None, at_most=_CENTURY)
     real_seconds: float = option(10, above=0, at_most=86_400)
     expect: Expected = Expected()
     epoch: float = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
         object.__setattr__(self, "epoch", _instant(self.starts_at))
 
     def within(self, shared: World) -> "Case":
@@ -154,7 +162,7 @@ def _instant(text: str) -> float:
         moment = datetime.fromisoformat(text)
     except ValueError:
         moment = None
-    if moment is None or moment.tzinfo is None:
+    if moment is None or moment.tzinfo is None or not 1970 < moment.year < 9000:
         example = "2025-03-09T06:00:00Z"
         raise OptionError("startsAt", f"expected a time such as {example}, not {quoted(text)}")
     return moment.timestamp()

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from yukta.graph import MAX_DOCUMENT_BYTES, Locator, parse_document
+from yukta.graph import MAX_DOCUMENT_BYTES, Locator, Position, parse_document
 from yukta.model import Invalid, Json, Problem
 from yukta.plugin import problems_in
 
@@ -22,7 +22,8 @@ class Source:
         return Problem(problem.path.removeprefix(within).lstrip("."), problem.message)
 
     def refuse(self, problems: Iterable[Problem]) -> None:
-        if located := [self.locate(problem) for problem in dict.fromkeys(problems)]:
+        ordered = sorted(dict.fromkeys(problems), key=self._position)
+        if located := [self.locate(problem) for problem in ordered]:
             raise Invalid(f"{self.name} is invalid", located) from None
 
     @contextmanager
@@ -33,6 +34,9 @@ class Source:
         except Invalid as error:
             problems = problems_in(error)
             self.refuse(Problem(path, str(found)) if path else found for found in problems)
+
+    def _position(self, problem: Problem) -> tuple[int, ...]:
+        return ()
 
 
 class SourceFile(Source):
@@ -45,8 +49,11 @@ class SourceFile(Source):
         super().__init__(parse_document(self._data, str(path)), str(path))
 
     def locate(self, problem: Problem, within: str = "") -> Problem:
-        line, column = self._locator.find(problem.path)
+        line, column = self._position(problem)
         return Problem(f"{self.name}:{line}:{column}", str(super().locate(problem, within)))
+
+    def _position(self, problem: Problem) -> Position:
+        return self._locator.find(problem.path)
 
     @cached_property
     def _locator(self) -> Locator:

@@ -9,7 +9,16 @@ import attrs
 
 from yukta._plugins import load_plugins
 from yukta.graph import as_session_document, check_session
-from yukta.model import Invalid, Json, JsonObject, Problem, copy_json, did_you_mean, quoted
+from yukta.model import (
+    Invalid,
+    Json,
+    JsonObject,
+    Problem,
+    copy_json,
+    did_you_mean,
+    extend_path,
+    quoted,
+)
 from yukta.plugin import NodeType, problems_in, structure_options
 from yukta.settings import Settings, load_settings
 
@@ -123,7 +132,20 @@ def _suite(source: Source) -> Suite:
     ):
         source.refuse([Problem("", "this is not a test, which is an object with `cases`")])
     with source.blamed():
-        return structure_options(Suite, source.value, Settings())
+        suite = structure_options(Suite, source.value, Settings())
+    source.refuse(_blank_expectations(source.value["cases"]))
+    return suite
+
+
+def _blank_expectations(cases: list[JsonObject]) -> Iterator[Problem]:
+    """YAML reads a bare `results:` as null, which would check nothing and so always pass."""
+    for index, case in enumerate(cases):
+        expected, path = case.get("expect", {}), f"cases[{index}].expect"
+        nodes = expected.get("nodes", {})
+        parts = {extend_path(path, "nodes", name): node for name, node in nodes.items()}
+        for place, part in {path: expected, **parts}.items():
+            for key in (key for key, value in part.items() if value is None):
+                yield Problem(f"{place}.{key}", "has no value; for an empty list, write []")
 
 
 def _neighbour(file: Path) -> Path:

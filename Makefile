@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --locked
 
-.PHONY: setup demo serve lint test bench
+.PHONY: setup demo serve lint test docs bench
 
 setup: $(UV)
 	$(UV) sync --locked
@@ -22,6 +22,9 @@ lint: setup
 
 test: lint
 	$(RUN) pytest --numprocesses auto
+
+docs: setup
+	$(RUN) python -m contrib.node_reference
 
 bench: setup
 	$(RUN) python -m contrib.bench

@@ -2,7 +2,8 @@ from itertools import product
 
 import pytest
 
-from tests.engine.rig import HOUR, approval, branching, child, finished, sink, ticks, work
+import yukta
+from tests.engine.rig import HOUR, approval, branching, child, finished, running, sink, ticks, work
 from tests.support.workflows import chain, graph, node
 
 RULES = ["ALL_SUCCESS", "ALL_DONE", "ONE_SUCCESS"]
@@ -83,3 +84,14 @@ async def test_a_failure_does_not_wait_for_the_waits_behind_it(virtual_clock, wa
     end = await finished(branching(nodes, "each a", "a b", "b out"), child=chain(approval()))
     assert (end.status, end.error, end.time) == ("FAILURE", "Node a: OSError: no 2", 2)
     assert end.status_of("b", "out") == "UPSTREAM_FAILED UPSTREAM_FAILED"
+
+
+@pytest.mark.parametrize("stop", [False, True], ids=["timed out", "stopped"])
+async def test_output_that_a_node_never_handed_over_counts_as_dropped(virtual_clock, stop):
+    nodes = [work(engine={"deadlineMs": 5000}), sink(seconds=10, engine={"trigger": "ALL_DONE"})]
+    async with running(branching(nodes, "each a", "a out")) as run:
+        if stop:
+            await run.send(yukta.commands.StopNode("a", immediate=True))
+        end = await run.end()
+    received, results, dropped, _ = end.counts("out")
+    assert end.counts("a")[1] == received == results + dropped == 2

@@ -162,9 +162,12 @@ class Catalogue:
 
     async def _load(self, session_id: str) -> _Known | None:
         if session_id not in self._sessions:
+            was_standby = self._store.is_standby
             session = await self._store.definitions.session(session_id)
             if session is None:
                 return None
+            if was_standby:
+                return _Known(session, {})
             self._sessions[session_id] = _Known(session, {})
         return self._sessions[session_id]
 

@@ -18,7 +18,7 @@ from ._lines import LEDGER, OUTPUT, RESULTS, SPILL, Reached, decode_results
 from ._record import RunRecord
 from ._run import Run
 from ._state import NO_MEMORY, NodeState, RunDetail, ValveState
-from ._stored import find_row, load_ledgers, load_record
+from ._stored import find_row, load_ledgers, load_records
 
 if TYPE_CHECKING:
     from ._runtime import Runtime
@@ -45,9 +45,8 @@ class Continuation(NamedTuple):
 
 
 async def load_ended(runtime: "Runtime", row: RunRow) -> RunRecord:
-    workflow = await runtime.catalogue.workflow(row.content_hash)
-    journals = await runtime.store.journals([row.id])
-    return await load_record(runtime, row, workflow, journals[row.id])
+    [record] = await load_records(runtime, [row])
+    return record
 
 
 def downstream(graph: Graph, node_ids: Iterable[str]) -> set[str]:

@@ -8,7 +8,7 @@ import trio
 from yukta.graph import Registry
 from yukta.model import Invalid, Json, JsonObject
 from yukta.settings import Settings
-from yukta.store import Backend, Store, open_store
+from yukta.store import Backend, Store, open_store, waits_out_outages
 
 from ._admission import Limits
 from ._catalogue import Applied
@@ -34,6 +34,7 @@ class Engine:
         self.settings = runtime.settings
         self.store = runtime.store
         self.catalogue = runtime.catalogue
+        self.leading = trio.Event()  # Set once this engine owns the store and has recovered.
         self.history = History(runtime)
         self._starter = Starter(runtime)
         self.control = Control(runtime, self._starter)
@@ -115,29 +116,46 @@ async def running_engine(
     *,
     backend: Backend | None = None,
     before_recovery: Callable[[Engine], None] | None = None,
+    may_stand_by: bool = False,
 ) -> AsyncIterator[Engine]:
     """Open the store and take up its unfinished runs. They go on again at the next opening.
 
     Leaving the block lets calls in flight land. A cancellation or an error does not wait for them.
     """
     try:
-        async with open_store(settings, backend) as store, trio.open_nursery() as nursery:
+        async with (
+            open_store(settings, backend, may_stand_by=may_stand_by) as store,
+            trio.open_nursery() as nursery,
+        ):
             runtime = await nursery.start(_host, store, settings, registry)
             try:
                 engine = Engine(runtime)
                 if before_recovery is not None:
                     before_recovery(engine)
-                await engine.control.restore_limits()
-                await recover(runtime)
+                if store.is_standby:
+                    nursery.start_soon(_lead, engine)
+                else:
+                    await _lead(engine)
                 yield engine
                 await runtime.wind_down()
             finally:
                 runtime.halt()
+                nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:
         error = sole(group)
     else:
         return
     raise error  # Out here, so that the group does not become its context.
+
+
+async def _lead(engine: Engine) -> None:
+    """A standby takes over as any server boots."""
+    await engine.store.owned.wait()
+    waits_out_outages.set(engine.store.is_standby)
+    await engine.control.restore_limits()
+    await recover(engine.runtime)
+    engine.store.is_standby = False
+    engine.leading.set()
 
 
 async def _host(

@@ -17,7 +17,7 @@ from ._lines import EVENTS, OUTPUT, RESULTS, Ended, decode_events, decode_result
 from ._record import decode_detail
 from ._runtime import Runtime
 from ._state import NodeState
-from ._stored import final_states, find_row
+from ._stored import final_states, find_row, load_records, stored_waits
 from ._timeline import Timeline
 from ._views import (
     Approval,
@@ -29,6 +29,7 @@ from ._views import (
     Results,
     RunSummary,
     Snapshot,
+    approval_of,
     as_logged,
     recorded,
     snapshot_of,
@@ -36,6 +37,7 @@ from ._views import (
 )
 
 _TIMELINES_CACHED = 256
+_STANDBY_POLL = 0.25
 _MOST_BYTES = 8 * 2**20  # In one answer, unless a single page is larger.
 
 
@@ -111,35 +113,23 @@ class History:
         self, session_id: str | None = None, limit: int | None = None, after: str | None = None
     ) -> list[Approval]:
         """The open waits, oldest first, from the one that follows the wait `after`."""
-        waits = [
-            (wait, node, run.record.row)
-            for run in self._runtime.live.values()
-            if session_id in (None, run.record.row.session_id)
-            for node in run.nodes.values()
-            for wait in node.waits.values()
-        ]
-        waits.sort(key=lambda found: found[0].asked.since)
+        if self._store.is_standby:
+            waits = await stored_waits(self._runtime, session_id)
+        else:
+            waits = [
+                (wait.asked, node.id, run.record.row)
+                for run in self._runtime.live.values()
+                if session_id in (None, run.record.row.session_id)
+                for node in run.nodes.values()
+                for wait in node.waits.values()
+            ]
+        waits.sort(key=lambda found: found[0].since)
         if after is not None:
-            ids = [wait.id for wait, _, _ in waits]
+            ids = [asked.wait_id for asked, _, _ in waits]
             if after not in ids:
                 raise Invalid(f"The cursor names no open wait: {after}")
             del waits[: ids.index(after) + 1]
-        approvals = [
-            Approval(
-                execution_id=row.id,
-                workflow_id=row.workflow_id,
-                node_id=node.id,
-                name=wait.question.name,
-                since=iso_time(wait.asked.since),
-                wait_id=wait.id,
-                expires_at=iso_time(wait.expires_at),
-                decisions=None
-                if wait.question.decisions is None
-                else list(wait.question.decisions),
-                payload=wait.subject,
-            )
-            for wait, node, row in waits[:limit]
-        ]
+        approvals = [approval_of(*wait) for wait in waits[:limit]]
         await self._store.confirm()
         return approvals
 
@@ -232,6 +222,8 @@ class History:
             feed = record.journal[name]
             while feed.end <= after and not record.has_ended:
                 await feed.grown().wait()
+        elif self._store.is_standby:
+            await trio.sleep(_STANDBY_POLL)
 
     async def _present(self, execution_id: str) -> tuple[Snapshot, dict[str, NodeState]]:
         if record := self._runtime.unfinished(execution_id):
@@ -239,7 +231,11 @@ class History:
             await self._store.confirm()
             return snapshot, record.states
         row = await find_row(self._store, execution_id)
-        states = await final_states(self._store.new_journal(execution_id))
+        if row.status in UNFINISHED:  # Another server runs it.
+            [record] = await load_records(self._runtime, [row])
+            states = record.states
+        else:
+            states = await final_states(self._store.new_journal(execution_id))
         return snapshot_of(row, decode_detail(row.detail), states), states
 
     async def _is_trimmed(self, execution_id: str, pages: list[Page]) -> bool:

@@ -11,8 +11,8 @@ from typing import TypeAlias
 from msgspec import Struct, structs
 from msgspec.json import Decoder
 
-from yukta.model import Json, encode_json
-from yukta.plugin import Signal
+from yukta.model import Json, encode_json, now
+from yukta.plugin import Question, Signal
 from yukta.store import Feed
 
 from ._batches import Packed
@@ -84,9 +84,16 @@ class Done(_Note, frozen=True):
 class Asked(_Note, frozen=True):
     """A wait is open. While it is paused, `left` holds and `expires_at` does not."""
 
+    wait_id: str
+    question: Question
+    subject: Json
     since: float
     expires_at: float
     left: float | None = None
+
+    @property
+    def expiry(self) -> float:
+        return self.expires_at if self.left is None else now() + self.left
 
 
 class Answered(_Note, frozen=True):

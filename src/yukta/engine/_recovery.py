@@ -19,9 +19,8 @@ from ._record import RunRecord
 from ._run import Run
 from ._runtime import Runtime
 from ._state import Input, RunDetail
-from ._stored import doubts_in, load_ledgers, load_record
+from ._stored import RUNS_AT_ONCE, doubts_in, load_ledgers, load_record
 
-_RUNS_AT_ONCE = 500
 _POLL = 0.01
 _POLLS_WITHOUT_PROGRESS = 100
 
@@ -49,8 +48,8 @@ async def recover(runtime: Runtime) -> None:
         key: await _definition(runtime, key) for key in {row.content_hash for row in rows}
     }
     trees: defaultdict[str, list[_Loaded]] = defaultdict(list)
-    for start in range(0, len(rows), _RUNS_AT_ONCE):
-        some = rows[start : start + _RUNS_AT_ONCE]
+    for start in range(0, len(rows), RUNS_AT_ONCE):
+        some = rows[start : start + RUNS_AT_ONCE]
         journals = await runtime.store.journals([row.id for row in some])
         for row in some:
             loaded = await _load(runtime, row, definitions[row.content_hash], journals[row.id])

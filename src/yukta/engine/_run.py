@@ -85,6 +85,7 @@ class Run:
                 node.end(Verdict(node.state.status))
                 self.node_ended(node)
                 continue
+            node.state.in_hand = 0  # They will be taken again.
             outputs = [(link, self.nodes[link.source].outlet.feed) for link in node.vertex.inbound]
             node.inbox.catch_up(outputs, node.ledger.notes)
             self.waits_to_reopen += sum(

@@ -8,6 +8,7 @@ import trio
 
 from yukta.expressions import Expression
 from yukta.model import (
+    UNFINISHED,
     BadInput,
     Invalid,
     Json,
@@ -22,6 +23,7 @@ from yukta.model import (
     new_id,
     now,
 )
+from yukta.store import RunRow
 
 from ._catalogue import Prepared
 from ._node import Verdict
@@ -53,12 +55,18 @@ class Execution:
     async def wait(self, limit: int | None = None) -> Outcome:
         """Wait for the run's end to be durable, and read its results: all, or the first `limit`."""
         store = self._runtime.store
-        ending = self._ending or await stored_ending(store, await find_row(store, self.id))
+        ending = self._ending or await stored_ending(store, await self._ended_row())
         await ending.known.wait()
         if ending.status is None:
             raise Unavailable(f"The engine closed before run {self.id} ended")
         await store.barrier()
         return await outcome_of(store, self.id, ending, math.inf if limit is None else limit)
+
+    async def _ended_row(self) -> RunRow:
+        row = await find_row(self._runtime.store, self.id)
+        if row.status in UNFINISHED:
+            raise Unavailable(f"Run {self.id} is on another server; wait for it there")
+        return row
 
 
 class Order(NamedTuple):
@@ -88,6 +96,9 @@ class Starter:
         self, order: Order, payloads: Sequence[Json], metadata: JsonObject
     ) -> list[Execution]:
         """Start all or none."""
+        if self._runtime.store.is_standby:
+            self._runtime.admission.rejections["not_leader"] += 1
+            self._runtime.store.require_available()
         checked = [
             _checked(payload, f"payloads[{at}]" if len(payloads) > 1 else "payload")
             for at, payload in enumerate(payloads)

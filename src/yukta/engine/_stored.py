@@ -1,11 +1,12 @@
 """Reading a run back from the store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from yukta.model import UNFINISHED, Json, NotFound, Outcome, Workflow
 from yukta.store import Feed, Journal, RunRow, Store
 
-from ._ledger import Intent, Ledger
+from ._ledger import Asked, Intent, Ledger
 from ._lines import (
     INPUT,
     LEDGER,
@@ -20,6 +21,11 @@ from ._lines import (
 )
 from ._record import Ending, Recorder, RunRecord, decode_detail
 from ._state import Doubt, NodeState
+
+if TYPE_CHECKING:
+    from ._runtime import Runtime
+
+RUNS_AT_ONCE = 500
 
 
 async def find_row(store: Store, execution_id: str) -> RunRow:
@@ -54,10 +60,36 @@ async def load_record(
         return record
     for node_id in record.states:
         if saved := journal[OUTPUT + node_id].state:
-            state = record.states[node_id] = decode_state(saved)
-            if not state.has_ended:
-                state.in_hand = 0  # They will be taken again.
+            record.states[node_id] = decode_state(saved)
     return record
+
+
+async def load_records(runtime: "Runtime", rows: Sequence[RunRow]) -> list[RunRecord]:
+    journals = await runtime.store.journals([row.id for row in rows])
+    workflow = runtime.catalogue.workflow
+    return [
+        await load_record(runtime, row, await workflow(row.content_hash), journals[row.id])
+        for row in rows
+    ]
+
+
+async def stored_waits(
+    runtime: "Runtime", session_id: str | None
+) -> list[tuple[Asked, str, RunRow]]:
+    """The open waits of runs that are live on another server, each with its node and run."""
+    rows = [
+        row for row in await runtime.store.runs.unfinished() if session_id in (None, row.session_id)
+    ]
+    waits = []
+    for start in range(0, len(rows), RUNS_AT_ONCE):
+        for record in await load_records(runtime, rows[start : start + RUNS_AT_ONCE]):
+            for node_id, ledger in (await load_ledgers(record.journal, record.states)).items():
+                waits += [
+                    (note, node_id, record.row)
+                    for *_, note in ledger.entries()
+                    if isinstance(note, Asked)
+                ]
+    return waits
 
 
 async def load_ledgers(journal: Journal, states: dict[str, NodeState]) -> dict[str, Ledger]:

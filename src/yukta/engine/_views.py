@@ -7,6 +7,7 @@ from msgspec import UNSET, Struct, UnsetType, structs
 from yukta.model import UNFINISHED, ControlState, Json, JsonObject, Message, Status, iso_time
 from yukta.store import RunRow
 
+from ._ledger import Asked
 from ._lines import Event, Logged, NodeChanged
 from ._state import Counts, Doubt, NodeState, RunDetail, ValveState
 
@@ -181,6 +182,21 @@ def snapshot_of(row: RunRow, detail: RunDetail, states: dict[str, NodeState]) ->
         in_doubt=list(detail.in_doubt),
         error=detail.error,
         recovered_by=row.recovered_by,
+    )
+
+
+def approval_of(asked: Asked, node_id: str, row: RunRow) -> Approval:
+    decisions = asked.question.decisions
+    return Approval(
+        execution_id=row.id,
+        workflow_id=row.workflow_id,
+        node_id=node_id,
+        name=asked.question.name,
+        since=iso_time(asked.since),
+        wait_id=asked.wait_id,
+        expires_at=iso_time(asked.expiry),
+        decisions=None if decisions is None else list(decisions),
+        payload=asked.subject,
     )
 
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 import trio
+from msgspec import structs
 
 from yukta.model import Conflict, Invalid, Json, now
 from yukta.plugin import Question, Signal
@@ -20,29 +21,21 @@ _MOST_EARLY_SIGNALS = 256
 class Wait:
     """An open question about one message."""
 
-    __slots__ = ("_context", "answer", "answered", "asked", "id", "question", "subject")
+    __slots__ = ("_context", "answer", "answered", "asked", "id")
 
-    def __init__(
-        self, context: "CallContext", question: Question, subject: Json, asked: Asked
-    ) -> None:
-        self.id = context.call_key
-        self.question = question
-        self.subject = subject
+    def __init__(self, context: "CallContext", asked: Asked) -> None:
+        self.id = asked.wait_id
         self.asked = asked
         self.answer: Signal | None = None
         self.answered = trio.Event()
         self._context = context
 
-    @property
-    def expires_at(self) -> float:
-        return self.asked.expires_at if self.asked.left is None else now() + self.asked.left
-
     def follow_pause(self) -> None:
         """Hold the time left while the node is paused, and move the expiry when it goes on."""
-        since, expires_at = self.asked.since, self.expires_at
-        frozen = self._context.node.clocks.frozen
+        frozen, expiry = self._context.node.clocks.frozen, self.asked.expiry
         if frozen != (self.asked.left is not None):
-            self.asked = Asked(since, expires_at, expires_at - now() if frozen else None)
+            left = expiry - now() if frozen else None
+            self.asked = structs.replace(self.asked, expires_at=expiry, left=left)
             self._context.write(self.asked)
 
     def close(self, answer: Signal | None) -> None:
@@ -59,10 +52,12 @@ async def wait_for_signal(
     note = node.ledger.find(context.call.ticket, context.name)
     if isinstance(note, Answered):
         return note.signal
-    asked = note if isinstance(note, Asked) else Asked(now(), now() + timeout)
-    wait = node.waits[context.call_key] = Wait(
-        context, question, node.stamper.clean(subject), asked
-    )
+    if isinstance(note, Asked):
+        asked = note
+    else:
+        shown = node.stamper.clean(subject)
+        asked = Asked(context.call_key, question, shown, since=now(), expires_at=now() + timeout)
+    wait = node.waits[asked.wait_id] = Wait(context, asked)
     if asked is note:
         run.waits_to_reopen -= 1
     elif early := _take_early(node, question):
@@ -75,7 +70,7 @@ async def wait_for_signal(
     wait.follow_pause()
     run.count_wait(+1)
     try:
-        with context.waiting(), node.interruptible(), Clock(wait.expires_at - now(), node.clocks):
+        with context.waiting(), node.interruptible(), Clock(wait.asked.expiry - now(), node.clocks):
             await wait.answered.wait()
     finally:
         node.waits.pop(wait.id, None)
@@ -90,13 +85,13 @@ def answer(node: Node, signal: Signal, wait_id: str | None) -> None:
     waits = [
         wait
         for wait in node.waits.values()
-        if wait.question.name == signal.name
+        if wait.asked.question.name == signal.name
         and wait_id in (None, wait.id)
         and not node.abandons_waits
     ]
     if waits:
         wait = min(waits, key=lambda wait: wait.asked.since)
-        wait.close(_checked(signal, wait.question))
+        wait.close(_checked(signal, wait.asked.question))
         return
     question = node.plugin.question
     if (

@@ -15,10 +15,11 @@ from yukta.model import Json, encode_json
 from yukta.service import Service
 
 from ._envelope import JSON, Answer, explain, failure
-from ._guard import HEALTH_PATH
+from ._guard import HEALTH_PATH, Guard
 from ._openapi import openapi_document
 from ._rest import add_rest
 from .mcp import add_mcp
+from .web import add_web
 
 
 class _App(QuartTrio):
@@ -34,7 +35,7 @@ class _App(QuartTrio):
         )
 
 
-def make_app(service: Service) -> QuartTrio:
+def make_app(service: Service, guard: Guard) -> QuartTrio:
     app = _App("yukta.server", static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = None  # The gate has seen to it.
     app.url_map.merge_slashes = False
@@ -42,10 +43,12 @@ def make_app(service: Service) -> QuartTrio:
     app.register_error_handler(Exception, _fault)
     add_rest(app, service)
     add_mcp(app, service)
+    add_web(app, service, guard)
 
     async def health() -> Response:
         is_up = service.engine.store.outage is None and not service.following.has_begun
-        body = encode_json({"status": "UP" if is_up else "DOWN"})
+        role = {"standby": True} if service.engine.store.is_standby else {}
+        body = encode_json({"status": "UP" if is_up else "DOWN", **role})
         return app.response_class(body, 200 if is_up else 503, content_type=JSON)
 
     registry = service.engine.catalogue.registry

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 
 import trio
 
+from yukta.engine import Engine
 from yukta.graph import Registry
 from yukta.model import Json
 from yukta.service import Service
@@ -32,19 +33,27 @@ async def serve(
     guard = Guard(settings)
     meters: list[Meters] = []
     engine = observed_engine(
-        settings, registry, watchers, before_recovery=lambda seen: meters.append(Meters(seen))
+        settings,
+        registry,
+        watchers,
+        before_recovery=lambda seen: meters.append(Meters(seen)),
+        may_stand_by=True,
     )
     with structured_logs(settings.logging), trio.CancelScope() as life:
         async with (
             open_listener(settings.server, guard.has_a_key) as listener,
             engine as supervision,
         ):
-            for document in sessions:
-                await supervision.engine.apply(document)
+            stands_by = supervision.engine.store.is_standby
+            if not stands_by:
+                await _apply(supervision.engine, sessions)
             with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
                 async with trio.open_nursery() as nursery:
+                    if stands_by:
+                        nursery.start_soon(_apply, supervision.engine, sessions)
                     service = Service(supervision, meters[0], nursery)
-                    nursery.start_soon(listener.serve, Gate(make_app(service), guard, settings))
+                    app = make_app(service, guard)
+                    nursery.start_soon(listener.serve, Gate(app, guard, settings))
                     if on_ready is not None:
                         on_ready(listener.url)
                     task_status.started(listener.url)
@@ -56,6 +65,12 @@ async def serve(
                     await service.wind_down()
                     await listener.drain()
                     life.cancel()  # Calls in flight have had their time.
+
+
+async def _apply(engine: Engine, sessions: Sequence[Json]) -> None:
+    await engine.leading.wait()
+    for document in sessions:
+        await engine.apply(document)
 
 
 async def _cancel_at_the_next(signals: AsyncIterator[int], scope: trio.CancelScope) -> None:

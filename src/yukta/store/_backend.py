@@ -8,16 +8,27 @@ from typing import ClassVar
 
 from sqlalchemy import Connection, Engine
 
+from yukta.model import Unavailable
+
+
+class Owned(Unavailable):
+    """Another server owns the store, and this one could stand by for it."""
+
 
 class Backend(ABC):
     """A database with one owner, who writes to it on one connection."""
 
     durable: ClassVar[bool] = True
+    lease: ClassVar[float | None] = None  # An owner that is silent for this long loses the store.
     engine: Engine
 
     @abstractmethod
     def open(self) -> None:
         """Become the owner and upgrade the format. Raises `Unavailable` with the reason."""
+
+    def take_over(self) -> bool:
+        """After `open` raised `Owned`: become the owner, if that has now become possible."""
+        raise NotImplementedError
 
     @abstractmethod
     def close(self) -> None:

@@ -7,6 +7,7 @@ fails is tried again until it succeeds; meanwhile nothing passes a barrier.
 
 import logging
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -47,9 +48,11 @@ class Database:
         self.durable = backend.durable
         self.courtesy = Courtesy()
         self.outage: str | None = None
+        self.is_standby = False  # Another server writes, so what is read can change under us.
         self.failed_commits = 0
         self.pending = Commit(1)
         self._newest: Commit | None = None  # The last commit that was given any change.
+        self._last_write = time.monotonic()
         self._write_turn = trio.CapacityLimiter(1)
         self._read_turns = trio.CapacityLimiter(_READERS)
 
@@ -98,6 +101,8 @@ class Database:
         raise Unavailable(f"The store is not taking writes: {self.outage or 'it is too slow'}")
 
     def require_available(self) -> None:
+        if self.is_standby:
+            raise Unavailable("This server is a standby, and only answers reads")
         if self.outage is not None:
             raise Unavailable(f"The store is not taking writes: {self.outage}")
 
@@ -144,6 +149,13 @@ class Database:
                 await trio.lowlevel.checkpoint()
             await self._commit(self._take_pending())
 
+    async def renew_lease_forever(self, lease: float) -> None:
+        """An idle owner commits nothing, now and then, to show that it has not frozen."""
+        while True:
+            await trio.sleep(lease / 4)
+            if time.monotonic() - self._last_write > lease / 5:  # The database keeps real time.
+                self.change(0)
+
     def _take_pending(self) -> Commit:
         commit = self.pending
         self.pending = Commit(commit.number + 1)
@@ -170,6 +182,7 @@ class Database:
 
     def _write(self, commit: Commit) -> None:
         self.backend.commit(commit.number, commit.write)
+        self._last_write = time.monotonic()
 
     async def _call(self, work: Callable[[], Result], turns: trio.CapacityLimiter) -> Result:
         if not self.durable:

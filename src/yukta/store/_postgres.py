@@ -1,11 +1,13 @@
 """PostgreSQL.
 
 An advisory lock on the writer's connection keeps a second server out. That lock is lost with the
-connection, so the owner also holds an epoch, which every commit checks: once another server has
-taken over, this one can commit nothing. The same row counts commits, which tells a commit whose
-answer was lost from one that never happened, and shows if the database has gone back in time.
+connection, which the database closes if the owner freezes. So the owner also holds an epoch, which
+every commit checks: once another server has taken over, this one can commit nothing. The same row
+counts commits, which tells a commit whose answer was lost from one that never happened, and shows
+if the database has gone back in time.
 """
 
+import time
 from collections.abc import Callable
 
 from sqlalchemy import (
@@ -23,11 +25,13 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from yukta.model import Unavailable
 
-from ._backend import Backend, this_process
+from ._backend import Backend, Owned, this_process
 from ._schema import owner, runs
-from ._upgrade import upgrade
+from ._upgrade import stored_revision, upgrade
 
 _LOCK = 0x79756B7461  # "yukta"
+_LEASE = 10
+_OWNERS_HEAD_START = 5.0  # After the database was away, which also cost the owner its lock.
 # Both ends notice a vanished peer within about 15 s, which also frees a dead owner's lock.
 _CLIENT_OPTIONS = {
     "connect_timeout": 5,
@@ -36,10 +40,12 @@ _CLIENT_OPTIONS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 15_000,
 }
-_SERVER_OPTIONS = """
+_SERVER_OPTIONS = f"""
     SET tcp_keepalives_idle = 5;
     SET tcp_keepalives_interval = 3;
     SET tcp_keepalives_count = 3;
+    SET idle_session_timeout = '{_LEASE}s';
+    SET idle_in_transaction_session_timeout = '{_LEASE}s';
     SET synchronous_commit = on;
     SET LOCAL lock_timeout = '1s';
 """
@@ -47,6 +53,8 @@ _SERVER_OPTIONS = """
 
 class Postgres(Backend):
     """A store in a database that may be on another machine."""
+
+    lease = _LEASE
 
     def __init__(self, url: str) -> None:
         try:
@@ -62,19 +70,31 @@ class Postgres(Backend):
         )
         self._writer: Connection | None = None
         self._epoch = 0
+        self._no_takeover_before = 0.0
 
     def open(self) -> None:
         try:
             connection = self._writer = self.engine.connect()
             self._lock_or_refuse(connection)
-            with connection.begin():
-                upgrade(connection)
-                self._epoch = (connection.scalar(delete(owner).returning(owner.c.epoch)) or 0) + 1
-                connection.execute(
-                    insert(owner).values(name=this_process(), epoch=self._epoch, last_commit=0)
-                )
+            self._claim(connection)
         except DBAPIError as error:
             raise Unavailable(f"Cannot open the database: {error.orig}") from error
+
+    def take_over(self) -> bool:
+        try:
+            connection = self._writer = self._writer or self.engine.connect()
+            with connection.begin():
+                is_free = time.monotonic() > self._no_takeover_before and connection.scalar(
+                    select(func.pg_try_advisory_lock(_LOCK))
+                )
+            if is_free:
+                _lock(connection)
+                self._claim(connection)
+        except DBAPIError:
+            self._disconnect()
+            self._no_takeover_before = time.monotonic() + _OWNERS_HEAD_START
+            return False
+        return bool(is_free)
 
     def close(self) -> None:
         self._disconnect()
@@ -107,14 +127,23 @@ class Postgres(Backend):
         """Autovacuum does it, without holding up the writer."""
         return False
 
+    def _claim(self, connection: Connection) -> None:
+        with connection.begin():
+            upgrade(connection)
+            self._epoch = (connection.scalar(delete(owner).returning(owner.c.epoch)) or 0) + 1
+            claim = insert(owner).values(name=this_process(), epoch=self._epoch, last_commit=0)
+            connection.execute(claim)
+
     def _lock_or_refuse(self, connection: Connection) -> None:
         try:
             _lock(connection)
         except DBAPIError as error:
             if getattr(error.orig, "sqlstate", None) != "55P03":  # lock_not_available
                 raise
-            holder = connection.scalar(select(owner.c.name))
-            raise Unavailable(f"The database is in use by {holder}. Stop that one first.") from None
+            with connection.begin():
+                has_tables = stored_revision(connection) is not None
+                holder = connection.scalar(select(owner.c.name)) if has_tables else "another server"
+            raise Owned(f"The database is in use by {holder}") from None
 
     def _reconnect(self) -> Connection:
         connection = self._writer = self.engine.connect()

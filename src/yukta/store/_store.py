@@ -1,5 +1,6 @@
 """The one store that holds everything, and its lifetime."""
 
+import logging
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
@@ -8,7 +9,7 @@ import trio
 from yukta.settings import Settings
 
 from ._audit import Audit
-from ._backend import Backend
+from ._backend import Backend, Owned
 from ._database import Database
 from ._definitions import Definitions
 from ._entries import Entries
@@ -18,6 +19,9 @@ from ._runs import Runs
 from ._sqlite import SqliteFile, SqliteInMemory
 
 _LAST_WRITE_PATIENCE = 5.0
+_TAKEOVER_POLL = 0.5
+
+log = logging.getLogger("yukta.store")
 
 
 class Store(Database):
@@ -25,6 +29,7 @@ class Store(Database):
 
     def __init__(self, backend: Backend, settings: Settings) -> None:
         super().__init__(backend)
+        self.owned = trio.Event()
         self.definitions = Definitions(self)
         self.runs = Runs(self)
         self.audit = Audit(self)
@@ -50,8 +55,13 @@ def backend_for(settings: Settings) -> Backend:
 
 
 @asynccontextmanager
-async def open_store(settings: Settings, backend: Backend | None = None) -> AsyncIterator[Store]:
-    """Own the store for the length of the block, and commit what is pending at its end."""
+async def open_store(
+    settings: Settings, backend: Backend | None = None, *, may_stand_by: bool = False
+) -> AsyncIterator[Store]:
+    """Own the store for the length of the block, and commit what is pending at its end.
+
+    With `may_stand_by`, a database that has an owner is only read, until `store.owned` is set.
+    """
     store = Store(backend or backend_for(settings), settings)
     writing = trio.CancelScope(shield=True)  # Cancelled runs still have their last words to write.
 
@@ -62,12 +72,19 @@ async def open_store(settings: Settings, backend: Backend | None = None) -> Asyn
     if store.durable:
         trio.lowlevel.add_instrument(store.courtesy)
     try:
-        await store.maintain(store.backend.open)
-        leftovers = await store.retention.hidden_runs()
+        try:
+            await store.maintain(store.backend.open)
+        except Owned as refusal:
+            if not may_stand_by:
+                raise
+            log.warning("%s, so this server stands by", refusal)
+            store.is_standby = True
         async with trio.open_nursery() as nursery:
             nursery.start_soon(write)
-            nursery.start_soon(store.retention.sweep_forever, leftovers)
+            nursery.start_soon(_look_after, store, nursery)
             try:
+                if not store.is_standby:
+                    await store.owned.wait()
                 yield store
             finally:
                 nursery.cancel_scope.cancel()
@@ -79,3 +96,14 @@ async def open_store(settings: Settings, backend: Backend | None = None) -> Asyn
             await store.maintain(store.backend.close)
         if store.durable:
             trio.lowlevel.remove_instrument(store.courtesy)
+
+
+async def _look_after(store: Store, nursery: trio.Nursery) -> None:
+    """An owner's chores, from when this server is one."""
+    while store.is_standby and not await store.maintain(store.backend.take_over):  # noqa: ASYNC110
+        await trio.sleep(_TAKEOVER_POLL)
+    if store.backend.lease is not None:
+        nursery.start_soon(store.renew_lease_forever, store.backend.lease)
+    leftovers = await store.retention.hidden_runs()
+    store.owned.set()
+    await store.retention.sweep_forever(leftovers)

@@ -103,6 +103,7 @@ async def supervised_engine(
     *,
     backend: Backend | None = None,
     before_recovery: Callable[[Supervision], None] | None = None,
+    may_stand_by: bool = False,
 ) -> AsyncIterator[Supervision]:
     """`running_engine`, with these watchers and the rule file's. They see what recovery does."""
     everyone = list(watchers)
@@ -118,7 +119,13 @@ async def supervised_engine(
 
     with ExitStack() as stack:
         async with (
-            running_engine(settings, registry, backend=backend, before_recovery=attach),
+            running_engine(
+                settings,
+                registry,
+                backend=backend,
+                before_recovery=attach,
+                may_stand_by=may_stand_by,
+            ),
             trio.open_nursery() as nursery,
         ):
             made[0].start(nursery)

@@ -141,7 +141,10 @@ class Meters:
                 self._supervision.feed.depth,
             ),
             "yukta.checkpoint.bytes": ("Size of the store", self._stored_bytes),
-            "yukta.leader": ("1 on the server that owns the store", 1),
+            "yukta.leader": (
+                "1 on the server that owns the store",
+                int(not self._runtime.store.is_standby),
+            ),
         }
 
     def _timers(self) -> dict[str, tuple[str, list[tuple[_Labels, Timer]]]]:

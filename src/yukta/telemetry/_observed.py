@@ -26,6 +26,7 @@ async def observed_engine(
     *,
     backend: Backend | None = None,
     before_recovery: Callable[[Supervision], None] | None = None,
+    may_stand_by: bool = False,
 ) -> AsyncIterator[Supervision]:
     """`supervised_engine`, whose runs are also traced if the settings ask for it."""
     endpoint = settings.tracing.endpoint
@@ -39,7 +40,12 @@ async def observed_engine(
 
     try:
         async with supervised_engine(
-            settings, registry, watchers, backend=backend, before_recovery=attach
+            settings,
+            registry,
+            watchers,
+            backend=backend,
+            before_recovery=attach,
+            may_stand_by=may_stand_by,
         ) as supervision:
             yield supervision
     finally:

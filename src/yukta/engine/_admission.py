@@ -13,7 +13,7 @@ from yukta.graph import Concurrency, Graph, OnLimit
 from yukta.model import Overloaded, Status
 from yukta.settings import ExecutionSettings
 
-from ._node import Verdict
+from ._state import Verdict
 
 if TYPE_CHECKING:
     from ._run import Run

@@ -208,7 +208,7 @@ class Call:
         if not (node.is_trigger and count):
             await self.wait_while_paused()
             return count
-        if node.is_steered:
+        if node.may_hold:
             count = await node.admit(columns[:count].messages(), self.context)
         node.valve.admitted += count
         return count

@@ -17,6 +17,7 @@ from ._clocks import Clock, ran_out
 from ._context import CallContext
 from ._continuation import Plan, continue_run, load_ended
 from ._failures import Abandoned, replayed
+from ._holds import spread_holds
 from ._ledger import Done, Spawned, Threw
 from ._record import Ending
 from ._run import Run
@@ -106,8 +107,8 @@ def _begin(context: CallContext, child: Run) -> Run:
 
 async def _see_to_its_end(context: CallContext, child: Run, timeout: float) -> Ending:
     child.caller = context.node
-    child.obey()
-    with Clock(timeout, child.patience):
+    spread_holds(child)
+    with Clock(timeout, child.callers_clocks):
         await child.execute()
         return child.record.ending
     error = TimeoutError(

@@ -41,7 +41,9 @@ class Continuation(NamedTuple):
     ledgers: dict[str, Ledger]
 
     def make_live(self, runtime: "Runtime", parent: Run | None = None) -> Run:
-        return Run(runtime, self.record, self.graph, parent, self.ledgers)
+        run = Run(runtime, self.record, self.graph, parent, self.ledgers)
+        run.pick_up()
+        return run
 
 
 async def load_ended(runtime: "Runtime", row: RunRow) -> RunRecord:

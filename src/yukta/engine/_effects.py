@@ -23,38 +23,44 @@ Result = TypeVar("Result")
 class Activity:
     """Keeps an idle clock running while a call works, and not while it waits."""
 
-    __slots__ = ("_clock", "_node", "_waits")
+    __slots__ = ("_clock", "_node", "_pauses")
 
     def __init__(self, node: Node, clock: Clock | None) -> None:
         self._node = node
         self._clock = clock
-        self._waits = 1  # Until it is entered.
-
-    def __enter__(self) -> None:
-        self._waits -= 1
-        if self._clock and not self._waits:
-            self._clock.restart(+1)
-
-    def __exit__(self, *_: object) -> None:
-        self._waits += 1
-        if self._clock and self._waits == 1:
-            self._clock.restart(-1)
-        self._node.wake()
+        self._pauses = 1  # Outside its `with` block, a call is not at work.
 
     @property
     def is_waiting(self) -> bool:
-        return self._waits > 0
+        return self._pauses > 0
+
+    def resume(self) -> None:
+        self._pauses -= 1
+        if self._clock and not self._pauses:
+            self._clock.restart(+1)
+
+    def pause(self) -> None:
+        self._pauses += 1
+        if self._clock and self._pauses == 1:
+            self._clock.restart(-1)
+        self._node.wake()
+
+    def __enter__(self) -> None:
+        self.resume()
+
+    def __exit__(self, *_: object) -> None:
+        self.pause()
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        self.__exit__()
+        self.pause()
         try:
             yield
         finally:
-            self.__enter__()
+            self.resume()
 
     def beat(self) -> None:
-        if self._clock and not self._waits:
+        if self._clock and not self._pauses:
             self._clock.restart()
 
 

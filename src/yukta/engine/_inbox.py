@@ -11,7 +11,7 @@ from typing import NamedTuple
 import trio
 
 from yukta.graph import Link, Vertex
-from yukta.model import FAILED, Status
+from yukta.model import COMPLETED, FAILED, Status
 from yukta.store import Feed
 
 from ._batches import Batch, decode_columns, in_batches
@@ -28,11 +28,6 @@ class _Stretch(NamedTuple):
 class Inbox:
     """Merges a node's parents under its join rule."""
 
-    __slots__ = (
-        "_backlog", "_failed", "_live", "_ready", "_receiver", "_state", "_vertex",
-        "is_broken", "is_closed", "offered", "sender",
-    )  # fmt: skip
-
     def __init__(self, vertex: Vertex, state: NodeState) -> None:
         self.sender: trio.MemorySendChannel[Batch]
         self._receiver: trio.MemoryReceiveChannel[Batch]
@@ -40,6 +35,7 @@ class Inbox:
             self.sender, self._receiver = trio.open_memory_channel(0)
         self.is_closed = not vertex.inbound
         self.is_broken = False  # The join rule has failed the node.
+        self.may_have_missed_some = False  # A parent ended early, perhaps with output unsent.
         self.offered: dict[str, int] = {}  # One past the last offset meant for this node.
         self._vertex = vertex
         self._state = state
@@ -81,6 +77,7 @@ class Inbox:
 
     def parent_ended(self, status: Status) -> None:
         self._live -= 1
+        self.may_have_missed_some |= status not in COMPLETED
         if status in FAILED:
             self._failed += 1
             vertex = self._vertex

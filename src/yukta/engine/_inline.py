@@ -33,7 +33,7 @@ async def sprint(node: Node) -> Stall | None:
     if node.is_trigger:
         await trio.lowlevel.checkpoint()  # After it, the children are waiting for input.
     while batch := await node.receive():
-        if node.is_steered or node.verdict:
+        if node.may_hold or node.verdict:
             return Stall(batch, 0, None)
         size = len(batch.offsets)
         done, begun = compute(node, context, batch, 0, size)

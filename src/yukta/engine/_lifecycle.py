@@ -8,10 +8,12 @@ import trio
 from yukta.model import Status
 
 from ._clocks import Clock, ran_out
+from ._endings import after_node_end
 from ._failures import explain, sole
 from ._inline import Stall, sprint
 from ._line import drive_messages
-from ._node import Node, Verdict
+from ._node import Node
+from ._state import Verdict
 from ._stream import drive_stream
 
 _NO_CLOCK = nullcontext()
@@ -31,11 +33,11 @@ async def run_node(node: Node) -> None:
         node.halt(Verdict(Status.ERROR, node.stamper.mask(explain(sole(error)))))
     if node.lets_output_out:
         node.idle = None
-        with trio.CancelScope() as node.scope:
+        with trio.CancelScope(deadline=node.ends_by) as node.scope:
             await node.outlet.send()
     node.end(node.verdict or _natural_verdict(node))
     node.save()
-    node.run.node_ended(node)
+    after_node_end(node)
 
 
 async def _drive(node: Node, stall: Stall | None) -> None:

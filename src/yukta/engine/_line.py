@@ -12,12 +12,13 @@ from yukta.plugin import Output
 from ._batches import Batch, Columns
 from ._call import Begun, Call
 from ._context import CallContext
+from ._endings import fail_run
 from ._failures import routes_as_doubt, spend
 from ._inline import Stall, compute
 from ._invoke import TIME_SLICE
 from ._ledger import MAIN, Threw
-from ._node import Node, Verdict
-from ._state import Ticket
+from ._node import Node
+from ._state import Ticket, Verdict
 
 
 async def drive_messages(node: Node, stall: Stall | None) -> None:
@@ -97,7 +98,7 @@ class Line:
 
         in_bulk = node.is_inline and not (notes or node.is_trigger)
         end = len(batch.offsets) if in_bulk else start + 1
-        if node.is_steered:
+        if node.may_hold:
             end = start + await self._wait_at_valve(batch.columns[start:end].messages())
         if node.valve.state.skipping:
             return await self._begin(batch, start, Begun(skipped=True))
@@ -141,7 +142,7 @@ class Line:
         await call.conclude(begun)
         dispatch = call.dispatch
         if call.failure is None and not call.was_abandoned:
-            by_the_piece = dispatch.spilled is not None or (node.is_trigger and node.is_steered)
+            by_the_piece = dispatch.spilled is not None or (node.is_trigger and node.may_hold)
             if by_the_piece or node.verdict or not self.is_next(call):
                 node.ledger.write(call.ticket, MAIN, dispatch.note(), remember=False)
                 dispatch.is_streaming = False
@@ -199,7 +200,7 @@ class Line:
     def _reason_to_fail(self, failure: Threw) -> str | None:
         node, policy = self.node, self.node.vertex.policy
         if "Fatal" in failure.kinds:
-            node.run.fail(node, Verdict(Status.FAILURE, failure.text))
+            fail_run(node, Verdict(Status.FAILURE, failure.text))
             return failure.text
         if policy.on_error is OnError.FAIL and not routes_as_doubt(policy, failure):
             return failure.text

@@ -3,14 +3,24 @@
 The rule that makes replay exact: output is recorded, inputs are settled and the state is saved
 with no `await` between them, so they share a commit. A child's records follow its parent's, so
 any prefix of the journal is a moment at which the whole run could have stood.
+
+A node can be brought to an early end in three ways:
+
+            New input   Calls in flight     Waits      Recorded output
+  drain     none        finish              dropped    sent
+  give_up   none        `once` calls land   cancelled  sent if the node itself failed
+  halt      none        cancelled           cancelled  not sent, but for a drained trigger's
+
+`end_within` puts a limit on how long any of them may take.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import trio
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from yukta.expressions import Scope
 from yukta.graph import Vertex
@@ -29,12 +39,13 @@ from yukta.plugin import Effect
 from ._batches import Batch, Columns
 from ._clocks import Clock, ClockGroup
 from ._failures import Abandoned
+from ._holds import save_steering, spread_holds
 from ._inbox import Inbox
 from ._ledger import Ledger
 from ._lines import LEDGER, OUTPUT
 from ._outlet import Outlet
 from ._stamps import Stamper
-from ._state import NO_MEMORY, Ticket, ValveState
+from ._state import NO_MEMORY, Ticket, ValveState, Verdict
 from ._valve import Valve
 
 if TYPE_CHECKING:
@@ -44,14 +55,7 @@ if TYPE_CHECKING:
 
 START: Ticket = ("", 0)  # A trigger's one input.
 _LARGEST_MEMORY = 256 * 2**20
-_UNSTEERED = ValveState()  # Shared, so never changed: `steer` replaces it first.
-
-
-class Verdict(Struct, frozen=True):
-    """How a node or run is to end."""
-
-    status: Status
-    error: str | None = None
+_UNSTEERED = ValveState()  # Shared, so never changed: `valve_to_change` replaces it first.
 
 
 class Node:
@@ -70,7 +74,7 @@ class Node:
 
         self.inbox = Inbox(vertex, state)
         self.outlet = Outlet(record.journal[OUTPUT + vertex.id], state, run.store.durable)
-        self.ledger = ledger or Ledger(record.journal[LEDGER + vertex.id])
+        self.ledger: Ledger = ledger or Ledger(record.journal[LEDGER + vertex.id])
         self.stamper = Stamper(vertex, state.origin)
         self.valve = Valve(
             record.detail.valves.get(vertex.id, _UNSTEERED),
@@ -89,6 +93,7 @@ class Node:
         self.scope = trio.CancelScope()
         self.deadline: Clock | None = None
         self._interruptible: set[trio.CancelScope] = set()
+        self.ends_by = math.inf
         self.lets_output_out = False
         self.is_landing = False
         if self.is_trigger and not state.is_settled(START):
@@ -112,15 +117,15 @@ class Node:
             self.inbox.close()
 
     def end_within(self, seconds: float) -> None:
-        deadline = trio.current_time() + seconds
+        deadline = self.ends_by = min(self.ends_by, trio.current_time() + seconds)
         if self.idle is not None:
             self.idle.cap(deadline)
         else:
-            self.scope.deadline = min(self.scope.deadline, deadline)
+            self.scope.deadline = deadline
 
     def end(self, verdict: Verdict) -> None:
         self.inbox.close()
-        if verdict.status is not Status.SUCCESS:
+        if verdict.status is not Status.SUCCESS or self.inbox.may_have_missed_some:
             self.run.record.count_leftovers(self.vertex)
         self.run.record.move_node(self.id, verdict.status, verdict.error)
         for wire in self.outlet.wires:
@@ -146,7 +151,7 @@ class Node:
         return batch
 
     @property
-    def is_steered(self) -> bool:
+    def may_hold(self) -> bool:
         """Whether the valve might hold a message. For most nodes of most runs it never does."""
         return self.valve.state is not _UNSTEERED or self.run.is_paused
 
@@ -158,7 +163,7 @@ class Node:
                 if count := valve.before_breakpoint(messages[:count], scope):
                     return count
                 self.log("INFO", f"Paused at a breakpoint, before message {messages[0].id}")
-                self.run.steered(ControlState.NODE_PAUSED)
+                save_steering(self.run, ControlState.NODE_PAUSED)
             await self.changed.park()
         return len(messages)
 
@@ -240,8 +245,8 @@ class Node:
 
     # Steering
 
-    def steer(self) -> ValveState:
-        """The valve's state, to change. `Run.steered` then applies and saves it."""
+    def valve_to_change(self) -> ValveState:
+        """The valve's state, to change. `save_steering` then acts on it."""
         if self.valve.state is _UNSTEERED:
             self.valve.state = self.run.record.detail.valves[self.id] = ValveState()
         return self.valve.state
@@ -250,7 +255,7 @@ class Node:
     def is_draining(self) -> bool:
         return self.run.is_draining or self.valve.state.stop is not None
 
-    def obey(self) -> None:
+    def follow_holds(self) -> None:
         """Act on how the node and its run are now steered."""
         self.clocks.freeze((self.run.is_paused or self.valve.state.paused) and not self.is_draining)
         for wait in self.waits.values():
@@ -259,13 +264,12 @@ class Node:
             self.abandon_waits()
         self.wake()
 
-    def drain(self, timeout: float) -> None:
-        """Take nothing new, and end within `timeout` seconds."""
+    def drain(self) -> None:
         if self.is_trigger:
             self.halt(Verdict(Status.STOPPED), let_output_out=True)
         else:
             self.inbox.close()
-            self.end_within(timeout)
+            self.end_within(self.run.settings.stop.drain_timeout)
 
     def abandon_waits(self) -> None:
         self.abandons_waits = True
@@ -273,7 +277,7 @@ class Node:
             scope.cancel()
         for child in self.run.children.values():
             if child.caller is self and not child.is_draining:
-                child.obey()
+                spread_holds(child)
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

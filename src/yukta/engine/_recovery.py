@@ -158,6 +158,7 @@ def _go_on(runtime: Runtime, tree: list[_Loaded]) -> None:
                 ledger.repeat_doubts()
         parent = runtime.live.get(record.detail.parent_id or "")
         run = Run(runtime, record, graph, parent, ledgers)
+        run.pick_up()
         if parent is None:
             runtime.launch(run)
 

@@ -23,6 +23,7 @@ from yukta.store import RunRow
 from . import commands
 from ._catalogue import Prepared
 from ._continuation import Plan, continue_run, downstream, load_ended
+from ._holds import save_steering, stop_run
 from ._record import RunRecord
 from ._run import Run
 from ._runtime import Runtime
@@ -115,8 +116,8 @@ class Reruns:
                     f"A child run cannot be restarted while it is active; restart {row.root_id}"
                 )
             self._runtime.admission.require_room_in_place_of(run)
-            run.stop(StopMode.CANCEL)
-            run.steered(ControlState.STOPPING)
+            stop_run(run, StopMode.CANCEL)
+            save_steering(run, ControlState.STOPPING)
             await run.record.ending.known.wait()
         return await load_ended(self._runtime, await find_row(self._runtime.store, row.id))
 

@@ -91,7 +91,7 @@ class Runtime(Recorder):
         self.is_closing = self.admission.is_closed = True
         for run in self.live.values():
             run.deadlines.freeze(True)
-            run.patience.freeze(True)
+            run.callers_clocks.freeze(True)
         with trio.move_on_after(self.settings.execution.shutdown_timeout):
             while self._has_calls_in_flight():  # noqa: ASYNC110 (once, and it keeps calls cheap)
                 await trio.sleep(_POLL)

@@ -26,11 +26,10 @@ from yukta.model import (
 from yukta.store import RunRow
 
 from ._catalogue import Prepared
-from ._node import Verdict
 from ._record import Ending
 from ._run import Run
 from ._runtime import Runtime
-from ._state import Input, RunDetail
+from ._state import Input, RunDetail, Verdict
 from ._stored import find_row, outcome_of, stored_ending
 from ._turns import Turns
 

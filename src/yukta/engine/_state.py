@@ -87,6 +87,13 @@ class ValveState(Struct, omit_defaults=True):
     early: list[Signal] = []
 
 
+class Verdict(Struct, frozen=True):
+    """How a node or run is to end."""
+
+    status: Status
+    error: str | None = None
+
+
 class Doubt(Struct, frozen=True, rename="camel"):
     """A call that may or may not have happened."""
 

@@ -19,6 +19,7 @@ from yukta.plugin import Category, Signal
 from . import commands
 from ._context import CallContext
 from ._failures import explain
+from ._holds import save_steering, stop_node, stop_run
 from ._node import Node
 from ._record import storable
 from ._run import Run
@@ -29,7 +30,7 @@ from ._waits import answer
 def steer(run: Run, command: commands.Command, actor: str | None) -> Json:
     """Returns the node's reply, for a command that has one."""
     if not isinstance(command, commands.NodeCommand):
-        run.steered(_ON_A_RUN[type(command)](run, command))
+        save_steering(run, _ON_A_RUN[type(command)](run, command))
         return None
     node = run.nodes.get(command.node_id)
     if node is None:
@@ -48,7 +49,7 @@ def steer(run: Run, command: commands.Command, actor: str | None) -> Json:
     elif isinstance(command, commands.TellNode):
         return _tell(node, command)
     else:
-        run.steered(_ON_A_NODE[type(command)](node, command))
+        save_steering(run, _ON_A_NODE[type(command)](node, command))
     return None
 
 
@@ -71,7 +72,7 @@ def _resume(run: Run, _: commands.ResumeWorkflow) -> ControlState:
 def _stop(run: Run, command: commands.StopWorkflow) -> ControlState:
     if command.reason:
         run.record.detail.error = storable(command.reason)
-    run.stop(command.mode)
+    stop_run(run, command.mode)
     return ControlState.STOPPING
 
 
@@ -86,20 +87,20 @@ def _set_priority(run: Run, command: commands.SetPriority) -> None:
 
 
 def _pause_node(node: Node, _: commands.PauseNode) -> ControlState:
-    valve = node.steer()
+    valve = node.valve_to_change()
     valve.paused, valve.until, valve.finishing = True, 0, 0
     return ControlState.NODE_PAUSED
 
 
 def _resume_node(node: Node, _: commands.ResumeNode) -> ControlState:
-    valve = node.steer()
+    valve = node.valve_to_change()
     valve.paused, valve.stepping, valve.until = False, False, 0
     return ControlState.NODE_RESUMED
 
 
 def _stop_node(node: Node, command: commands.StopNode) -> ControlState:
     node.log("WARN", f"Stopping: {command.reason}" if command.reason else "Stopping")
-    node.run.stop_node(node, StopMode.CANCEL if command.immediate else StopMode.DRAIN)
+    stop_node(node, StopMode.CANCEL if command.immediate else StopMode.DRAIN)
     return ControlState.NODE_STOPPED
 
 
@@ -110,17 +111,17 @@ def _skip(node: Node, command: commands.SkipNode) -> ControlState:
         raise Invalid(
             f"No edge carries the default port of {node.id}, so skipping would lose messages"
         )
-    node.steer().skipping = command.skip
+    node.valve_to_change().skipping = command.skip
     return ControlState.NODE_SKIPPED if command.skip else ControlState.NODE_UNSKIPPED
 
 
 def _enable_steps(node: Node, _: commands.EnableStepMode) -> ControlState:
-    node.steer().stepping = True
+    node.valve_to_change().stepping = True
     return ControlState.STEP_MODE_ENABLED
 
 
 def _disable_steps(node: Node, _: commands.DisableStepMode) -> ControlState:
-    node.steer().stepping = False
+    node.valve_to_change().stepping = False
     _drop_unused_steps(node)
     return ControlState.STEP_MODE_DISABLED
 
@@ -128,18 +129,18 @@ def _disable_steps(node: Node, _: commands.DisableStepMode) -> ControlState:
 def _step(node: Node, command: commands.StepNode) -> ControlState:
     if not 0 < command.count < 2**53:
         raise Invalid(f"The count of steps must be a positive number, not {command.count}")
-    node.steer()
+    node.valve_to_change()
     node.valve.step(command.count, node.run.is_paused)
     return ControlState.NODE_STEPPED
 
 
 def _set_breakpoint(node: Node, command: commands.SetBreakpoint) -> None:
     field_reader(command.field)
-    node.steer().breakpoint = (command.field, command.equals)
+    node.valve_to_change().breakpoint = (command.field, command.equals)
 
 
 def _clear_breakpoint(node: Node, _: commands.ClearBreakpoint) -> None:
-    node.steer().breakpoint = None
+    node.valve_to_change().breakpoint = None
 
 
 def _tell(node: Node, command: commands.TellNode) -> Json:
@@ -160,7 +161,7 @@ def _refuse_if_stopping(run: Run) -> None:
 
 def _drop_unused_steps(node: Node) -> None:
     if node.valve.state.until and not node.valve.holds:
-        node.steer().until = 0
+        node.valve_to_change().until = 0
 
 
 _ON_A_RUN: dict[type, Callable[[Run, Any], ControlState | None]] = {

@@ -12,8 +12,10 @@ from yukta.plugin import KEEP
 from ._batches import BATCH_SIZE, Batch, Columns
 from ._context import CallContext
 from ._effects import Activity
+from ._endings import fail_run
 from ._failures import explain, is_interruption, sole
-from ._node import Node, Verdict
+from ._node import Node
+from ._state import Verdict
 
 # With no output to record, small state is still saved now and then, so that the parents' output
 # can be trimmed. Large state is not: replaying the input that built it costs no more.
@@ -35,7 +37,7 @@ async def drive_stream(node: Node) -> None:
         why = node.stamper.mask(explain(sole(error)))
         stream.salvage()
         if isinstance(sole(error), Fatal):
-            node.run.fail(node, Verdict(Status.FAILURE, why))
+            fail_run(node, Verdict(Status.FAILURE, why))
         node.halt(Verdict(Status.FAILURE, why), let_output_out=True)
         return
     node.state.exhausted = True
@@ -73,7 +75,7 @@ class InputStream(AsyncIterator[Message]):
         while True:
             if (
                 self._next == len(self._messages)
-                or node.is_steered
+                or node.may_hold
                 or len(self._outputs) >= BATCH_SIZE
             ):
                 with self._context.waiting():
@@ -132,7 +134,7 @@ class InputStream(AsyncIterator[Message]):
             while node.clocks.frozen:
                 await node.changed.park()
             return False
-        if node.is_steered:
+        if node.may_hold:
             await node.admit(self._messages[self._next : self._next + 1], self._context)
         return True
 

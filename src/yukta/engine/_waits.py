@@ -9,6 +9,7 @@ from yukta.model import Conflict, Invalid, Json, now
 from yukta.plugin import Question, Signal
 
 from ._clocks import Clock
+from ._holds import count_wait
 from ._ledger import Answered, Asked
 from ._node import Node
 
@@ -68,13 +69,13 @@ async def wait_for_signal(
         node.log("INFO", f"Waiting for the signal {question.name!r} (wait {wait.id})")
 
     wait.follow_pause()
-    run.count_wait(+1)
+    count_wait(run, +1)
     try:
         with context.waiting(), node.interruptible(), Clock(wait.asked.expiry - now(), node.clocks):
             await wait.answered.wait()
     finally:
         node.waits.pop(wait.id, None)
-        run.count_wait(-1)
+        count_wait(run, -1)
     if not wait.answered.is_set():
         wait.close(None)
     return wait.answer
@@ -104,7 +105,7 @@ def answer(node: Node, signal: Signal, wait_id: str | None) -> None:
         raise Conflict(f"Node {node.id} is not waiting for {what}")
     if len(node.valve.state.early) >= _MOST_EARLY_SIGNALS:
         raise Conflict(f"Node {node.id} already keeps {_MOST_EARLY_SIGNALS} early signals")
-    node.steer().early.append(_checked(signal, question))
+    node.valve_to_change().early.append(_checked(signal, question))
     node.run.record.save()
 
 

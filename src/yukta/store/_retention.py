@@ -19,7 +19,7 @@ from yukta.settings import Settings
 from ._database import Database
 from ._schema import audit, definitions, entries, journal, runs, versions
 
-_LONGEST_INTERVAL = 3600.0
+_SWEEPS_PER_AGE = 30
 _RUNS_AT_ONCE = 200
 _ROWS_AT_ONCE = 2000
 _BYTES_AT_ONCE = 8 * 2**20
@@ -45,7 +45,7 @@ class Retention:
         return [row.id for row in await self._database.fetch(hidden)]
 
     async def sweep_forever(self, leftovers: Sequence[str]) -> None:
-        """Sweep every hour, and more often under a short age limit or a fast-growing store."""
+        """Sweep daily under the default age limit, and whenever the store has grown by a tenth."""
         while True:
             try:
                 while leftovers:
@@ -54,9 +54,7 @@ class Retention:
                 await self.sweep()
             except (Unavailable, OperationalError, sqlite3.OperationalError) as error:
                 log.warning("Retention will try again: %s", error)
-            with trio.move_on_after(
-                max(1.0, min(_LONGEST_INTERVAL, self._max_age / 4 or math.inf))
-            ):
+            with trio.move_on_after(max(1.0, self._max_age / _SWEEPS_PER_AGE or math.inf)):
                 await self._database.growth(self._max_size // 10 or _MOST_IN_MEMORY)
 
     async def sweep(self) -> None:

@@ -137,6 +137,18 @@ async def test_a_failed_attempt_leaves_no_mark_on_the_state(virtual_clock):
     assert end.results == [1, 2, 3]
 
 
+async def test_a_failed_attempt_of_a_plain_function_leaves_no_mark_either(virtual_clock):
+    @yukta.processor("COUNT", effect="none")
+    def count(message, options, context):
+        context.state["seen"] = context.state.get("seen", 0) + 1
+        if message.payload == 2 and context.attempt == 1:
+            raise OSError
+        return context.state["seen"]
+
+    end = await finished(over_items(node("a", count, engine={"retry": {}})), plugins=[count])
+    assert end.results == [1, 2, 3]
+
+
 async def test_state_that_is_not_json_ends_its_node_with_the_reason(virtual_clock):
     @yukta.processor("ODD", effect="none")
     def odd(message, options, context):

@@ -79,7 +79,7 @@ def _one_by_one(
     node: Node, context: CallContext, messages: list[Message]
 ) -> tuple[int, Begun | None]:
     stamper, options, handler = node.stamper, node.plugin.options, node.plugin.handler_of_messages
-    transparent = stamper.is_transparent
+    transparent, may_fail_alone = stamper.is_transparent, node.vertex.policy.guards_messages
     outputs: list[Message] = []
     done = dropped = 0
     begun = None
@@ -105,12 +105,16 @@ def _one_by_one(
                 begun = Begun(result)
                 break
             done += 1
+            if node.memory and may_fail_alone:
+                node.remember()
             if perf_counter() > deadline:
                 break
     except BaseException as error:
         if is_interruption(error):
             raise
         begun = Begun(error=error)
+        if may_fail_alone:
+            node.rewind_memory()
     node.record(Columns.of(outputs))
     node.state.dropped += 0 if node.is_trigger else dropped
     return done, begun

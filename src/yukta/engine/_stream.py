@@ -1,12 +1,13 @@
 """Drives a node that takes its whole input as a stream, and keeps state."""
 
 import math
-from collections.abc import AsyncIterator
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Iterator, MutableMapping
 from typing import Self
 
 import trio
 
-from yukta.model import Fatal, Json, Message, Status, now
+from yukta.model import Fatal, Json, JsonObject, Message, Status, now
 from yukta.plugin import KEEP
 
 from ._batches import BATCH_SIZE, Batch, Columns
@@ -14,13 +15,15 @@ from ._context import CallContext
 from ._effects import Activity
 from ._endings import fail_run
 from ._failures import explain, is_interruption, sole
-from ._node import Node
+from ._ledger import MAIN, Done
+from ._node import START, Node
 from ._state import Verdict
 
 # With no output to record, small state is still saved now and then, so that the parents' output
 # can be trimmed. Large state is not: replaying the input that built it costs no more.
 _SAVE_EVERY = 4096
 _SMALL_STATE = 64 * 2**10
+_STALE_ENTRIES = 1024  # A shelf's notes may hold this many, plus twice what the shelf holds.
 
 
 async def drive_stream(node: Node) -> None:
@@ -58,6 +61,7 @@ class InputStream(AsyncIterator[Message]):
         self._outputs: list[Message] = []
         self._saved_until: float | None = None
         self._already_left = node.state.ahead
+        self.shelf = Shelf(node)
 
     def __aiter__(self) -> Self:
         return self
@@ -100,8 +104,12 @@ class InputStream(AsyncIterator[Message]):
 
     def salvage(self) -> None:
         """After a failure the state is no good, but what was emitted before it still leaves."""
-        self._node.record(Columns.of(self._outputs))
-        self._node.state.ahead += len(self._outputs)
+        node = self._node
+        node.record(Columns.of(self._outputs))
+        node.state.ahead += len(self._outputs)
+        if self._outputs and self._next:  # A replay must begin with this parent, to emit the same.
+            ticket = (self._batch.source, self._batch.offsets[self._next - 1])
+            node.ledger.write(ticket, MAIN, Done(None))
 
     async def checkpoint(self) -> None:
         node = self._node
@@ -112,6 +120,9 @@ class InputStream(AsyncIterator[Message]):
             node.settle((source, offset), count)
         self._taken.clear()
         node.state.ahead = self._already_left
+        for ticket in list(filter(node.state.is_settled, node.ledger.notes)):
+            node.ledger.close(ticket)
+        self.shelf.save()
         node.remember()
         node.save()
         await node.flush()
@@ -125,6 +136,7 @@ class InputStream(AsyncIterator[Message]):
         if (
             self._outputs
             or is_new_timer
+            or (self.shelf.has_changed and self._is_drained)
             or (unsaved >= _SAVE_EVERY and len(node.state.memory) < _SMALL_STATE)
         ):
             self._saved_until = until
@@ -164,3 +176,58 @@ class InputStream(AsyncIterator[Message]):
             _, count = self._taken.get(source, (0, 0))
             self._taken[source] = (offsets[self._next - 1], count + self._next - self._counted)
             self._counted = self._next
+
+
+class Shelf(MutableMapping[str, Json]):
+    """State of which only the changes are saved, as notes on an input that is never settled."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._entries = OrderedDict[str, Json]()  # Unlike a dict, it finds its first key at once.
+        self._removed: list[str] = []
+        self._written: JsonObject = {}
+        self._noted = 0
+        notes = node.ledger.notes.get(START, {})
+        for note in notes.values():
+            if isinstance(note, Done):
+                self._replay(*note.value)
+        notes.clear()
+
+    def __getitem__(self, key: str) -> Json:
+        return self._entries[key]
+
+    def __setitem__(self, key: str, value: Json) -> None:
+        self._entries[key] = self._written[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        del self._entries[key]
+        self._written.pop(key, None)
+        self._removed.append(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @property
+    def has_changed(self) -> bool:
+        return bool(self._removed or self._written)
+
+    def save(self) -> None:
+        """Note the changes or, once most of the notes are stale, start them afresh."""
+        node, removed, written = self._node, self._removed, self._written
+        self._removed, self._written = [], {}
+        self._noted += len(removed) + len(written)
+        if self._noted > 2 * len(self) + _STALE_ENTRIES:
+            node.ledger.close(START)
+            removed, written, self._noted = [], dict(self._entries), len(self)
+        if removed or written:
+            note = Done([removed, node.stamper.clean(written)])
+            node.ledger.write(START, str(node.ledger.feed.end), note, remember=False)
+
+    def _replay(self, removed: list[str], written: JsonObject) -> None:
+        for key in removed:
+            self._entries.pop(key, None)
+        self._entries.update(written)
+        self._noted += len(removed) + len(written)

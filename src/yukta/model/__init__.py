@@ -18,7 +18,16 @@ from ._errors import (
     YuktaError,
 )
 from ._ids import derived_id, digest, new_id
-from ._json import Json, JsonObject, as_text, copy_json, decode_json, encode_json
+from ._json import (
+    Json,
+    JsonObject,
+    as_text,
+    copy_json,
+    decode_json,
+    encode_json,
+    read_json,
+    require_shallow,
+)
 from ._message import (
     DEFAULT_PORT,
     ERROR_PORT,
@@ -85,4 +94,6 @@ __all__ = [
     "new_id",
     "now",
     "quoted",
+    "read_json",
+    "require_shallow",
 ]

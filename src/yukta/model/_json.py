@@ -1,26 +1,76 @@
 """JSON values: the only data that messages, expressions and the store deal in."""
 
+import json
+from collections import Counter
 from typing import Any, TypeAlias
 
 import msgspec
 
 from ._errors import BadInput
+from ._wording import quoted
 
 Json: TypeAlias = Any
 JsonObject: TypeAlias = dict[str, Json]
 
+# Far below Python's own limit, which depends on the reader's stack: a value just short of that
+# could be stored and then never read.
+_DEEPEST = 128
+_TOO_DEEP = f"it is nested more than {_DEEPEST} levels deep"
+_ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
+_ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
 encode_json = msgspec.json.Encoder(decimal_format="number").encode
-decode_json = msgspec.json.Decoder().decode
+decode_json = msgspec.json.Decoder().decode  # For what Yukta wrote itself.
+
+
+def read_json(text: str | bytes, *, unique_keys: bool = False) -> Json:
+    """JSON from outside. Raises `ValueError`, also for a repeated key if they are to be unique."""
+    data = text.encode() if isinstance(text, str) else text
+    try:
+        value = decode_json(data)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    require_shallow(data)
+    # A key that was overwritten takes a colon with it, though an escaped colon can make up for it.
+    if unique_keys and (data.count(b":") != encode_json(value).count(b":") or b"\\u003" in data):
+        json.loads(data, object_pairs_hook=_require_unique)
+    return value
 
 
 def copy_json(value: object) -> Json:
     """The value as it would come back from the store, sharing nothing with the original."""
     try:
-        return decode_json(encode_json(value))
+        data = encode_json(value)
+        if len(data) > 2 * _DEEPEST:
+            require_shallow(data)
+        return decode_json(data)
     except (TypeError, ValueError, RecursionError) as error:
-        raise BadInput(f"The value is not JSON: {error}") from error
+        cause = _TOO_DEEP if isinstance(error, RecursionError) else error
+        raise BadInput(f"The value is not JSON: {cause}") from error
+
+
+def require_shallow(data: bytes) -> None:
+    """Raise `ValueError` if this valid JSON is nested too deeply. No byte is visited in Python."""
+    if len(data) <= 2 * _DEEPEST or data.count(b"[") + data.count(b"{") <= _DEEPEST:
+        return
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = data.translate(_ONE_KIND_OF_BRACKET, _ALL_BUT_STRUCTURE).replace(b'""', b"")
+    brackets = b"".join(structure.split(b'"')[::2])  # Those outside of strings.
+    for levels_left in range(_DEEPEST, 0, -1):
+        if len(brackets) <= 2 * levels_left:
+            return
+        brackets = brackets.replace(b"[]", b"")
+    if brackets:
+        raise ValueError(_TOO_DEEP)
 
 
 def as_text(value: Json) -> str:
     """A string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else encode_json(value).decode()
+
+
+def _require_unique(pairs: list[tuple[str, Json]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {quoted(key)} is given twice")

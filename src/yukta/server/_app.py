@@ -2,11 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from functools import cache
+from typing import Any
 
 import trio
 from quart import Response, request
 from quart.wrappers.base import BaseRequestWebsocket
 from quart_trio import QuartTrio
+from quart_trio.asgi import TrioASGIHTTPConnection
 from werkzeug.exceptions import HTTPException
 from werkzeug.routing import MapAdapter
 
@@ -22,7 +24,24 @@ from .mcp import add_mcp
 from .web import add_web
 
 
-class _App(QuartTrio):
+class _Handler(TrioASGIHTTPConnection):
+    async def __call__(self, receive: Any, send: Any) -> None:
+        """A POST to the API is finished even if its client leaves, so no task watches for that."""
+        scope = self.scope
+        is_api_post = scope["method"] == "POST" and scope["path"].startswith("/api/")
+        if not is_api_post or scope["http_version"] != "1.1":
+            await super().__call__(receive, send)
+            return
+        asked = self._create_request_from_scope(send)
+        asked.body.set_result((await receive())["body"])  # The gate hands it over whole.
+        await self._send_response(send, await self.app.handle_request(asked))
+
+
+class LeanApp(QuartTrio):
+    """Quart, less the work for each request that Yukta has no use for."""
+
+    asgi_http_class = _Handler
+
     def create_url_adapter(self, request: BaseRequestWebsocket | None) -> MapAdapter | None:
         """Routes do not depend on the Host, and parsing it costs more than matching them."""
         if request is None:
@@ -36,7 +55,7 @@ class _App(QuartTrio):
 
 
 def make_app(service: Service, guard: Guard) -> QuartTrio:
-    app = _App("yukta.server", static_folder=None)
+    app = LeanApp("yukta.server", static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = None  # The gate has seen to it.
     app.url_map.merge_slashes = False
     app.register_error_handler(HTTPException, _no_such_route)

@@ -1,10 +1,11 @@
 """Hypercorn's connection, made to cost less for each request."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import trio
-from hypercorn.events import Event, RawData, Updated
+from hypercorn.events import Closed, Event, RawData, Updated
 from hypercorn.trio.tcp_server import TCPServer
 
 _KEEP_ALIVE = 75.0  # Longer than clients keep theirs, so that they are the ones who close.
@@ -40,5 +41,9 @@ class Connection(TCPServer):
             await self._initiate_server_close()
 
     async def _read_data(self) -> None:
-        await super()._read_data()
+        with suppress(trio.ClosedResourceError, trio.BrokenResourceError):
+            while data := await self.stream.receive_some():
+                await self.protocol.handle(RawData(bytes(data)))
+            await self.protocol.handle(RawData(b""))
+        await self.protocol.handle(Closed())
         await self.idle_task.stop()  # Or what the client has closed is held for the idle time.

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from enum import Enum
+from functools import cache
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 import msgspec
 
-from yukta.model import Invalid, Json, Problem, decode_json
+from yukta.model import Invalid, Json, Problem, read_json
 
 REQUIRED = inspect.Parameter.empty
 
@@ -24,8 +25,8 @@ class Parameter(NamedTuple):
     def read(self, value: Json, is_text: bool) -> object:
         """From JSON or, more leniently, from the text of a URL or a form."""
         if self.annotation is Any:
-            with suppress(ValueError, RecursionError):
-                return decode_json(value) if is_text else value
+            with suppress(ValueError):
+                return read_json(value) if is_text else value
             return value
         if isinstance(value, str) and (spell := _spelling(self.annotation)):
             value = spell(value)
@@ -61,6 +62,7 @@ def read_arguments(
     return arguments
 
 
+@cache
 def _spelling(annotation: Any) -> Callable[[str], object] | None:
     """Choices come in any case, and times in more forms than msgspec reads."""
     kind = next(iter(get_args(annotation)), annotation)

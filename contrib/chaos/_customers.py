@@ -1,0 +1,135 @@
+"""Callers who start runs over REST and see each to its end, whatever becomes of the server."""
+
+import threading
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from itertools import count
+
+import httpx
+
+from tests.support.workflows import SESSION
+from yukta.model import Json, JsonObject
+
+from ._shop import ITEMS, is_right
+
+_POLL = 0.03
+_PATIENCE = 60.0  # For one order, once the server is left in peace.
+
+
+class Fault(Exception):
+    """A broken promise: its kind, and the details."""
+
+
+class Address:
+    """Where the server listens. Nobody calls while it is down, when the port is not its own."""
+
+    def __init__(self) -> None:
+        self.url = ""
+        self.boots = 0
+        self.is_up = threading.Event()
+        self.closes_at: float | None = None  # Once set, no new orders; open ones end by then.
+
+    def open(self, url: str) -> None:
+        self.url, self.boots = url, self.boots + 1
+        self.is_up.set()
+
+    def close(self, patience: float = _PATIENCE) -> None:
+        self.closes_at = time.monotonic() + patience
+
+
+@dataclass
+class Order:
+    name: str
+    runs: list[str] = field(default_factory=list)  # The first, then one for each recovery.
+    doubts: set[tuple[str, str]] = field(default_factory=set)  # The run, and the call key.
+    is_approved: bool = False
+    is_done: bool = False
+    was_interrupted: bool = False
+
+
+class Customer(threading.Thread):
+    """Places one order after another."""
+
+    def __init__(self, number: int, address: Address) -> None:
+        super().__init__(name=f"c{number}", daemon=True)
+        self.orders: list[Order] = []
+        self.faults = defaultdict[str, list[str]](list)
+        self._address = address
+        self._client = httpx.Client(trust_env=False, timeout=30)
+
+    def run(self) -> None:
+        with self._client:
+            for number in count():
+                if self._address.closes_at is not None:
+                    return
+                self.orders.append(order := Order(f"{self.name}-{number}"))
+                try:
+                    self._see_through(order)
+                except Fault as fault:
+                    kind, details = fault.args
+                    self.faults[kind].append(f"Order {order.name}, runs {order.runs}: {details}")
+
+    def _see_through(self, order: Order) -> None:
+        payload = {"order": order.name, "items": [*range(ITEMS)]}
+        body = {"sessionId": SESSION, "workflowId": "main", "payload": payload}
+        started = self._ask(
+            "POST", "workflow/start", json=body, headers={"Idempotency-Key": order.name}
+        )
+        order.runs.append(started["executionId"])
+        boots = self._address.boots
+        while not self._attend(order, self._ask("GET", f"executions/{order.runs[-1]}")):
+            time.sleep(_POLL)
+        order.was_interrupted = self._address.boots > boots
+        events = self._ask("GET", f"sessions/{SESSION}/executions/{order.runs[-1]}/results")[
+            "events"
+        ]
+        results = [event["payload"] for event in events if event["kind"] == "RESULT"]
+        if not is_right(order.name, results):
+            raise Fault("wrong", results)
+        order.is_done = True
+
+    def _attend(self, order: Order, snapshot: JsonObject) -> bool:
+        """Do what the run needs of a person, and say whether it has succeeded."""
+        run, status = order.runs[-1], snapshot["status"]
+        order.doubts.update((run, doubt["callKey"]) for doubt in snapshot["inDoubt"])
+        if status == "ABORTED" and snapshot["inDoubt"]:
+            if successor := snapshot.get("recoveredBy"):
+                order.runs.append(successor)
+            elif recovered := self._ask("POST", f"executions/{run}/recover"):
+                order.runs.append(recovered["executionId"])
+        elif status not in ("RUNNING", "SUCCESS"):
+            raise Fault("wrong", f"{status}: {snapshot.get('error')}")
+        elif any(t["nodeId"] == "approve" and t["status"] == "RUNNING" for t in snapshot["tasks"]):
+            signal = {"name": "go", "decision": "approve"}
+            if self._ask("POST", f"executions/{run}/nodes/approve/signal", json=signal):
+                if order.is_approved:
+                    raise Fault("lost", "An approval that was acknowledged was asked for again")
+                order.is_approved = True
+        return bool(status == "SUCCESS")
+
+    def _ask(self, method: str, path: str, **arguments: Json) -> Json:
+        """Until there is an answer. 409 gives `None`: an earlier try may have got through."""
+        address = self._address
+        while address.closes_at is None or time.monotonic() < address.closes_at:
+            if not address.is_up.wait(_POLL):
+                continue
+            try:
+                response = self._client.request(method, f"{address.url}/api/{path}", **arguments)
+            except httpx.TransportError:
+                continue
+            if response.is_success:
+                body = response.json()
+                return body.get("data", body)
+            if response.status_code == httpx.codes.CONFLICT:
+                return None
+            if response.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+                is_lost = response.status_code == httpx.codes.NOT_FOUND
+                raise Fault("lost" if is_lost else "wrong", response.text)
+            time.sleep(_POLL)
+        raise Fault("stuck", f"Still at {method} {path}")
+
+
+def doubts_of(orders: list[Order]) -> Counter[str]:
+    """How many runs listed each call key."""
+    return Counter(key for order in orders for _, key in order.doubts)

@@ -169,4 +169,4 @@ async def _host(
             resources.cancel_scope.shield = True
             with collecting_rarely():
                 await trio.sleep_forever()
-        shared.close()
+        await shared.close()

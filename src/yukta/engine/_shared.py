@@ -25,7 +25,7 @@ class SharedResources:
         self._nursery = nursery
         self._opened: dict[object, Any] = {}
         self._turns = Turns()
-        self._closing = trio.Event()
+        self._closers: list[tuple[trio.Event, trio.Event]] = []  # Asked to close, and closed.
 
     async def get(
         self, opener: Callable[[Settings], AbstractAsyncContextManager[Resource]]
@@ -37,9 +37,13 @@ class SharedResources:
         resource: Resource = self._opened[opener]
         return resource
 
-    def close(self) -> None:
-        self._closing.set()
+    async def close(self) -> None:
+        """The last opened goes first, since it may have borrowed an earlier one."""
         self._nursery.cancel_scope.deadline = trio.current_time() + _CLOSING_TIME
+        while self._closers:
+            asked, closed = self._closers.pop()
+            asked.set()
+            await closed.wait()
 
     async def _hold(
         self,
@@ -47,13 +51,19 @@ class SharedResources:
         *,
         task_status: trio.TaskStatus[object],
     ) -> None:
+        asked, closed = closer = trio.Event(), trio.Event()
         try:
             async with opener(self._settings) as resource:
                 self._opened[opener] = resource
+                self._closers.append(closer)
                 task_status.started(resource)
-                await self._closing.wait()
+                await asked.wait()
         except Exception:
             if opener not in self._opened:
                 raise  # To the node that asked for it.
             log.exception("A shared resource broke; its next use opens it again")
             del self._opened[opener]
+        finally:
+            closed.set()
+            if closer in self._closers:
+                self._closers.remove(closer)

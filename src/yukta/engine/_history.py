@@ -207,7 +207,7 @@ class History:
             feed = self._store.new_journal(execution_id)[name]
         pages: list[Page] = []
         size = 0
-        async for page in feed.pages(after):
+        async for page in feed.pages(after, wanted=limit):
             pages.append(page)
             size += len(page.body)
             if (

@@ -8,7 +8,7 @@ fails is tried again until it succeeds; meanwhile nothing passes a barrier.
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
@@ -106,7 +106,9 @@ class Database:
         if self.outage is not None:
             raise Unavailable(f"The store is not taking writes: {self.outage}")
 
-    async def fetch(self, query: Executable) -> Sequence[Row[*tuple[Any, ...]]]:
+    async def fetch(
+        self, query: Executable, given: Mapping[str, object] | None = None
+    ) -> Sequence[Row[*tuple[Any, ...]]]:
         """What has been committed. Call `barrier` first to see your own changes."""
         if not self.durable and self._newest is self.pending:
             commit = self._take_pending()
@@ -115,7 +117,7 @@ class Database:
 
         def read() -> Sequence[Row[*tuple[Any, ...]]]:
             with self.backend.engine.connect() as connection:
-                return connection.execute(query).all()
+                return connection.execute(query, given).all()
 
         while True:
             try:

@@ -11,7 +11,17 @@ from collections.abc import AsyncIterator, Callable, Collection
 from typing import NamedTuple
 
 import trio
-from sqlalchemy import ColumnElement, and_, delete, func, select
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Executable,
+    and_,
+    bindparam,
+    case,
+    delete,
+    func,
+    select,
+)
 
 from yukta.model import BadInput
 
@@ -23,8 +33,30 @@ _ROW_SIZE = 128 * 2**10
 _LONGEST_LINE = 256 * 2**20  # Well below what a row of either database can hold.
 _ROW_OVERHEAD = 150
 _ROWS_PER_READ = 32
+_ALL = 2**53
 _SMALL_JOURNAL = 16 * 2**10
 _SIZE = func.length(journal.c.body) + func.coalesce(func.length(journal.c.state), 0) + _ROW_OVERHEAD
+
+
+def _pages_query() -> Executable:
+    at, count = journal.c.position, journal.c["count"]
+    position, wanted = (
+        bindparam("position", type_=BigInteger),
+        bindparam("wanted", type_=BigInteger),
+    )
+    rows = and_(journal.c.run_id == bindparam("run_id"), journal.c.feed == bindparam("feed"))
+    holder = select(func.max(at)).where(rows, at <= position).scalar_subquery()
+    first = select(func.min(at)).where(rows).scalar_subquery()
+    end = case((first > position, first), else_=position) + wanted
+    return (
+        select(at, count, journal.c.body)
+        .where(rows, at >= func.coalesce(holder, 0), at <= end, at + count > position, count > 0)
+        .order_by(at)
+        .limit(_ROWS_PER_READ)
+    )
+
+
+_PAGES = _pages_query()  # Building it takes longer than running it.
 
 
 class Page(NamedTuple):
@@ -100,30 +132,23 @@ class Feed:
         passed = journal.c.position + journal.c["count"] <= floor
         self._database.submit(delete(journal).where(self._rows, journal.c.position <= cut, passed))
 
-    async def read(self, position: int) -> list[Page]:
+    async def read(self, position: int, wanted: int = _ALL) -> list[Page]:
         """The next few committed pages, from the one that holds or follows `position`."""
         if self._preloaded is not None:
             return [page for page in self._preloaded if page.position + page.length > position]
-        before = select(func.max(journal.c.position)).where(
-            self._rows, journal.c.position <= position
-        )
-        query = (
-            select(journal.c.position, journal.c["count"], journal.c.body)
-            .where(self._rows, journal.c.position >= func.coalesce(before.scalar_subquery(), 0))
-            .where(journal.c.position + journal.c["count"] > position, journal.c["count"] > 0)
-            .order_by(journal.c.position)
-            .limit(_ROWS_PER_READ)
-        )
-        return [Page(*row) for row in await self._database.fetch(query)]
+        given = {"run_id": self._run_id, "feed": self.name, "position": position, "wanted": wanted}
+        return [Page(*row) for row in await self._database.fetch(_PAGES, given)]
 
     async def first_kept(self) -> int:
         """Above 0 if the feed has been trimmed."""
         rows = await self._database.fetch(select(func.min(journal.c.position)).where(self._rows))
         return rows[0][0] or 0
 
-    def pages(self, start: int, end: float = math.inf) -> AsyncIterator[Page]:
-        """Every committed page that overlaps the range."""
-        return _Pages(self, start, end)
+    def pages(
+        self, start: int, end: float = math.inf, *, wanted: int = _ALL
+    ) -> AsyncIterator[Page]:
+        """Every committed page that overlaps the range, fetched `wanted` positions at a time."""
+        return _Pages(self, start, end, wanted)
 
     def grown(self) -> trio.Event:
         """Set at the next append."""
@@ -145,7 +170,8 @@ def _too_large(size: int) -> BadInput:
 class _Pages(AsyncIterator[Page]):
     """A class, not a generator, so that a reader may stop halfway with nothing to close."""
 
-    def __init__(self, feed: Feed, start: int, end: float) -> None:
+    def __init__(self, feed: Feed, start: int, end: float, wanted: int) -> None:
+        self._wanted = wanted
         self._feed, self._position, self._end = feed, start, end
         self._unread: list[Page] = []
 
@@ -154,7 +180,7 @@ class _Pages(AsyncIterator[Page]):
             if self._unread:
                 await trio.lowlevel.checkpoint()
             else:
-                self._unread = (await self._feed.read(self._position))[::-1]
+                self._unread = (await self._feed.read(self._position, self._wanted))[::-1]
             if self._unread and (page := self._unread.pop()).position < self._end:
                 self._position = page.position + page.length
                 return page

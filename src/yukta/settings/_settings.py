@@ -10,7 +10,7 @@ import platformdirs
 
 from yukta.model import Invalid, Problem
 
-from ._values import AnyText, Duration, Key, Port, Positive, Size
+from ._values import AnyText, Duration, Key, Pattern, Port, Positive, Size
 
 MB = 1024**2
 GB = 1024**3
@@ -84,6 +84,56 @@ class HttpSettings:
 
 
 @attrs.frozen(kw_only=True)
+class ProcessSettings:
+    allowed_commands: tuple[str, ...] = setting(
+        (), doc="The only programs that workflows may run, spelled as they spell them; no shell"
+    )
+    allow_any: bool = setting(
+        False, doc="Whether any program and the shell may run, while no commands are listed"
+    )
+
+
+@attrs.frozen(kw_only=True)
+class ScriptSettings:
+    timeout_ms: Positive = setting(10_000, doc="CPU time that a script gets, in milliseconds")
+    max_memory: Size = setting(64 * MB, doc="Memory that a script gets")
+    workers: Positive = setting(4, doc="Scripts that run at once, each in a process")
+
+
+@attrs.frozen(kw_only=True)
+class RateLimitSettings:
+    openai: float = setting(0.0, doc="Requests a minute to OpenAI and its like; 0 is no limit")
+    anthropic: float = setting(0.0, doc="Requests a minute to Anthropic; 0 is no limit")
+    ollama: float = setting(0.0, doc="Requests a minute to Ollama; 0 is no limit")
+
+
+@attrs.frozen(kw_only=True)
+class LlmSettings:
+    deny_input_patterns: tuple[Pattern, ...] = setting((), doc="A prompt that matches is refused")
+    deny_output_patterns: tuple[Pattern, ...] = setting(
+        (), doc="An answer that matches, or whose tool arguments do, is refused"
+    )
+    max_input_chars: int = setting(0, doc="Longest prompt, in characters; 0 is no limit")
+    rate_limit: RateLimitSettings = RateLimitSettings()
+
+
+@attrs.frozen(kw_only=True)
+class McpClientSettings:
+    allowed_tools: tuple[str, ...] = setting(
+        (), doc="The only MCP tools that nodes may call; when empty, any"
+    )
+    max_argument_bytes: Size = setting(64 * 1024, doc="Largest arguments of a tool call, as JSON")
+    deny_argument_patterns: tuple[Pattern, ...] = setting(
+        (), doc="A tool call whose arguments match is refused"
+    )
+
+
+@attrs.frozen(kw_only=True)
+class SessionMemorySettings:
+    ttl: Duration = setting(0.0, doc="Idle time after which a conversation goes; 0 is never")
+
+
+@attrs.frozen(kw_only=True)
 class ExecutionSettings:
     max_concurrent: int = setting(0, doc="Active runs on the server; 0 is no limit")
     max_concurrent_per_workflow: int = setting(0, doc="Active runs of a workflow; 0 is no limit")
@@ -151,6 +201,24 @@ class SupervisorSettings:
 
 
 @attrs.frozen(kw_only=True)
+class WorkerSettings:
+    token: Key | None = setting(
+        None, doc="The secret that workers show; a server accepts none without it", secret=True
+    )
+    lease: Duration = setting(15.0, doc="Silence after which the server gives a worker up")
+    control_plane: tuple[str, ...] = setting((), doc="The servers that a worker dials, in turn")
+    id: str | None = setting(None, doc="A worker's name; when unset, its host name and process id")
+    pools: tuple[str, ...] = setting(("default",), doc="The pools that a worker serves")
+    plugin_types: tuple[str, ...] = setting((), doc="The only node types that a worker runs")
+    capacity: Positive = setting(4, doc="Attempts that a worker makes at once")
+    drain_timeout: Duration = setting(30.0, doc="Time that a stopping worker's attempts get")
+
+    def __attrs_post_init__(self) -> None:
+        if self.lease < 1:
+            raise ValueError("the lease must be at least 1s")
+
+
+@attrs.frozen(kw_only=True)
 class LoggingSettings:
     level: Literal["DEBUG", "INFO", "WARN", "ERROR"] = setting(
         "INFO", doc="Least level in the server's log: `DEBUG`, `INFO`, `WARN` or `ERROR`"
@@ -184,6 +252,11 @@ class Settings:
     )
     spel: SpelSettings = SpelSettings()
     http: HttpSettings = HttpSettings()
+    process: ProcessSettings = ProcessSettings()
+    script: ScriptSettings = ScriptSettings()
+    llm: LlmSettings = LlmSettings()
+    mcp_client: McpClientSettings = McpClientSettings()
+    session_memory: SessionMemorySettings = SessionMemorySettings()
     execution: ExecutionSettings = ExecutionSettings()
     stop: StopSettings = StopSettings()
     session: SessionSettings = SessionSettings()
@@ -199,6 +272,10 @@ class Settings:
     recovery: RecoverySettings = RecoverySettings()
     retention: RetentionSettings = RetentionSettings()
     supervisor: SupervisorSettings = SupervisorSettings()
+    workers: WorkerSettings = WorkerSettings()
+    clusters: Mapping[str, str] = setting(
+        dict, doc="Address of the Dask scheduler that serves the pool `<name>`"
+    )
     logging: LoggingSettings = LoggingSettings()
     tracing: TracingSettings = TracingSettings()
 
@@ -208,3 +285,6 @@ class Settings:
         if self.session.store_type == "postgres" and not self.database_url:
             problem = Problem("yukta.database-url", "is required by the postgres store")
             raise Invalid("The settings are invalid", [problem])
+
+    def can_serve(self, pool: str) -> bool:
+        return self.workers.token is not None or pool in self.clusters

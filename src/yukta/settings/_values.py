@@ -74,6 +74,22 @@ def _key(value: object) -> str:
     return key
 
 
+def _pattern(value: object) -> str:
+    import re2
+
+    pattern, options = _text(value), re2.Options()
+    options.log_errors = False
+    # Both halves of `\d{3,4}` are valid patterns, and neither matches what was meant.
+    if not pattern or re.search(r"(?<!\\)\{\d+$", pattern):
+        raise ValueError("is empty or cut at a comma; give it as key[0], or in a TOML array")
+    try:
+        re2.compile(pattern, options)
+    except re2.error:
+        raise ValueError(f"expected an RE2 regular expression, not {quoted(value)}") from None
+    return pattern
+
+
+Pattern: TypeAlias = Annotated[str, _pattern]
 Key: TypeAlias = Annotated[str, _key]
 Duration: TypeAlias = Annotated[float, parse_duration]  # Seconds.
 Size: TypeAlias = Annotated[int, _size]  # Bytes.

@@ -1,0 +1,142 @@
+"""The two requests that nodes make of an MCP server, and what their failures mean."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar, cast
+
+import httpx2
+import trio
+from mcp import Client, MCPError
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND, PARSE_ERROR, RequestParamsMeta
+
+from yukta.model import BadInput, CallFailed, JsonObject, quoted
+
+from ._chat import Tool
+from ._guards import Refused
+from ._mcp import CutOff, Server
+from ._mcp_sessions import Sessions
+from ._mcp_transport import Exchange, current_exchange
+from ._providers import is_passing
+
+Result = TypeVar("Result")
+
+_MOST_PAGES = 50
+
+
+class McpClient:
+    """Shared by all runs."""
+
+    def __init__(self, nursery: trio.Nursery, http: httpx2.AsyncClient) -> None:
+        self._sessions = Sessions(nursery, http)
+
+    async def list_tools(self, server: Server, timeout: float) -> list[Tool]:
+        async def turn_pages(client: Client) -> list[Tool]:
+            tools, cursor = list[Tool](), None
+            for _ in range(_MOST_PAGES):
+                page = await client.list_tools(cursor=cursor)
+                tools += (Tool(t.name, t.description or "", t.input_schema) for t in page.tools)
+                if not (cursor := page.next_cursor):
+                    return tools
+            raise Refused(f"The list of tools did not end within {_MOST_PAGES} pages")
+
+        patience = trio.move_on_after(timeout)
+        return await self._request(server, "Listing the tools", turn_pages, patience, acts=False)
+
+    async def call_tool(
+        self,
+        server: Server,
+        tool: str,
+        arguments: JsonObject,
+        meta: JsonObject,
+        timeout: float,
+        heartbeat: Callable[[], None],
+    ) -> JsonObject:
+        patience = trio.move_on_after(timeout)
+
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            patience.relative_deadline = timeout
+            heartbeat()
+
+        async def call(client: Client) -> JsonObject:
+            result = await client.call_tool(
+                tool, arguments, progress_callback=on_progress, meta=cast(RequestParamsMeta, meta)
+            )
+            return result.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+        return await self._request(server, f"Calling {quoted(tool)}", call, patience, acts=True)
+
+    async def _request(
+        self,
+        server: Server,
+        what: str,
+        request: Callable[[Client], Awaitable[Result]],
+        patience: trio.CancelScope,
+        acts: bool,
+    ) -> Result:
+        what = f"{what} at {_origin(server)}"
+        current_exchange.set(exchange := Exchange())
+        limit = patience.relative_deadline
+        try:
+            with patience:
+                try:
+                    return await self._in_session(server, request, exchange)
+                except MCPError:
+                    if not (exchange.had_session and exchange.status in (400, 404)):
+                        raise
+                # The server has restarted and turned the session away, so nothing was done.
+                exchange.sent, exchange.status = False, 0
+                return await self._in_session(server, request, exchange)
+            raise TimeoutError(f"the timeout of {limit:g} s ran out")
+        except (CallFailed, BadInput):
+            raise
+        except Exception as error:  # The SDK lets through those of pydantic, httpx2 and anyio.
+            raise _failure(what, error, exchange, acts) from error
+
+    async def _in_session(
+        self, server: Server, request: Callable[[Client], Awaitable[Result]], exchange: Exchange
+    ) -> Result:
+        async with self._sessions.borrow(server) as session:
+            if session.client is None:
+                what = f"Opening an MCP session at {_origin(server)}"
+                raise _failure(what, session.error, session.handshake, acts=False)
+            try:
+                return await request(session.client)
+            except MCPError as error:
+                if isinstance(error, ConnectionClosedError) or exchange.status >= 400:
+                    self._sessions.retire(server, session)
+                raise
+
+
+def _origin(server: Server) -> str:
+    """For errors, since the rest of a URL may hold a credential."""
+    try:
+        url = httpx2.URL(server.url)
+    except (httpx2.InvalidURL, UnicodeError) as error:
+        raise BadInput(f"The url is malformed: {error}") from error
+    if url.scheme not in ("http", "https") or not url.host:
+        raise BadInput("The url must start with http:// or https:// and a host")
+    return f"{url.scheme}://{url.netloc.decode()}"
+
+
+def _failure(what: str, error: Exception, exchange: Exchange, acts: bool) -> Exception:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if exchange.refusal:
+        return Refused(f"{what} failed: {exchange.refusal}")
+    if exchange.status >= 400:
+        return CallFailed(
+            f"{what} failed with status {exchange.status}: {error}",
+            retry_after=exchange.retry_after,
+            retryable=is_passing(exchange.status),
+        )
+    if not isinstance(error, ConnectionClosedError | TimeoutError):
+        code = error.code if isinstance(error, MCPError) else PARSE_ERROR
+        # Pydantic goes on to quote scraps of the reply, and half a credential cannot be masked.
+        text = str(error).partition("\n")[0] if code == PARSE_ERROR else error
+        is_final = code in (INVALID_PARAMS, METHOD_NOT_FOUND)
+        return CallFailed(f"{what} failed: {text}", retryable=not is_final)
+    reason = str(error if isinstance(error, TimeoutError) else error.__cause__ or "")
+    reason = reason or "the connection was lost"
+    if acts and exchange.sent:
+        return CutOff(f"{what} got no answer: {reason}. It may or may not have had its effect")
+    return CallFailed(f"{what} failed: {reason}")

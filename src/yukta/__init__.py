@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from yukta import commands
     from yukta._open import open_engine
     from yukta.client import Client
-    from yukta.engine import Engine, Execution, commands
+    from yukta.engine import Engine, Execution
     from yukta.expressions import Expression, Fillable, Text
     from yukta.model import (
         BadInput,
@@ -103,6 +104,8 @@ _HOMES = (
 
 
 def __getattr__(name: str) -> object:
+    if name == "commands":
+        return import_module("yukta.commands")
     if name in __all__:
         for home in map(import_module, ["yukta.client"] if name == "Client" else _HOMES):
             if hasattr(home, name):

@@ -6,7 +6,7 @@ import trio
 import yukta
 from tests.engine.rig import approval, over_items, rigged, work
 from tests.support.workflows import SESSION, chain, settle
-from yukta.engine.commands import PauseWorkflow, SetLimits, SetPriority, StopWorkflow
+from yukta.commands import PauseWorkflow, SetLimits, SetPriority, StopWorkflow
 
 WAITING = chain(approval())
 BRIEF = chain(work(seconds=10))

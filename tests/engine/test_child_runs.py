@@ -17,7 +17,7 @@ from tests.engine.rig import (
 )
 from tests.support.workflows import chain, line, node
 from yukta import StopMode
-from yukta.engine.commands import (
+from yukta.commands import (
     PauseWorkflow,
     Restart,
     ResumeWorkflow,

@@ -4,7 +4,7 @@ import trio
 import yukta
 from tests.engine.rig import approval, rigged, running
 from tests.support.workflows import SESSION, chain, node
-from yukta.engine.commands import Restart, SignalNode
+from yukta.commands import Restart, SignalNode
 
 
 def says(number, *before):

@@ -4,7 +4,7 @@ import trio
 import yukta
 from tests.engine.rig import approval, rigged
 from tests.support.workflows import SESSION, chain
-from yukta.engine.commands import StopWorkflow
+from yukta.commands import StopWorkflow
 
 ONE_SLOT = {"execution.max-concurrent": 1, "execution.on-limit": "REJECT"}
 

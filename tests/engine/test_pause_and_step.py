@@ -14,7 +14,7 @@ from tests.engine.rig import (
     work,
 )
 from tests.support.workflows import line, node
-from yukta.engine.commands import (
+from yukta.commands import (
     ClearBreakpoint,
     DisableStepMode,
     EnableStepMode,

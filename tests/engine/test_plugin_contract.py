@@ -19,7 +19,7 @@ from tests.engine.rig import (
 )
 from tests.support.workflows import chain, line, node
 from yukta import StopMode
-from yukta.engine.commands import PauseWorkflow, ResumeWorkflow, RetryNode, StopWorkflow
+from yukta.commands import PauseWorkflow, ResumeWorkflow, RetryNode, StopWorkflow
 
 LENIENT = {"trigger": "ALL_DONE"}
 

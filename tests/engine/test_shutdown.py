@@ -5,7 +5,7 @@ import yukta
 from tests.engine.rig import HOUR, approval, child, over_items, rigged, running, work
 from tests.support.workflows import chain, node
 from yukta import StopMode
-from yukta.engine.commands import Restart, SignalNode, StopWorkflow
+from yukta.commands import Restart, SignalNode, StopWorkflow
 
 
 @pytest.mark.parametrize(

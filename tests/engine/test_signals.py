@@ -17,7 +17,7 @@ from tests.engine.rig import (
     with_dead_letters,
 )
 from tests.support.workflows import chain, each, line, node
-from yukta.engine.commands import PauseWorkflow, ResumeWorkflow, SignalNode
+from yukta.commands import PauseWorkflow, ResumeWorkflow, SignalNode
 
 
 def answer(decision="approve", wait=None, data=None):

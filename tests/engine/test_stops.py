@@ -16,7 +16,7 @@ from tests.engine.rig import (
 )
 from tests.support.workflows import chain, graph, line, node
 from yukta import StopMode
-from yukta.engine.commands import (
+from yukta.commands import (
     EnableStepMode,
     PauseNode,
     PauseWorkflow,

@@ -6,7 +6,7 @@ import trio
 import yukta
 from tests.nodes.rig import through
 from tests.support.workflows import SESSION, chain, each, line, node, run, settle, start
-from yukta.engine.commands import SignalNode
+from yukta.commands import SignalNode
 
 
 def batches(*groups):

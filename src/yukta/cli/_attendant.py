@@ -11,7 +11,8 @@ import click
 import msgspec
 import trio
 
-from yukta.engine import Engine, Execution, commands
+from yukta import commands
+from yukta.engine import Engine, Execution
 from yukta.model import Refusal, StopMode
 
 from ._output import json_lines, say

@@ -4,7 +4,8 @@ import attrs
 import click
 import msgspec
 
-from yukta.engine import Engine, Execution, Snapshot, commands
+from yukta import commands
+from yukta.engine import Engine, Execution, Snapshot
 from yukta.model import Json, JsonObject, Status, Workflow
 from yukta.store import RunFilter
 

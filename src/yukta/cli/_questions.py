@@ -7,7 +7,8 @@ import termios
 import click
 import trio
 
-from yukta.engine import Approval, Engine, commands
+from yukta import commands
+from yukta.engine import Approval, Engine
 from yukta.model import Conflict, Invalid, NotFound, encode_json
 
 from ._output import one_line, say

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 import trio
 
+from yukta.commands import Command, SetLimits, StopWorkflow
 from yukta.model import (
     BadInput,
     Conflict,
@@ -31,7 +32,6 @@ from ._starts import Starter
 from ._steering import steer
 from ._stored import find_row
 from ._turns import Turns
-from .commands import Command, SetLimits, StopWorkflow
 
 SCHEDULER = "scheduler"  # The target of `SetLimits`, in place of an execution id.
 _LIMITS = ("server", "limits")

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from yukta.commands import Command, SetLimits, TellNode
 from yukta.graph import Registry
 from yukta.model import Invalid, Json, JsonObject
 from yukta.settings import Settings
@@ -21,7 +22,6 @@ from ._runtime import Runtime
 from ._shared import SharedResources
 from ._starts import Execution, Order, Starter
 from ._views import Approval, Snapshot
-from .commands import Command, SetLimits, TellNode
 
 MOST_IN_A_BATCH = 1000
 

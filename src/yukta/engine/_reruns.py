@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from yukta import commands
 from yukta.graph import Graph
 from yukta.model import (
     Conflict,
@@ -20,7 +21,6 @@ from yukta.model import (
 )
 from yukta.store import RunRow
 
-from . import commands
 from ._catalogue import Prepared
 from ._continuation import Plan, continue_run, downstream, load_ended
 from ._holds import save_steering, stop_run

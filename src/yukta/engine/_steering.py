@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from yukta import commands
 from yukta.model import (
     DEFAULT_PORT,
     Conflict,
@@ -16,7 +17,6 @@ from yukta.model import (
 )
 from yukta.plugin import Category, Signal
 
-from . import commands
 from ._context import CallContext
 from ._failures import explain
 from ._holds import save_steering, stop_node, stop_run

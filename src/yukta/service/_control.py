@@ -5,7 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, structs
 
-from yukta.engine import Limits, commands
+from yukta import commands
+from yukta.engine import Limits
 from yukta.model import Conflict, Forbidden, Json, JsonObject, NotFound, StopMode, iso_time
 
 from ._access import Role

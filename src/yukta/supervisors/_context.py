@@ -7,8 +7,9 @@ from typing import NoReturn
 import trio
 from cachetools import LRUCache
 
-from yukta.engine import Engine, commands
-from yukta.engine.commands import Command
+from yukta import commands
+from yukta.commands import Command
+from yukta.engine import Engine
 from yukta.model import Refusal, Status, now
 from yukta.store import AuditEntry
 

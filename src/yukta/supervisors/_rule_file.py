@@ -7,7 +7,7 @@ from typing import Literal
 import attrs
 from msgspec import structs
 
-from yukta.engine import commands
+from yukta import commands
 from yukta.expressions import Expression, ParseError
 from yukta.graph import Locator, parse_document
 from yukta.model import Invalid, Json, Problem, Status, StopMode, choose, quoted

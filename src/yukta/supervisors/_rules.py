@@ -8,7 +8,8 @@ import msgspec
 import trio
 from cachetools import LRUCache
 
-from yukta.engine import Review, commands
+from yukta import commands
+from yukta.engine import Review
 from yukta.expressions import EvaluationError, Expression
 from yukta.model import JsonObject, NotFound, as_text
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import trio
 
-from yukta.engine import Approval, Engine, commands
+from yukta import commands
+from yukta.engine import Approval, Engine
 from yukta.model import BadInput, Conflict, Json, Message, Problem, Refusal, encode_json, quoted
 
 from ._format import ScriptedSignal

@@ -10,7 +10,8 @@ from unittest.mock import patch
 import attrs
 import trio
 
-from yukta.engine import Engine, Execution, commands, running_engine
+from yukta import commands
+from yukta.engine import Engine, Execution, running_engine
 from yukta.graph import Registry
 from yukta.model import UNFINISHED, Conflict, Invalid, Json, JsonObject, Problem, Status
 

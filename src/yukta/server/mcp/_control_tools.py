@@ -7,8 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from yukta import service
-from yukta.engine import commands
+from yukta import commands, service
 from yukta.model import Invalid, Json, StopMode, as_text
 from yukta.service import Call, View
 

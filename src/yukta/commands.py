@@ -1,0 +1,130 @@
+"""Everything that can be asked of a run, as data."""
+
+from msgspec import Struct
+
+from yukta.model import Json, JsonObject, StopMode
+
+
+class Command(Struct, frozen=True):
+    """The base of all commands."""
+
+    @property
+    def audit_name(self) -> str:
+        return f"{type(self).__name__}Command"
+
+
+class PauseWorkflow(Command, frozen=True):
+    """Hold every node before its next message, and stop the clocks. The run keeps its slot."""
+
+
+class ResumeWorkflow(Command, frozen=True):
+    """Undo `PauseWorkflow`. Nodes that were paused by themselves stay so."""
+
+
+class StopWorkflow(Command, frozen=True):
+    """End the run as STOPPED."""
+
+    mode: StopMode = StopMode.DRAIN
+    reason: str | None = None
+
+
+class SetPriority(Command, frozen=True):
+    """Move a queued run behind those of equal or higher priority."""
+
+    priority: int
+
+
+class Restart(Command, frozen=True):
+    """Cancel the run if it is active, and start a new one with the same definition and payload."""
+
+
+class Recover(Command, frozen=True):
+    """Continue an ABORTED run as a new one, repeating only its calls in doubt."""
+
+
+class NodeCommand(Command, frozen=True):
+    """The base of the commands that name a node."""
+
+    node_id: str
+
+
+class PauseNode(NodeCommand, frozen=True):
+    """Hold the node before its next message."""
+
+
+class ResumeNode(NodeCommand, frozen=True):
+    """Release the node from a pause, a breakpoint or step mode."""
+
+
+class StopNode(NodeCommand, frozen=True):
+    """End the node as STOPPED: once it has finished what it has in hand, or at once."""
+
+    immediate: bool = False
+    reason: str | None = None
+
+
+class SkipNode(NodeCommand, frozen=True):
+    """Pass a processor's input through untouched, from the next message on."""
+
+    skip: bool = True
+
+
+class EnableStepMode(NodeCommand, frozen=True):
+    """Hold the node's input until it is stepped."""
+
+
+class DisableStepMode(NodeCommand, frozen=True):
+    """Undo `EnableStepMode`."""
+
+
+class StepNode(NodeCommand, frozen=True):
+    """Let exactly this many messages through, then hold the node."""
+
+    count: int = 1
+
+
+class SetBreakpoint(NodeCommand, frozen=True):
+    """Pause the node before the first message whose field, as text, equals this."""
+
+    field: str
+    equals: str
+
+
+class ClearBreakpoint(NodeCommand, frozen=True):
+    """Remove a breakpoint that has not been hit."""
+
+
+class SignalNode(NodeCommand, frozen=True):
+    """Answer one wait; by default the oldest."""
+
+    name: str
+    decision: str
+    data: Json = None
+    wait_id: str | None = None
+
+
+class TellNode(NodeCommand, frozen=True):
+    """Hand an object to the node type's `on_command` hook. It cannot answer a wait."""
+
+    body: JsonObject
+
+
+class RestartFromNode(NodeCommand, frozen=True):
+    """Run the node and all behind it afresh, in a new run, on the recorded output of the rest."""
+
+
+class RetryNode(NodeCommand, frozen=True):
+    """Go on from the message at which a node failed, in a new run.
+
+    With `latest` it uses the current definition, and a node that was changed starts afresh.
+    """
+
+    latest: bool = False
+
+
+class SetLimits(Command, frozen=True):
+    """Change the caps on active runs. `None` leaves one as it is, and 0 lifts it."""
+
+    max_concurrent: int | None = None
+    max_per_workflow: int | None = None
+    max_per_session: int | None = None

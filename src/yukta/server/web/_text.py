@@ -1,0 +1,77 @@
+"""Values as text for people. It is written here, since a browser would round large integers."""
+
+import re
+from io import StringIO
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import msgspec
+
+from yukta.model import Json, encode_json
+
+Format: TypeAlias = Literal["yaml", "json"]
+
+_CONTEXT = 3
+_NUMBER_LIKE = re.compile(r"[-+.\d]")
+
+
+class DiffLine(NamedTuple):
+    """A line with its numbers in the old text and the new, or a gap of unchanged lines."""
+
+    kind: Literal["kept", "removed", "added", "gap"]
+    old: int | None = None
+    new: int | None = None
+    text: str = ""
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.format(encode_json(value), indent=2).decode()
+
+
+def as_yaml(value: object) -> str:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.representer import SafeRepresenter
+
+    class Representer(SafeRepresenter):
+        def ignore_aliases(self, data: object) -> bool:
+            return True
+
+    Representer.add_representer(str, _represent_text)
+    yaml, text = YAML(typ="safe", pure=True), StringIO()
+    yaml.Representer, yaml.default_flow_style, yaml.width = Representer, False, 2**20
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(msgspec.to_builtins(value), text)
+    return text.getvalue()
+
+
+def write(value: Json, text_format: Format) -> str:
+    return as_yaml(value) if text_format == "yaml" else as_json(value) + "\n"
+
+
+def diff(old: Json, new: Json, text_format: Format = "yaml") -> list[DiffLine]:
+    """The lines that differ, with a few around them."""
+    from difflib import SequenceMatcher
+
+    before, after = (write(each, text_format).splitlines() for each in (old, new))
+    lines = []
+    for group in SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT):
+        lines.append(DiffLine("gap"))
+        for tag, i, i_end, j, j_end in group:
+            if tag == "equal":
+                lines += [
+                    DiffLine("kept", n + 1, n + j - i + 1, before[n]) for n in range(i, i_end)
+                ]
+            else:
+                lines += [DiffLine("removed", n + 1, None, before[n]) for n in range(i, i_end)]
+                lines += [DiffLine("added", None, n + 1, after[n]) for n in range(j, j_end)]
+    return lines[1:]
+
+
+def _represent_text(representer: Any, text: str) -> Any:
+    """Lines as a block, and in quotes what could be taken for a number or lose a character."""
+    style = None
+    if not text.replace("\n", "").isprintable() or _NUMBER_LIKE.match(text):
+        style = '"'
+    elif "\n" in text:
+        style = '"' if text[0].isspace() else "|"
+    return representer.represent_scalar("tag:yaml.org,2002:str", text, style)

@@ -1,0 +1,100 @@
+"""What the control room needs besides: pinned definitions, and lists that span sessions."""
+
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+from typing import NamedTuple
+
+import msgspec
+import trio
+
+from yukta.engine import Applied, Approval, RunSummary
+from yukta.graph import inspect_workflow
+from yukta.model import Conflict, Invalid, JsonObject, NotFound, Workflow
+
+from ._access import Role
+from ._credentials import masked_workflow, unmasked
+from ._operation import Reach, operation
+from ._paging import Paged, page_of
+from ._runs import RunQuery
+from ._service import Call
+
+
+class Holds(NamedTuple):
+    """What keeps a run from going on. Its `controlState` tells only of the last command."""
+
+    is_paused: bool
+    waits: list[Approval]
+
+
+@operation(Role.ADMIN, Reach.SERVER)
+async def create_session(call: Call, *, document: JsonObject) -> Applied:
+    """Save a session, unless there is one with its id."""
+    engine, session_id = call.engine, str(document.get("sessionId"))
+    async with call.service.edits.take(session_id):
+        with suppress(NotFound, Invalid):
+            await engine.catalogue.session(session_id)
+            raise Conflict(f"The session {session_id} exists already; choose another sessionId")
+        registry = engine.catalogue.registry
+        return await engine.apply(await trio.to_thread.run_sync(unmasked, document, None, registry))
+
+
+@operation(Role.VIEWER, Reach.RUN)
+async def get_run_definition(call: Call, *, execution_id: str) -> Workflow:
+    """Read the workflow as it was when the run started, with literal credentials masked."""
+    return await _pinned(call, (await call.engine.history.row(execution_id)).content_hash)
+
+
+@operation(Role.VIEWER, Reach.SESSION)
+async def get_version(call: Call, *, session_id: str, workflow_id: str, version: str) -> Workflow:
+    """Read a saved version, with literal credentials masked."""
+    saved = await call.engine.catalogue.version(session_id, workflow_id, version)
+    return await _pinned(call, saved.content_hash)
+
+
+@operation(Role.VIEWER, Reach.CATALOGUE)
+async def list_ports(call: Call, *, workflow: Workflow) -> dict[str, list[str]]:
+    """List the output ports of the nodes of a workflow that the caller has read."""
+    document, engine = msgspec.to_builtins(workflow), call.engine
+    found = await trio.to_thread.run_sync(
+        inspect_workflow, document, engine.catalogue.registry, engine.settings
+    )
+    return found.ports
+
+
+@operation(Role.VIEWER, Reach.RUN)
+async def get_holds(call: Call, *, execution_id: str) -> Holds:
+    """Read whether a run is paused, and its open waits, oldest first."""
+    run = call.engine.runtime.live.get(execution_id)
+    if run is None:
+        return Holds(False, [])
+    waits = []
+    if any(node.waits for node in run.nodes.values()):
+        waits = await call.engine.history.approvals(run.record.row.session_id)
+    own = [wait for wait in waits if wait.execution_id == execution_id]
+    return Holds(run.record.detail.paused, own)
+
+
+@operation(Role.VIEWER, Reach.CATALOGUE)
+async def list_inbox(call: Call, *, limit: int) -> list[tuple[str, Approval]]:
+    """List the oldest open waits of the sessions that the caller reaches, each with its session."""
+    history, sessions = call.engine.history, call.caller.sessions
+    waits = [wait for each in sessions or [None] for wait in await history.approvals(each, limit)]
+    oldest = sorted(waits, key=attrgetter("since"))[:limit]
+    found = [((await history.row(wait.execution_id)).session_id, wait) for wait in oldest]
+    return [(session_id, wait) for session_id, wait in found if call.caller.reaches(session_id)]
+
+
+@operation(Role.VIEWER, Reach.SERVER)
+async def list_all_history(
+    call: Call, *, query: RunQuery, limit: int, cursor: str | None = None
+) -> Paged[RunSummary]:
+    """List the runs of all sessions, newest first."""
+    read = partial(call.engine.history.runs, query.within(None), after=cursor)
+    return await page_of(read, limit, attrgetter("execution_id"))
+
+
+async def _pinned(call: Call, content_hash: str) -> Workflow:
+    catalogue = call.engine.catalogue
+    workflow = await catalogue.workflow(content_hash)
+    return await trio.to_thread.run_sync(masked_workflow, workflow, catalogue.registry)

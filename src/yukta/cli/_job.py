@@ -43,7 +43,7 @@ class Job:
 
     def _unfinished(self, engine: Engine, session_id: str) -> Execution | None:
         same = None
-        for record in (run.record for run in engine.runtime.live.values()):
+        for record in engine.live_runs():
             if record.detail.parent_id is not None:
                 continue
             started_as = (record.row.session_id, record.workflow, record.input.payload)

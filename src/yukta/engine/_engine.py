@@ -1,7 +1,7 @@
 """The engine's front door, and its lifetime."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import trio
 
@@ -17,9 +17,10 @@ from ._collector import collecting_rarely
 from ._control import SCHEDULER, Control
 from ._failures import sole
 from ._history import History
+from ._record import RunRecord
 from ._recovery import recover
 from ._runtime import Runtime
-from ._shared import SharedResources
+from ._shared import Resource, SharedResources
 from ._starts import Execution, Order, Starter
 from ._views import Approval, Snapshot
 
@@ -34,6 +35,8 @@ class Engine:
         self.settings = runtime.settings
         self.store = runtime.store
         self.catalogue = runtime.catalogue
+        self.observers = runtime.observers  # Told of each event at once, before it is durable.
+        self.heartbeats = runtime.heartbeats  # The last of each session, workflow and node.
         self.leading = trio.Event()  # Set once this engine owns the store and has recovered.
         self.history = History(runtime)
         self._starter = Starter(runtime)
@@ -107,6 +110,41 @@ class Engine:
     async def wind_down(self) -> None:
         """Refuse new runs, begin no new calls, and wait for those in flight, as closing does."""
         await self.runtime.wind_down()
+
+    # For the parts of the server that watch runs. What these give may not be durable yet.
+
+    @property
+    def is_closing(self) -> bool:
+        return self.runtime.is_closing
+
+    def live_run(self, execution_id: str) -> RunRecord | None:
+        run = self.runtime.live.get(execution_id)
+        return run.record if run else None
+
+    def live_runs(self) -> list[RunRecord]:
+        return [run.record for run in self.runtime.live.values()]
+
+    def unfinished_run(self, execution_id: str) -> RunRecord | None:
+        """A run that is live, or that is kept until it can be loaded again."""
+        return self.runtime.unfinished(execution_id)
+
+    def unfinished_runs(self) -> list[RunRecord]:
+        return [*self.live_runs(), *self.runtime.stranded.values()]
+
+    def family(self, execution_id: str) -> list[str]:
+        """The ids of a live run and of all below it."""
+        run = self.runtime.live.get(execution_id)
+        return [member.id for member in run.family()] if run else []
+
+    def has_open_waits(self, execution_id: str) -> bool:
+        run = self.runtime.live.get(execution_id)
+        return run is not None and any(node.waits for node in run.nodes.values())
+
+    async def shared(
+        self, opener: Callable[[Settings], AbstractAsyncContextManager[Resource]]
+    ) -> Resource:
+        """What `Context.shared` gives a node."""
+        return await self.runtime.shared.get(opener)
 
 
 @asynccontextmanager

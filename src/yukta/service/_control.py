@@ -116,7 +116,7 @@ async def list_audit(
 @operation(Role.VIEWER, Reach.SERVER)
 async def list_beating_nodes(call: Call, *, workflow_id: str | None = None) -> list[str]:
     """List the ids of the nodes that have sent a heartbeat since the server started."""
-    beats = call.engine.runtime.heartbeats
+    beats = call.engine.heartbeats
     return sorted({node for _, workflow, node in beats if workflow_id in (None, workflow)})
 
 
@@ -125,7 +125,7 @@ async def get_heartbeat(
     call: Call, *, workflow_id: str, node_id: str, session_id: str | None = None
 ) -> LastHeartbeat:
     """Read a node's last heartbeat, from any session unless one is named."""
-    beats = call.engine.runtime.heartbeats
+    beats = call.engine.heartbeats
     keys = [key for key in beats if key == (session_id or key[0], workflow_id, node_id)]
     if not keys:
         raise NotFound(f"No heartbeat has come from node {node_id} of workflow {workflow_id}")

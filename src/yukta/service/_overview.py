@@ -65,14 +65,14 @@ async def list_ports(call: Call, *, workflow: Workflow) -> dict[str, list[str]]:
 @operation(Role.VIEWER, Reach.RUN)
 async def get_holds(call: Call, *, execution_id: str) -> Holds:
     """Read whether a run is paused, and its open waits, oldest first."""
-    run = call.engine.runtime.live.get(execution_id)
+    run = call.engine.live_run(execution_id)
     if run is None:
         return Holds(False, [])
     waits = []
-    if any(node.waits for node in run.nodes.values()):
-        waits = await call.engine.history.approvals(run.record.row.session_id)
+    if call.engine.has_open_waits(execution_id):
+        waits = await call.engine.history.approvals(run.row.session_id)
     own = [wait for wait in waits if wait.execution_id == execution_id]
-    return Holds(run.record.detail.paused, own)
+    return Holds(run.detail.paused, own)
 
 
 @operation(Role.VIEWER, Reach.CATALOGUE)

@@ -100,14 +100,13 @@ class _Echoes:
     """The events that a supervisor's commands directly cause: stops, and a new run's start."""
 
     def __init__(self, engine: Engine) -> None:
-        self._live = engine.runtime.live
+        self._engine = engine
         self._stopped = LRUCache[_Target, None](_TARGETS_REMEMBERED)
         self._started = LRUCache[str, None](_TARGETS_REMEMBERED)
 
     def stopped_by(self, execution_id: str, command: Command) -> list[_Target]:
-        run = self._live.get(execution_id)
-        if run is not None and isinstance(command, _STOPS_A_RUN):
-            return [(member.id, None) for member in run.family()]
+        if isinstance(command, _STOPS_A_RUN):
+            return [(member, None) for member in self._engine.family(execution_id)]
         return [(execution_id, command.node_id)] if isinstance(command, commands.StopNode) else []
 
     def expect(self, stopped: list[_Target], started: str | None) -> None:

@@ -108,17 +108,16 @@ class EventFeed:
 
     def _listen(self) -> None:
         self._note_statuses()
-        self._engine.runtime.observers.append(self._observe)
+        self._engine.observers.append(self._observe)
         self._engine.control.observers.append(self._keep)
 
     def _stop_listening(self) -> None:
-        self._engine.runtime.observers.remove(self._observe)
+        self._engine.observers.remove(self._observe)
         self._engine.control.observers.remove(self._keep)
         self._statuses = {}
 
     def _note_statuses(self) -> None:
-        live = self._engine.runtime.live
-        self._statuses = {run_id: run.record.row.status for run_id, run in live.items()}
+        self._statuses = {run.id: run.row.status for run in self._engine.live_runs()}
 
     def _observe(self, row: RunRow, event: Event) -> None:
         if isinstance(event, RunChanged):

@@ -34,8 +34,8 @@ class Tracer:
         )
 
     def watch(self, engine: Engine) -> None:
-        self._unfinished = engine.runtime.unfinished
-        engine.runtime.observers.append(self._observe)
+        self._unfinished = engine.unfinished_run
+        engine.observers.append(self._observe)
 
     def close(self) -> None:
         """Blocks until what is queued has been sent, or given up."""

@@ -76,7 +76,7 @@ class PostgresServer:
 @contextmanager
 def postgres_server() -> Iterator[PostgresServer]:
     """A running server that is gone, with its data, after the block. Raises `PostgresMissing`."""
-    binaries = _find_binaries()
+    binaries = find_binaries()
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
         server = PostgresServer(binaries, Path(folder))
         try:
@@ -93,7 +93,7 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def _find_binaries() -> Path:
+def find_binaries() -> Path:
     # Debian keeps the server's programs off the PATH, in one folder per version.
     debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
     initdb = shutil.which("initdb", path=os.pathsep.join([*os.get_exec_path(), *debian]))

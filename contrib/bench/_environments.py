@@ -25,6 +25,7 @@ NO_TELEMETRY = {
     "OTEL_SDK_DISABLED": "true",
     "TEMPORAL_VERSION_CHECK_DISABLED": "true",
 }
+_NOT_INHERITED = ("YUKTA_", "DBOS_", "LANGCHAIN_", "LANGSMITH_", "TEMPORAL_", "PYTHONDONTWRITE")
 
 
 class Unavailable(Exception):
@@ -116,11 +117,9 @@ def _run(*command: str | Path, folders: Sequence[Path] = ()) -> str:
 
 
 def _variables(folders: Sequence[Path]) -> dict[str, str]:
-    # Everyone runs with their defaults, whatever this shell has configured.
+    # Everyone runs with their defaults, and with cached bytecode, whatever this shell has set.
     inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("YUKTA_", "DBOS_", "LANGCHAIN_", "LANGSMITH_", "TEMPORAL_"))
+        name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)
     }
     path = os.pathsep.join([*map(str, folders), *os.get_exec_path()])
     return {**inherited, **NO_TELEMETRY, "PATH": path, "PYTHONPATH": str(REPOSITORY)}

@@ -35,7 +35,7 @@ class Result:
     failed: str | None = None
 
     def median(self, figure: str) -> float | None:
-        return statistics.median(self.samples[figure]) if self.samples else None
+        return statistics.median(self.samples[figure]) if figure in self.samples else None
 
 
 def measure_row(
@@ -47,11 +47,12 @@ def measure_row(
 ) -> dict[Contender, Result]:
     """Contenders take turns, so that a slow spell of the machine falls on all of them."""
     results = {contender: Result() for contender in contenders}
-    for turn in range(1, repeat + 1):
+    turns = 1 if row.is_long else repeat
+    for turn in range(1, turns + 1):
         for contender, result in results.items():
             if result.skipped or result.failed:
                 continue
-            announce(f"{row.name}, {turn} of {repeat}: {contender.name}")
+            announce(f"{row.name}, {turn} of {turns}: {contender.name}")
             try:
                 result.versions = _install(contender.environment).versions
                 for figure, value in _measure(row, contender, scratch).items():

@@ -1,6 +1,6 @@
 """Sets the figures against the targets, as a table and as JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -44,6 +44,8 @@ def as_table(row: Row, target: Target, results: Results) -> Table:
     numbers = [Column(heading, justify="right") for heading in ("Median", "Range", "Ratio")]
     table = Table(Column(target.figure, min_width=22), *numbers, "Target", box=box.SIMPLE_HEAD)
     for contender, result in results.items():
+        if result.samples and target.figure not in result.samples:
+            continue
         cells = _figure_cells(result, target.figure)
         if contender is row.ours:
             cells += _verdict_cells(judge(row, target, results), "x" if row.peers else "")
@@ -71,18 +73,22 @@ def _figure_cells(result: Result, figure: str) -> list[Text | str]:
     median = result.median(figure)
     if median is None:
         return ["skipped" if result.skipped else "failed", ""]
-    samples = result.samples[figure]
-    return [_number(median), f"{_number(min(samples))}-{_number(max(samples))}"]
+    return [number(median), spread(result.samples[figure])]
 
 
 def _verdict_cells(verdict: Verdict, times: str) -> list[Text | str]:
-    ratio = _number(verdict.reached) + times if times and verdict.reached is not None else ""
-    sign = "≥" if verdict.target.higher_is_better else "≤"
-    return [
-        ratio,
-        Text(f"{sign} {verdict.target.bound}{times} {verdict.word}", STYLES[verdict.word]),
-    ]
+    ratio = number(verdict.reached) + times if times and verdict.reached is not None else ""
+    wanted = aim(verdict.target.bound, verdict.target.higher_is_better)
+    return [ratio, Text(f"{wanted}{times} {verdict.word}", STYLES[verdict.word])]
 
 
-def _number(value: float) -> str:
+def aim(bound: float, higher_is_better: bool) -> str:
+    return f"{'≥' if higher_is_better else '≤'} {bound}"
+
+
+def spread(samples: Sequence[float]) -> str:
+    return f"{number(min(samples))}-{number(max(samples))}"
+
+
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

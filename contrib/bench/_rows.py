@@ -50,6 +50,7 @@ class Row:
     peers: Sequence[Contender] = ()
     for_scale: Sequence[Contender] = ()  # Shown, but no part of the ratio.
     targets: Sequence[Target]
+    is_long: bool = False  # Measured only once.
 
     @property
     def contenders(self) -> list[Contender]:
@@ -65,8 +66,11 @@ _NODE_RED = Environment(
     npm=("node-red@5.0.7",), programs=(Program("node", "nodejs=22.22.3", oldest_major=22),)
 )
 
-YUKTA = Contender("Yukta on SQLite", "yukta", arguments={"durable": True})
-YUKTA_IN_MEMORY = Contender("Yukta in memory", "yukta", arguments={"durable": False})
+YUKTA = Contender("Yukta on SQLite", "yukta", arguments={"store": "sqlite"})
+YUKTA_ON_POSTGRES = Contender("Yukta on PostgreSQL", "yukta", arguments={"store": "postgres"})
+YUKTA_IN_MEMORY = Contender("Yukta in memory", "yukta", arguments={"store": "memory"})
+SERVER = attrs.evolve(YUKTA, module="yukta_server")
+SERVER_ON_POSTGRES = attrs.evolve(YUKTA_ON_POSTGRES, module="yukta_server")
 LANGGRAPH = Contender("LangGraph on SQLite", "langgraph", _LANGGRAPH, {"durable": True})
 LANGGRAPH_IN_MEMORY = Contender("LangGraph in memory", "langgraph", _LANGGRAPH, {"durable": False})
 DBOS_ON_POSTGRES = Contender("DBOS on PostgreSQL", "dbos", _DBOS, {"database": "postgres"})
@@ -83,6 +87,7 @@ ROWS = [
         arguments={"in_flight": 32},
         ours=YUKTA,
         peers=[DBOS_ON_POSTGRES, DBOS_ON_SQLITE, LANGGRAPH, TEMPORAL],
+        for_scale=[YUKTA_ON_POSTGRES],
         targets=[at_least(5, "runs/s")],
     ),
     Row(
@@ -92,6 +97,7 @@ ROWS = [
         arguments={"in_flight": 1},
         ours=YUKTA,
         peers=[DBOS_ON_POSTGRES, DBOS_ON_SQLITE, LANGGRAPH],
+        for_scale=[YUKTA_ON_POSTGRES],
         targets=[at_most(0.7, "ms a run")],
     ),
     Row(
@@ -99,7 +105,7 @@ ROWS = [
         title="Runs of five mappers in memory, 32 in flight",
         workload="runs",
         arguments={"in_flight": 32},
-        ours=YUKTA_IN_MEMORY,
+        ours=attrs.evolve(YUKTA_IN_MEMORY, arguments={"store": "memory", "effects": False}),
         peers=[LANGGRAPH_IN_MEMORY],
         targets=[at_least(3, "runs/s")],
     ),
@@ -119,6 +125,7 @@ ROWS = [
         arguments={"count": 100_000},
         ours=YUKTA,
         peers=[NODE_RED],
+        for_scale=[YUKTA_ON_POSTGRES],
         targets=[at_least(10, "messages/s")],
     ),
     Row(
@@ -128,8 +135,56 @@ ROWS = [
         arguments={"count": 1_000, "at_once": 256, "sleep": 0.05},
         ours=YUKTA,
         peers=[DBOS_ON_POSTGRES, DBOS_ON_SQLITE, LANGGRAPH],
-        for_scale=[LANGGRAPH_IN_MEMORY],
+        for_scale=[YUKTA_ON_POSTGRES, LANGGRAPH_IN_MEMORY],
         targets=[at_most(0.35, "seconds")],
+    ),
+    Row(
+        name="rest",
+        title="REST starts that wait for five mappers, 32 connections",
+        workload="rest",
+        arguments={"connections": 32},
+        ours=SERVER,
+        peers=[Contender("Empty handler, same server", "bare", arguments={"is_tuned": True})],
+        for_scale=[
+            SERVER_ON_POSTGRES,
+            Contender("Empty handler, stock Hypercorn", "bare", arguments={"is_tuned": False}),
+            NODE_RED,
+        ],
+        targets=[at_least(0.45, "runs/s")],
+    ),
+    Row(
+        name="rest-batch",
+        title="3,000 durable runs of five mappers, started over REST 1,000 at a time",
+        workload="many_runs",
+        arguments={"count": 3_000},
+        ours=attrs.evolve(SERVER, name="Yukta over REST"),
+        peers=[attrs.evolve(YUKTA, name="Yukta in process, 32 in flight")],
+        targets=[at_least(0.8, "runs/s")],
+    ),
+    *(
+        Row(
+            name=f"{kind.lower()}-calls",
+            title=f"1,000 durable {kind} calls to a 50 ms mock, 256 at once",
+            workload="calls",
+            arguments={"to_model": kind == "model", "count": 1_000, "at_once": 256, "delay": 0.05},
+            ours=YUKTA,
+            peers=[Contender("A bare httpx2 script", "bare")],
+            targets=[at_most(1.5, "seconds")],
+        )
+        for kind in ("HTTP", "model")
+    ),
+    Row(
+        name="start-up",
+        title="The first start, on an empty store",
+        workload="start_up",
+        arguments={},
+        ours=SERVER,
+        for_scale=[DBOS_ON_SQLITE, LANGGRAPH, NODE_RED, TEMPORAL],
+        targets=[
+            at_most(1, "seconds to ready"),
+            at_most(100, "MB when idle"),
+            at_most(0.15, "seconds for --help"),
+        ],
     ),
     Row(
         name="waiting",
@@ -142,13 +197,55 @@ ROWS = [
             at_most(0.5, "% of a core when idle"),
             at_most(10, "seconds to be back"),
         ],
+        is_long=True,
     ),
     Row(
-        name="busy-starts",
-        title="Durable starts beside a busy stream of a million messages",
-        workload="starts_beside_stream",
-        arguments={"count": 1_000_000, "starts_per_second": 100},
+        name="busy",
+        title="REST calls, 50 of each kind a second, while a million messages stream",
+        workload="calls_beside_stream",
+        arguments={"count": 1_000_000, "calls_per_second": 50},
+        ours=SERVER,
+        targets=[
+            at_most(50, "ms for a status, 99th percentile"),
+            at_most(50, "ms for a start, 99th percentile"),
+        ],
+    ),
+    Row(
+        name="open-streams",
+        title="REST starts beside 1,000 open event streams, each on a waiting run",
+        workload="open_streams",
+        arguments={"count": 1_000, "connections": 32},
+        ours=SERVER,
+        targets=[at_least(0.8, "of the rate with none open")],
+    ),
+    Row(
+        name="more-messages",
+        title="A durable stream of a million messages, against 100,000",
+        workload="more_messages",
+        arguments={"count": 1_000_000},
         ours=YUKTA,
-        targets=[at_most(50, "ms at the 99th percentile")],
+        targets=[at_most(12, "times as long as a tenth"), at_most(1.2, "times the peak memory")],
+    ),
+    Row(
+        name="more-nodes",
+        title="Applying and running a line of 500 nodes, against 50",
+        workload="more_nodes",
+        arguments={"count": 500},
+        ours=YUKTA,
+        targets=[at_most(12, "times as long as a tenth")],
+    ),
+    Row(
+        name="more-runs",
+        title="100,000 stored runs, with reads set against 100 stored",
+        workload="stored_runs",
+        arguments={"count": 100_000},
+        ours=SERVER,
+        for_scale=[SERVER_ON_POSTGRES],
+        targets=[
+            at_most(12, "times as long to store as a tenth"),
+            at_most(2, "times as long for a status"),
+            at_most(2, "times as long for a page of history"),
+        ],
+        is_long=True,
     ),
 ]

@@ -12,6 +12,7 @@ from dbos import DBOS, DBOSConfig
 
 from contrib.postgres import postgres_server
 
+from ._processes import own_function, start_and_idle, stay_ready
 from ._workload import STEPS, Figures, Job, Payload, bump, payload, runs_on_threads
 
 POOL_SIZE = 32  # A connection for each run in flight.
@@ -51,6 +52,15 @@ def fan_out(database: str, count: int, at_once: int, sleep: float) -> Figures:
 
     with _launched(database):
         return asyncio.run(measure())
+
+
+def start_up(database: str) -> Figures:
+    return start_and_idle(own_function("dbos", "idle", database=database))
+
+
+def idle(database: str) -> None:
+    with _launched(database):
+        stay_ready()
 
 
 @contextmanager

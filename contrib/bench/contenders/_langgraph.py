@@ -14,6 +14,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
+from ._processes import own_function, start_and_idle, stay_ready
 from ._workload import STEPS, Figures, Job, Payload, bump, payload, runs_on_threads
 
 
@@ -28,9 +29,7 @@ class Scatter(TypedDict):
 
 
 def runs(durable: bool, in_flight: int) -> Figures:
-    steps: list[tuple[str, Any]] = [(f"step{number}", bump) for number in range(STEPS)]
-    builder = StateGraph(Counter).add_sequence(steps).add_edge(START, "step0")
-    with _compiled(builder, durable) as invoke:
+    with _compiled(_chain(), durable) as invoke:
         return runs_on_threads(invoke, in_flight)
 
 
@@ -47,6 +46,20 @@ def fan_out(durable: bool, count: int, at_once: int, sleep: float) -> Figures:
         for job in Job.warm_up_then_measured(count):
             figures = job.finish(invoke({"count": job.count})["results"], steps=1)
     return figures
+
+
+def start_up(durable: bool) -> Figures:
+    return start_and_idle(own_function("langgraph", "idle", durable=durable))
+
+
+def idle(durable: bool) -> None:
+    with _compiled(_chain(), durable):
+        stay_ready()
+
+
+def _chain() -> Any:
+    steps: list[tuple[str, Any]] = [(f"step{number}", bump) for number in range(STEPS)]
+    return StateGraph(Counter).add_sequence(steps).add_edge(START, "step0")
 
 
 @contextmanager

@@ -1,12 +1,11 @@
 """Node-RED with function nodes, which are faster than change nodes, and with no editor.
 
-One request starts the stream and is answered with all its results.
+One request starts a stream and is answered with all its results.
 """
 
 import http.client
 import itertools
 import json
-import subprocess
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -14,6 +13,8 @@ from typing import Any
 
 from contrib.postgres import free_port
 
+from ._http import RUN_PATH, runs_over_http
+from ._processes import Launch, running, start_and_idle
 from ._workload import BATCH_SIZE, STEPS, Figures, Job
 
 SETTINGS = {
@@ -46,9 +47,7 @@ if (job.results.push(msg.payload) === job.count) {
 
 
 def stream(count: int) -> Figures:
-    functions = [{"type": "function", "func": code} for code in (SOURCE, *[STEP] * STEPS, SINK)]
-    request = {"type": "http in", "method": "get", "url": "/stream"}
-    with _serving([request, *functions, {"type": "http response"}]) as port:
+    with _serving("get", "/stream", SOURCE, *[STEP] * STEPS, SINK) as port:
         for job in Job.warm_up_then_measured(count):
             with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
                 connection.request("GET", f"/stream?count={job.count}")
@@ -56,20 +55,32 @@ def stream(count: int) -> Figures:
     return figures
 
 
+def rest(connections: int) -> Figures:
+    with _serving("post", RUN_PATH, *[STEP] * STEPS) as port:
+        return runs_over_http(port, connections)
+
+
+def start_up() -> Figures:
+    return start_and_idle(_launch(free_port(), "post", RUN_PATH, *[STEP] * STEPS))
+
+
 @contextmanager
-def _serving(chain: list[dict[str, Any]]) -> Iterator[int]:
-    """Run these nodes, each wired to the next, and give the port."""
+def _serving(method: str, url: str, *functions: str) -> Iterator[int]:
+    with running(_launch(port := free_port(), method, url, *functions)):
+        yield port
+
+
+def _launch(port: int, method: str, url: str, *functions: str) -> Launch:
+    """A flow that passes a request through these functions, and answers with what comes out."""
+    chain: list[dict[str, Any]] = [
+        {"type": "http in", "method": method, "url": url},
+        *({"type": "function", "func": code} for code in functions),
+        {"type": "http response"},
+    ]
     nodes = [{**node, "id": f"n{place}", "z": "tab"} for place, node in enumerate(chain)]
     for node, following in itertools.pairwise(nodes):
         node.update(outputs=1, wires=[[following["id"]]])
     Path("flows.json").write_text(json.dumps([{"id": "tab", "type": "tab"}, *nodes]))
     Path("settings.js").write_text(f"module.exports = {json.dumps(SETTINGS)}")
-    port = free_port()
-    command = ["node-red", f"--userDir={Path.cwd()}", f"--port={port}", "flows.json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            if not any("Started flows" in line for line in server.stdout or ()):
-                raise RuntimeError("Node-RED ended before its flows had started")
-            yield port
-        finally:
-            server.kill()
+    options = [f"--userDir={Path.cwd()}", f"--port={port}", str(Path.cwd() / "flows.json")]
+    return Launch(["node-red", *options], "Started flows")

@@ -7,12 +7,16 @@ not recorded before the next one begins, so a crash would repeat finished steps.
 import asyncio
 import shutil
 import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from datetime import timedelta
 
 from temporalio import activity, workflow
+from temporalio.client import Client
 from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from ._processes import own_function, start_and_idle, stay_ready
 from ._workload import STEPS, Figures, Payload, Runs, bump
 
 QUEUE = "bench"
@@ -46,23 +50,41 @@ class Chain:
 
 
 def runs(in_flight: int) -> Figures:
-    return asyncio.run(_runs(in_flight))
+    async def measure() -> Figures:
+        async def run(start: Payload) -> Payload:
+            result: Payload = await client.execute_workflow(
+                Chain.run, start, id=uuid.uuid4().hex, task_queue=QUEUE, request_eager_start=True
+            )
+            return result
+
+        async with _server_and_worker() as client:
+            for runs in Runs.warm_up_then_measured():
+                await asyncio.gather(*(runs.work_async(run) for _ in range(in_flight)))
+        return runs.figures()
+
+    return asyncio.run(measure())
 
 
-async def _runs(in_flight: int) -> Figures:
+def start_up() -> Figures:
+    return start_and_idle(own_function("temporal", "idle"))
+
+
+def idle() -> None:
+    async def stay() -> None:
+        async with _server_and_worker():
+            await asyncio.to_thread(stay_ready)
+
+    asyncio.run(stay())
+
+
+@asynccontextmanager
+async def _server_and_worker() -> AsyncIterator[Client]:
     server = await WorkflowEnvironment.start_local(
         dev_server_existing_path=shutil.which("temporal"),
         dev_server_database_filename="temporal.sqlite",
         dev_server_log_level="never",
         dev_server_extra_args=SERVER_ARGUMENTS,
     )
-
-    async def run(start: Payload) -> Payload:
-        result: Payload = await server.client.execute_workflow(
-            Chain.run, start, id=uuid.uuid4().hex, task_queue=QUEUE, request_eager_start=True
-        )
-        return result
-
     async with (
         server,
         Worker(
@@ -73,6 +95,4 @@ async def _runs(in_flight: int) -> Figures:
             workflow_runner=UnsandboxedWorkflowRunner(),
         ),
     ):
-        for runs in Runs.warm_up_then_measured():
-            await asyncio.gather(*(runs.work_async(run) for _ in range(in_flight)))
-    return runs.figures()
+        yield server.client

@@ -98,7 +98,10 @@ class Job:
     def warm_up_then_measured(cls, count: int) -> Iterable["Job"]:
         return map(cls, (count // WARM_UP_SHARE, count))
 
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
+
     def finish(self, results: Sequence[Payload], steps: int = STEPS) -> Figures:
-        seconds = time.perf_counter() - self._began
+        seconds = self.seconds()
         expect_all(results, self.count, steps)
         return {"seconds": seconds, "messages/s": self.count / seconds}

@@ -1,88 +1,105 @@
 """Yukta through its public Python interface, with the default settings."""
 
 import functools
-import itertools
 import json
+import resource
 import statistics
-import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 import psutil
 import trio
 
 import yukta
 
-from ._workload import (
-    STEPS,
-    Figures,
-    Job,
-    Payload,
-    Runs,
-    batches,
-    bump,
-    expect,
-    expect_all,
-    payload,
+from ._http import HOST
+from ._processes import SETTLE_SECONDS, own_function, slow_mock
+from ._workload import STEPS, Figures, Job, Payload, Runs, bump, expect, expect_all, payload
+from ._yukta_session import (
+    MAPPER,
+    SESSION,
+    SOURCE,
+    START,
+    bump_once,
+    payloads,
+    session,
+    settings_for,
 )
 
-SESSION = "bench"
+Settings: TypeAlias = dict[str, str]
+
+LONG_RUNS = 5
 STARTERS = 32
-SETTLE_SECONDS = 1.0
 IDLE_SECONDS = 2.0
 
 
-@yukta.trigger("PAYLOADS", effect="none", careful=True)
-def payloads(options: None, context: Any) -> Iterator[yukta.Many]:
-    yield from map(yukta.Many, batches(context.start["count"]))
-
-
-@yukta.processor("BUMP", effect="once")
-async def bump_once(message: Any, options: None, context: yukta.Context) -> Payload:
-    return bump(message.payload)
-
-
-MAPPING = {"mode": "PROJECTION", "mapping": {"n": "payload.n + 1", "name": "payload.name"}}
-WORKFLOWS: dict[str, list[tuple[str, Payload]]] = {
-    "effects": [("API_TRIGGER", {}), *[("BUMP", {})] * STEPS],
-    "mappers": [("API_TRIGGER", {}), *[("MAPPER", MAPPING)] * STEPS],
-    "stream": [("PAYLOADS", {}), *[("MAPPER", MAPPING)] * STEPS],
-    "approval": [("API_TRIGGER", {}), ("WAIT_FOR_SIGNAL", {"signal": "go"})],
-}
-
-
 def on_trio(workload: Callable[..., Awaitable[Figures]]) -> Callable[..., Figures]:
-    return lambda **arguments: trio.run(functools.partial(workload, **arguments))
+    def measure(store: str, **arguments: object) -> Figures:
+        with settings_for(store) as settings:
+            return trio.run(functools.partial(workload, settings, **arguments))
+
+    return measure
 
 
 @on_trio
-async def runs(durable: bool, in_flight: int) -> Figures:
-    async with _engine(durable) as engine:
-        return await _runs(engine, "effects" if durable else "mappers", in_flight)
+async def runs(settings: Settings, in_flight: int, effects: bool = True) -> Figures:
+    async with _engine(settings) as engine:
+        return await _runs(engine, "effects" if effects else "mappers", in_flight)
 
 
 @on_trio
-async def stream(durable: bool, count: int) -> Figures:
-    async with _engine(durable) as engine:
+async def many_runs(settings: Settings, count: int) -> Figures:
+    """What a batch start is compared with: the rate of the same runs, 32 in flight."""
+    async with _engine(settings) as engine:
+        return await _runs(engine, "mappers", STARTERS)
+
+
+@on_trio
+async def stream(settings: Settings, count: int) -> Figures:
+    async with _engine(settings) as engine:
         return await _job(engine, "stream", count, STEPS)
 
 
 @on_trio
-async def fan_out(durable: bool, count: int, at_once: int, sleep: float) -> Figures:
+async def fan_out(settings: Settings, count: int, at_once: int, sleep: float) -> Figures:
     @yukta.processor("NAP", effect="repeatable", concurrency=at_once)
     async def nap(message: Any, options: None, context: yukta.Context) -> Payload:
         await trio.sleep(sleep)
         return bump(message.payload)
 
-    async with _open(durable, nap) as engine:
-        await engine.apply(_session({"naps": [("PAYLOADS", {}), ("NAP", {})]}))
+    async with _open(settings, nap) as engine:
+        await engine.apply(session({"naps": [SOURCE, ("NAP", {})]}))
         return await _job(engine, "naps", count, steps=1)
 
 
 @on_trio
-async def waiting(durable: bool, count: int) -> Figures:
+async def calls(
+    settings: Settings, to_model: bool, count: int, at_once: int, delay: float
+) -> Figures:
+    with slow_mock(delay) as port:
+        url = f"http://{HOST}:{port}"
+        request = {"url": url, "method": "POST", "body": "${payload}", "concurrency": at_once}
+        chat = {
+            "provider": "openai-compatible",
+            "baseUrl": f"{url}/v1",
+            "model": "mock",
+            "prompt": "${payload}",
+            "engine": {"concurrency": at_once},
+        }
+        call = ("LLM_CALL", chat) if to_model else ("HTTP_REQUEST", request)
+        async with _open(settings) as engine:
+            await engine.apply(session({"calls": [SOURCE, call]}))
+            for job in Job.warm_up_then_measured(count):
+                answers = await _results(engine, "calls", {"count": job.count})
+                results = [json.loads(a["content"]) if to_model else a["body"] for a in answers]
+                figures = job.finish(results, steps=1)
+    return figures
+
+
+@on_trio
+async def waiting(settings: Settings, count: int) -> Figures:
     process = psutil.Process()
     numbers = iter(range(count))
 
@@ -90,7 +107,7 @@ async def waiting(durable: bool, count: int) -> Figures:
         for n in numbers:
             await engine.start(SESSION, "approval", payload(n))
 
-    async with _engine(durable) as engine:
+    async with _engine(settings) as engine:
         await _results(engine, "mappers", payload(0))
         memory_before = process.memory_info().rss
         await _together(STARTERS, start_runs)
@@ -101,9 +118,8 @@ async def waiting(durable: bool, count: int) -> Figures:
         memory = process.memory_info().rss - memory_before
         expect(len(await engine.approvals(SESSION)), count)
 
-    arguments = json.dumps({"count": count, "launched": time.time()})
-    command = [sys.executable, "-m", str(__package__), "yukta", "come_back", arguments]
-    restarted = await trio.run_process(command, capture_stdout=True)
+    again = own_function("yukta", "come_back", store="sqlite", count=count, launched=time.time())
+    restarted = await trio.run_process(again.command, capture_stdout=True)
     return {
         "KB a run": memory / count / 1000,
         "% of a core when idle": idle_cpu * 100,
@@ -112,9 +128,9 @@ async def waiting(durable: bool, count: int) -> Figures:
 
 
 @on_trio
-async def come_back(count: int, launched: float) -> Figures:
+async def come_back(settings: Settings, count: int, launched: float) -> Figures:
     """In a new process: back means that all waits are listed, and an approved run has ended."""
-    async with _open(durable=True) as engine:
+    async with _open(settings) as engine:
         approvals = await engine.approvals(SESSION)
         last = approvals[-1]
         approve = yukta.commands.SignalNode(last.node_id, last.name, "approve")
@@ -127,38 +143,53 @@ async def come_back(count: int, launched: float) -> Figures:
 
 
 @on_trio
-async def starts_beside_stream(durable: bool, count: int, starts_per_second: int) -> Figures:
-    """A start's time counts from when it was due, so that a stalled loop shows."""
-    latencies: list[float] = []
-    stream_ended = float("inf")
+async def more_messages(settings: Settings, count: int) -> Figures:
+    """Results are checked a page at a time, so that the memory is Yukta's own."""
 
-    async def start(n: int, due: float) -> None:
-        run = await engine.start(SESSION, "effects", payload(n))
-        latencies.append((trio.current_time() - due) * 1000)
-        expect(_results_of(await run.wait()), [payload(n + STEPS)])
+    async def seconds_and_peak(count: int) -> tuple[float, int]:
+        job = Job(count)
+        run = await engine.start(SESSION, "stream", {"count": count})
+        _results_of(await run.wait(limit=0))
+        measured = job.seconds(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        runs.append((run.id, count))
+        return measured
 
-    async def start_on_schedule() -> None:
-        for n, due in enumerate(itertools.count(trio.current_time(), 1 / starts_per_second)):
-            if due > stream_ended:
-                return
-            await trio.sleep_until(due)
-            nursery.start_soon(start, n, due)
-
-    async with _engine(durable) as engine:
-        await _results(engine, "effects", payload(0))
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(start_on_schedule)
-            busy = await engine.start(SESSION, "stream", {"count": count})
-            await busy.wait(limit=0)
-            stream_ended = trio.current_time()
-        expect_all(_results_of(await busy.wait()), count, STEPS)
-    percentiles = statistics.quantiles(latencies, n=100, method="inclusive")
+    runs: list[tuple[str, int]] = []
+    async with _engine(settings) as engine:
+        await seconds_and_peak(count // 100)
+        few_seconds, few_peak = await seconds_and_peak(count // 10)
+        seconds, peak = await seconds_and_peak(count)
+        for execution_id, expected in runs:
+            await _check_pages(engine, execution_id, expected)
     return {
-        "ms at the 99th percentile": percentiles[98],
-        "ms at the median": percentiles[49],
-        "ms at worst": max(latencies),
-        "starts": len(latencies),
+        "times as long as a tenth": seconds / few_seconds,
+        "times the peak memory": peak / few_peak,
     }
+
+
+@on_trio
+async def more_nodes(settings: Settings, count: int) -> Figures:
+    async def seconds_for(nodes: int) -> float:
+        steps = nodes - 2
+        times = []
+        for n in range(LONG_RUNS):
+            job = Job(1)
+            await engine.apply(session({f"line{n}": [START, *[MAPPER] * steps]}))
+            times.append(job.finish(await _results(engine, f"line{n}", payload(0)), steps))
+        return statistics.median(figures["seconds"] for figures in times)
+
+    async with _open(settings) as engine:
+        few, many = await seconds_for(count // 10), await seconds_for(count)
+    return {"times as long as a tenth": many / few, "seconds": many}
+
+
+async def _check_pages(engine: yukta.Engine, execution_id: str, count: int) -> None:
+    seen = cursor = 0
+    while events := (page := await engine.history.results(execution_id, cursor)).events:
+        found = [event.payload for event in events if event.kind == "RESULT"]
+        expect(found, [payload(n + STEPS) for n in range(seen, seen + len(found))])
+        seen, cursor = seen + len(found), page.next_cursor
+    expect(seen, count)
 
 
 async def _runs(engine: yukta.Engine, workflow_id: str, in_flight: int) -> Figures:
@@ -193,28 +224,16 @@ async def _together(count: int, work: Callable[[], Awaitable[None]]) -> None:
             nursery.start_soon(work)
 
 
-def _open(durable: bool, *plugins: yukta.NodeType) -> AbstractAsyncContextManager[yukta.Engine]:
-    data_dir = "data" if durable else None
-    return yukta.open_engine(data_dir=data_dir, plugins=[payloads, bump_once, *plugins])
+def _open(
+    settings: Settings, *plugins: yukta.NodeType
+) -> AbstractAsyncContextManager[yukta.Engine]:
+    return yukta.open_engine(
+        settings.get("data-dir"), plugins=[payloads, bump_once, *plugins], settings=settings
+    )
 
 
 @asynccontextmanager
-async def _engine(durable: bool) -> AsyncIterator[yukta.Engine]:
-    async with _open(durable) as engine:
-        await engine.apply(_session(WORKFLOWS))
+async def _engine(settings: Settings) -> AsyncIterator[yukta.Engine]:
+    async with _open(settings) as engine:
+        await engine.apply(session())
         yield engine
-
-
-def _session(chains: dict[str, list[tuple[str, Payload]]]) -> Payload:
-    workflows = {name: _workflow(chain) for name, chain in chains.items()}
-    return {"sessionId": SESSION, "workflows": workflows}
-
-
-def _workflow(chain: Sequence[tuple[str, Payload]]) -> Payload:
-    """These types and configs in a line, with a terminal at its end."""
-    nodes = [
-        {"nodeId": f"n{place}", "type": node_type, "config": config}
-        for place, (node_type, config) in enumerate([*chain, ("CONSOLE_TERMINAL", {})])
-    ]
-    edges = [{"source": f"n{place}", "target": f"n{place + 1}"} for place in range(len(chain))]
-    return {"nodes": nodes, "edges": edges}

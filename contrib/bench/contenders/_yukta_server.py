@@ -1,0 +1,257 @@
+"""Yukta as `yukta serve`, called over REST, with the default settings."""
+
+import asyncio
+import functools
+import itertools
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import time
+import timeit
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from contrib.postgres import free_port
+
+from . import _yukta_session
+from ._http import Connection, connected, runs_over_http
+from ._processes import Launch, megabytes_of, running, start_and_idle
+from ._workload import STEPS, Figures, Job, Payload, batches, expect, expect_all, payload
+from ._yukta_session import SESSION, session, settings_for
+
+YUKTA = [sys.executable, "-m", "yukta"]
+LISTENING = "Yukta is listening"
+START_AND_WAIT = "/api/workflow/start?wait=60"
+HISTORY = f"/api/workflow/{SESSION}/history"
+POLL_SECONDS = 0.02
+READS = 100
+FEW_RUNS = 100
+CHECKED_RUNS = 200
+
+
+class Server(NamedTuple):
+    port: int
+    process: int
+
+
+def on_asyncio(workload: Callable[..., Coroutine[Any, Any, Figures]]) -> Callable[..., Figures]:
+    def measure(store: str, **arguments: object) -> Figures:
+        with _serving(store) as server:
+            return asyncio.run(workload(server, **arguments))
+
+    return measure
+
+
+def start_up(store: str) -> Figures:
+    with settings_for(store) as settings:
+        figures = start_and_idle(_serve(settings, "--port=0"))
+    ask_for_help = functools.partial(subprocess.check_output, [*YUKTA, "--help"])
+    seconds = statistics.median(timeit.repeat(ask_for_help, number=1, repeat=5))
+    return {**figures, "seconds for --help": seconds}
+
+
+def rest(store: str, connections: int) -> Figures:
+    with _serving(store) as server:
+        return _start_and_wait(server, connections)
+
+
+@on_asyncio
+async def many_runs(server: Server, count: int) -> Figures:
+    """In batches. The time is up when the last run has ended."""
+    async with connected(server.port) as api:
+        for job in Job.warm_up_then_measured(count):
+            started = await _run_in_batches(api, "mappers", job.count)
+            seconds = job.seconds()
+        await _check(api, started, STEPS)
+    return {"runs/s": count / seconds}
+
+
+@on_asyncio
+async def stored_runs(server: Server, count: int) -> Figures:
+    async def store_more(runs: int) -> float:
+        job = Job(runs)
+        started = await _run_in_batches(api, "empty", runs)
+        seconds = job.seconds()
+        await _check(api, started, steps=0)
+        stored.extend(started)
+        return seconds
+
+    async def time_reads() -> tuple[float, float]:
+        status = page = 0.0
+        for _ in range(2):  # The first time warms up.
+            runs = iter(stored[:: len(stored) // READS])
+            status = await _median_ms(functools.partial(read_status, runs))
+            page = await _median_ms(read_page)
+        return status, page
+
+    async def read_status(runs: Iterator[str]) -> None:
+        expect((await api.call(f"/api/executions/{next(runs)}"))["data"]["status"], "SUCCESS")
+
+    async def read_page() -> None:
+        expect(len((await api.call(f"{HISTORY}?limit={FEW_RUNS}"))["data"]), FEW_RUNS)
+
+    stored: list[str] = []
+    async with connected(server.port) as api:
+        tenth = await store_more(FEW_RUNS)
+        early_status, early_page = await time_reads()
+        tenth += await store_more(count // 10 - FEW_RUNS)
+        whole = tenth + await store_more(count - count // 10)
+        status, page = await time_reads()
+    return {
+        "times as long to store as a tenth": whole / tenth,
+        "times as long for a status": status / early_status,
+        "times as long for a page of history": page / early_page,
+        "ms for a status": status,
+        "ms for a page of history": page,
+    }
+
+
+@on_asyncio
+async def calls_beside_stream(server: Server, count: int, calls_per_second: int) -> Figures:
+    """A call's time counts from when it was due, so that a stalled server shows."""
+    ended = asyncio.Event()
+
+    async def ask_status(connection: Connection, n: int) -> None:
+        if (await connection.call(f"/api/executions/{busy}"))["data"]["status"] != "RUNNING":
+            ended.set()
+
+    async def start(connection: Connection, n: int) -> None:
+        started[n] = await _start(connection, "effects", payload(n))
+
+    async def worst_ms(ask: Callable[[Connection, int], Awaitable[None]]) -> float:
+        async def ask_once(n: int, due: float) -> float:
+            async with connected(server.port) as connection:
+                await ask(connection, n)
+            return (time.perf_counter() - due) * 1000
+
+        asked = []
+        for n, due in enumerate(itertools.count(time.perf_counter(), 1 / calls_per_second)):
+            await asyncio.sleep(due - time.perf_counter())
+            if ended.is_set():
+                break
+            asked.append(asyncio.create_task(ask_once(n, due)))
+        return statistics.quantiles(await asyncio.gather(*asked), n=100, method="inclusive")[98]
+
+    started: dict[int, str] = {}
+    async with connected(server.port) as api:
+        _only_result(await api.call(START_AND_WAIT, _order("effects", payload(0))))
+        busy = await _start(api, "stream", {"count": count})
+        status, durable_start = await asyncio.gather(worst_ms(ask_status), worst_ms(start))
+        expect_all(await _results(api, busy), count, STEPS)
+        await _check(api, [started[n] for n in sorted(started)], STEPS)
+    return {
+        "ms for a status, 99th percentile": status,
+        "ms for a start, 99th percentile": durable_start,
+    }
+
+
+@on_asyncio
+async def open_streams(server: Server, count: int, connections: int) -> Figures:
+    """Each stream follows a waiting run of its own, whose result it must deliver in the end."""
+
+    def rate() -> Awaitable[Figures]:
+        return asyncio.to_thread(_start_and_wait, server, connections)
+
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(2 * count + 1024, most_files), most_files))
+    async with connected(server.port) as api, AsyncExitStack() as stack:
+        runs = [await _start(api, "approval", payload(n)) for n in range(count)]
+        alone, memory_before = await rate(), megabytes_of(server.process)
+        streams = [await stack.enter_async_context(connected(server.port)) for _ in runs]
+        for stream, run in zip(streams, runs, strict=True):
+            await stream.follow(_results_path(run))
+        memory, followed = megabytes_of(server.process) - memory_before, await rate()
+        for n, (stream, run) in enumerate(zip(streams, runs, strict=True)):
+            await api.call(f"/api/executions/{run}/nodes/n1/signal?name=go&decision=approve", {})
+            lines = (await stream.rest_of_stream()).splitlines()
+            events = [json.loads(line[5:]) for line in lines if line.startswith(b"data:")]
+            expect(_payloads(events), [payload(n)])
+    return {
+        "of the rate with none open": followed["runs/s"] / alone["runs/s"],
+        "KB a stream": memory * 1000 / count,
+    }
+
+
+def _serve(settings: dict[str, str], *flags: str) -> Launch:
+    chosen = [f"--{key}={value}" for key, value in settings.items()]
+    return Launch([*YUKTA, "serve", *chosen, *flags], LISTENING)
+
+
+@contextmanager
+def _serving(store: str) -> Iterator[Server]:
+    async def apply() -> None:
+        async with connected(port) as api:
+            await api.call("/api/sessions", session())
+
+    port = free_port()
+    flags = (f"--port={port}", f"--plugin={_yukta_session.__name__}")
+    with settings_for(store) as settings, running(_serve(settings, *flags)) as process:
+        asyncio.run(apply())
+        yield Server(port, process)
+
+
+def _start_and_wait(server: Server, connections: int) -> Figures:
+    request = functools.partial(_order, "mappers")
+    return runs_over_http(server.port, connections, START_AND_WAIT, request, _only_result)
+
+
+def _order(workflow_id: str, start: Payload) -> Payload:
+    return {"sessionId": SESSION, "workflowId": workflow_id, "payload": start}
+
+
+async def _start(api: Connection, workflow_id: str, start: Payload) -> str:
+    answer = await api.call("/api/workflow/start", _order(workflow_id, start))
+    return str(answer["data"]["executionId"])
+
+
+async def _run_in_batches(api: Connection, workflow_id: str, count: int) -> list[str]:
+    """Each batch is sent once the one before has ended."""
+    started = []
+    for batch in batches(count):
+        order = {"sessionId": SESSION, "workflowId": workflow_id, "payloads": batch}
+        started += (await api.call("/api/workflow/start/batch", order))["data"]["executionIds"]
+        while (await api.call(f"{HISTORY}?status=RUNNING&limit=1"))["data"]:  # noqa: ASYNC110
+            await asyncio.sleep(POLL_SECONDS)
+    return started
+
+
+async def _check(api: Connection, runs: list[str], steps: int) -> None:
+    """Of very many runs, an even sample. The nth was started with the nth payload."""
+    for n in range(0, len(runs), max(1, len(runs) // CHECKED_RUNS)):
+        expect(await _results(api, runs[n]), [payload(n + steps)])
+
+
+async def _results(api: Connection, run: str) -> list[Payload]:
+    found: list[Payload] = []
+    page = {"nextCursor": 0, "complete": False, "status": None}
+    while not page["complete"]:
+        page = await api.call(f"{_results_path(run)}?afterCursor={page['nextCursor']}")
+        found += _payloads(page["events"])
+    expect(page["status"], "SUCCESS")
+    return found
+
+
+def _results_path(run: str) -> str:
+    return f"/api/sessions/{SESSION}/executions/{run}/results"
+
+
+def _payloads(events: Any) -> list[Payload]:
+    return [event["payload"] for event in events if event["kind"] == "RESULT"]
+
+
+def _only_result(answer: Payload) -> Payload:
+    expect(answer["data"].get("status"), "SUCCESS")
+    (result,) = answer["data"]["results"]
+    return dict(result)
+
+
+async def _median_ms(read: Callable[[], Awaitable[None]]) -> float:
+    times = []
+    for _ in range(READS):
+        job = Job(1)
+        await read()
+        times.append(job.seconds() * 1000)
+    return statistics.median(times)

@@ -333,3 +333,12 @@ async def test_runs_started_while_others_replay_disturb_none(virtual_clock, boot
         runs += [await rig.start({"items": [n]}) for n in range(20, 40)]
         assert [(await rig.adopt(run).end()).results for run in runs] == [[n] for n in range(40)]
     assert sorted(rig.calls.payloads("b")) == [*range(40)]
+
+
+async def test_a_node_that_failed_before_a_crash_is_retried_from_its_message(virtual_clock, boot):
+    nodes = work(failOn=[2], times=1), work("slow", seconds=9, effect="repeatable")
+    run = await started_and_crashed(boot, over_items(*nodes))
+    async with boot() as rig:
+        assert (await rig.adopt(run).end()).status == "FAILURE"
+        retried = await rig.adopt(run).send(commands.RetryNode("a"))
+        assert (await retried.end()).results == [1, 2, 3]

@@ -79,13 +79,13 @@ class Run:
         """Stand where the journal says that the run stood."""
         self.record.ending.results = None
         for node in self.nodes.values():
+            outputs = [(link, self.nodes[link.source].outlet.feed) for link in node.vertex.inbound]
+            node.inbox.catch_up(outputs, node.ledger.notes)  # Even if it failed: a retry wants it.
             if node.state.has_ended:
                 node.end(Verdict(node.state.status))
                 after_node_end(node)
                 continue
             node.state.in_hand = 0  # They will be taken again.
-            outputs = [(link, self.nodes[link.source].outlet.feed) for link in node.vertex.inbound]
-            node.inbox.catch_up(outputs, node.ledger.notes)
             self.waits_to_reopen += sum(
                 isinstance(note, Asked) for *_, note in node.ledger.entries()
             )

@@ -342,3 +342,19 @@ async def test_a_node_that_failed_before_a_crash_is_retried_from_its_message(vir
         assert (await rig.adopt(run).end()).status == "FAILURE"
         retried = await rig.adopt(run).send(commands.RetryNode("a"))
         assert (await retried.end()).results == [1, 2, 3]
+
+
+async def test_a_continued_run_knows_its_call_in_doubt_after_two_more_crashes(virtual_clock, boot):
+    nodes = work(failOn=[3], times=1, seconds=1), work("b", hangOn=[3], times=1)
+    async with boot(over_items(*nodes)) as rig:
+        await (failed := await rig.start()).end()
+        run = await failed.send(commands.RetryNode("a"))
+    async with boot() as rig:
+        recovered = await rig.adopt(run).send(commands.Recover())
+        await recovered.send(commands.PauseNode("b"))
+        await trio.sleep(2)
+    async with boot() as rig:
+        await rig.adopt(recovered).send(commands.ResumeNode("b"))
+    async with boot() as rig:
+        view = await rig.adopt(recovered).end()
+    assert (view.status, view.calls.payloads("b")) == ("ABORTED", [1, 2, 3])

@@ -126,6 +126,8 @@ class Ledger:
         self._first: dict[Ticket, int] = {}  # Where each ticket's notes begin, lowest first.
 
     async def load(self, state: NodeState) -> None:
+        # A copy with no notes left in it has no row to say where it ends.
+        self.feed.skip_to(max(self.feed.end, state.ledger_from))
         async for page in self.feed.pages(state.ledger_from, self.feed.end):
             for position, (ticket, name, note) in enumerate(_decode(page.body), page.position):
                 if position >= state.ledger_from and not state.is_settled(ticket):

@@ -358,3 +358,13 @@ async def test_a_continued_run_knows_its_call_in_doubt_after_two_more_crashes(vi
     async with boot() as rig:
         view = await rig.adopt(recovered).end()
     assert (view.status, view.calls.payloads("b")) == ("ABORTED", [1, 2, 3])
+
+
+async def test_a_retry_after_a_recovery_repeats_no_call_that_succeeded(virtual_clock, boot):
+    nodes = work(failOn=[2], times=1, concurrency=3), work("b", hangOn=[1], times=1)
+    run = await started_and_crashed(boot, over_items(*nodes))
+    async with boot() as rig:
+        recovered = await rig.adopt(run).send(commands.Recover())
+        assert (await recovered.end()).status == "FAILURE"
+        view = await (await recovered.send(commands.RetryNode("a"))).end()
+    assert (view.results, sorted(view.calls.payloads("a"))) == ([1, 2, 3], [1, 2, 2, 3])

@@ -73,14 +73,14 @@ async def continue_run(
 
     for node_id, state in kept.items():
         await _copy(runtime, old.journal[OUTPUT + node_id], record.journal[OUTPUT + node_id])
+        notes = LEDGER + node_id  # Also of a node that failed, which may yet be retried.
+        await _copy(runtime, old.journal[notes], record.journal[notes], start=state.ledger_from)
         record.adopt(node_id, state)
     for name, feed in list(old.journal.items()):
-        if name.startswith(SPILL) and name.split("/")[1] in ledgers:
+        if name.startswith(SPILL) and name.split("/")[1] in kept:
             await _copy(runtime, feed, record.journal[name])
     for node_id, ledger in ledgers.items():
-        feed = record.journal[LEDGER + node_id]
-        await _copy(runtime, ledger.feed, feed, start=kept[node_id].ledger_from)
-        ledger.feed = feed
+        ledger.feed = record.journal[LEDGER + node_id]
         if plan.recovering and plan.graph.vertices[node_id].policy.on_doubt is OnDoubt.ABORT:
             ledger.repeat_doubts()
         elif node_id == plan.pardoned:

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import yukta
-from tests.engine.rig import approval, child, items, over_items, work
+from tests.engine.rig import approval, branching, child, items, over_items, sink, work
 from tests.support.crashes import Cut, until_crash
 from tests.support.workflows import SESSION, chain, line, node, session, settle, start
 from yukta import commands
@@ -368,3 +368,11 @@ async def test_a_retry_after_a_recovery_repeats_no_call_that_succeeded(virtual_c
         assert (await recovered.end()).status == "FAILURE"
         view = await (await recovered.send(commands.RetryNode("a"))).end()
     assert (view.results, sorted(view.calls.payloads("a"))) == ([1, 2, 3], [1, 2, 2, 3])
+
+
+async def test_a_fatal_failure_still_fails_the_run_after_a_crash(virtual_clock, boot):
+    nodes = [work(failOn=[1], error="Fatal", seconds=0.01), sink(), sink("other", seconds=1)]
+    run = await started_and_crashed(boot, branching(nodes, "each a", "a out", "each other"))
+    async with boot() as rig:
+        view = await (await rig.adopt(run).send(commands.Recover())).end()
+    assert (view.status, view.error) == ("FAILURE", "Node a: no 1")

@@ -32,6 +32,9 @@ def after_node_end(node: "Node") -> None:
 
 def fail_run(node: "Node", cause: Verdict) -> None:
     """End the run because of this node."""
+    if node.run.verdict is None:  # Or after a crash, the nodes that it cancels would hide it.
+        node.run.record.detail.failure = (node.id, cause)
+        node.run.record.save()
     _blame(node, cause)
     node.give_up(cause)
     _cancel(node.run.nodes.values())

@@ -13,7 +13,7 @@ from yukta.model import JsonObject, Status, StopMode
 from yukta.store import waits_out_outages
 
 from ._clocks import Clock, ClockGroup, ran_out
-from ._endings import after_node_end, final_verdict
+from ._endings import after_node_end, fail_run, final_verdict
 from ._holds import spread_holds, stop_node, stop_run
 from ._ledger import Asked, Ledger
 from ._lifecycle import run_node
@@ -78,6 +78,8 @@ class Run:
     def pick_up(self) -> None:
         """Stand where the journal says that the run stood."""
         self.record.ending.results = None
+        if failure := self.record.detail.failure:
+            fail_run(self.nodes[failure[0]], failure[1])
         for node in self.nodes.values():
             outputs = [(link, self.nodes[link.source].outlet.feed) for link in node.vertex.inbound]
             node.inbox.catch_up(outputs, node.ledger.notes)  # Even if it failed: a retry wants it.

@@ -123,6 +123,7 @@ class RunDetail(Struct, omit_defaults=True):
     paused: bool = False
     stop: StopMode | None = None
     cut_short: bool = False  # Its parent's drain made it drop a message.
+    failure: tuple[str, Verdict] | None = None  # The node that is bringing it to an end, and why.
     control_state: ControlState | None = None
     valves: dict[str, ValveState] = {}
     in_doubt: list[Doubt] = []

@@ -376,3 +376,14 @@ async def test_a_fatal_failure_still_fails_the_run_after_a_crash(virtual_clock, 
     async with boot() as rig:
         view = await (await rig.adopt(run).send(commands.Recover())).end()
     assert (view.status, view.error) == ("FAILURE", "Node a: no 1")
+
+
+async def test_a_recovery_waits_its_turn_where_a_start_would_be_skipped(virtual_clock, boot):
+    slow = work(seconds=1, hangOn=[1], times=1)
+    run = await started_and_crashed(
+        boot, over_items(slow, concurrency={"limit": 1, "onLimit": "SKIP"})
+    )
+    async with boot() as rig:
+        await rig.start()
+        view = await (await rig.adopt(run).send(commands.Recover())).end()
+    assert (view.status, view.results) == ("SUCCESS", [1, 2, 3])

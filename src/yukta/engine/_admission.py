@@ -128,7 +128,7 @@ class Admission:
         is_new = status is Status.PENDING
         if cap is not None and cap.on_limit is OnLimit.CANCEL_OLDEST:
             self._displace_oldest(run, lane, cap)
-        if is_new and cap and cap.on_limit is OnLimit.SKIP and not self._room_in(lane, cap):
+        if cap and is_new and _may_be_skipped(run, cap) and not self._room_in(lane, cap):
             run.record.move(Status.QUEUED)
             run.halt(Verdict(Status.SKIPPED, "The workflow's concurrency limit was reached"))
         elif status is Status.RUNNING or (is_new and self._fits(run, lane)):
@@ -218,6 +218,11 @@ class Admission:
 def _lane(run: "Run") -> _Lane:
     record = run.record
     return _Lane(record.row.session_id, record.row.workflow_id, record.detail.concurrency_key)
+
+
+def _may_be_skipped(run: "Run", cap: Concurrency) -> bool:
+    """One that goes on from another waits instead, since a run is recovered only once."""
+    return cap.on_limit is OnLimit.SKIP and run.record.detail.continued_from is None
 
 
 def _room(limit: int, used: int) -> float:

@@ -94,3 +94,21 @@ def test_a_server_whose_files_cannot_grow_answers_503_and_goes_on_later(tmp_path
             limit_files(resource.RLIM_INFINITY)
         assert (server.wait_for(run)["status"], len(server.results(run))) == ("SUCCESS", 3)
         assert [request.json for request in mock.requests] == [1] * crashes + [1, 2, 3]
+
+
+async def test_a_recovery_that_was_refused_can_be_asked_for_again(virtual_clock, boot):
+    def refuse_writes(*_):
+        rig.engine.runtime.observers.clear()
+        rig.engine.store.backend.real._driver.execute("PRAGMA query_only = 1")
+
+    async with boot(over_items(work(hangOn=[2], times=1))) as rig:
+        run = await rig.start()
+        await settle()
+    async with boot() as rig:
+        await settle()
+        rig.engine.runtime.observers.append(refuse_writes)  # Once the copy is stored.
+        with pytest.raises(yukta.Unavailable):
+            await rig.adopt(run).send(commands.Recover())
+        await pragma(rig, "query_only = 0")
+        await trio.sleep(1)
+        assert (await (await rig.adopt(run).send(commands.Recover())).end()).results == [1, 2, 3]

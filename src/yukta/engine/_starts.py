@@ -162,7 +162,7 @@ class Starter:
             await self._runtime.store.confirm()
         except Unavailable:
             for run in runs:
-                run.record.row.idempotency_key = None
+                run.record.row.idempotency_key = run.record.detail.continued_from = None
                 run.record.save()
                 run.halt(Verdict(Status.CANCELLED, "The start was refused: the store was away"))
             raise

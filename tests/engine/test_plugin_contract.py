@@ -301,3 +301,14 @@ async def test_a_shared_resource_that_breaks_does_not_take_the_engine_down(virtu
 
     workflow = line(ticks(count=2, seconds=10), node("a", use), sink())
     assert (await finished(workflow, plugins=[use])).results == [1, 2]
+
+
+async def test_what_a_stream_emits_twice_for_one_message_has_two_call_keys(virtual_clock):
+    @yukta.stream_processor("TWICE")
+    async def twice(stream, options, context):
+        async for message in stream:
+            stream.emit(message.payload, message)
+            stream.emit(-message.payload, message)
+
+    end = await finished(over_items(node("twice", twice), work()), plugins=[twice])
+    assert len({call.key for call in end.calls}) == 6

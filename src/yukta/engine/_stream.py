@@ -8,7 +8,7 @@ from typing import Self
 import trio
 
 from yukta.model import Fatal, Json, JsonObject, Message, Status, now
-from yukta.plugin import KEEP
+from yukta.plugin import KEEP, Output
 
 from ._batches import BATCH_SIZE, Batch, Columns
 from ._context import CallContext
@@ -59,6 +59,7 @@ class InputStream(AsyncIterator[Message]):
         self._taken: dict[str, tuple[int, int]] = {}  # By parent: the last offset, and how many.
         self._counted = 0  # How much of the batch that covers.
         self._outputs: list[Message] = []
+        self._unused: Message | None = None  # The last one taken, until it is a source.
         self._saved_until: float | None = None
         self._already_left = node.state.ahead
         self.shelf = Shelf(node)
@@ -89,18 +90,30 @@ class InputStream(AsyncIterator[Message]):
             self._next += 1
             node.valve.admitted += 1
             if not node.valve.state.skipping:
-                return message if node.stamper.is_transparent else node.stamper.lend(message)
+                self._unused = (
+                    message if node.stamper.is_transparent else node.stamper.lend(message)
+                )
+                return self._unused
+            self._unused = message
             self.emit(KEEP, message)
 
     def emit(self, result: Json, source: Message | None = None) -> None:
         stamper, last = self._node.stamper, self._context.message
+        is_first_use = source is not None and source is self._unused
+        if is_first_use:
+            self._unused = None
         if self._already_left:
             self._already_left -= 1
             return
-        if source is None:
+        copy = 0
+        if not is_first_use:
             place = self._node.state.emitted + self._node.state.dropped + len(self._outputs)
-            source = stamper.blank(f"{last and stamper.call_key(last)}/{place}")
-        self._outputs.append(stamper.transformed(source, result))
+            if source is None:
+                source = stamper.blank(f"{last and stamper.call_key(last)}/{place}")
+            else:  # Perhaps not its only copy, and each needs call keys of its own.
+                result, copy = result if isinstance(result, Output) else Output(result), place + 1
+        assert source is not None
+        self._outputs.append(stamper.transformed(source, result, copy))
 
     def salvage(self) -> None:
         """After a failure the state is no good, but what was emitted before it still leaves."""

@@ -312,3 +312,9 @@ async def test_what_a_stream_emits_twice_for_one_message_has_two_call_keys(virtu
 
     end = await finished(over_items(node("twice", twice), work()), plugins=[twice])
     assert len({call.key for call in end.calls}) == 6
+
+
+async def test_an_observer_that_raises_disturbs_no_run(virtual_clock):
+    async with rigged(over_items(work())) as rig:
+        rig.engine.runtime.observers.append(lambda row, event: 1 / 0)
+        assert (await (await rig.start()).end()).results == [1, 2, 3]

@@ -1,5 +1,6 @@
 """A run as the store knows it. It needs no plugins, so any stored run can be read or ended."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -39,6 +40,7 @@ _ROW_SIZE = 600
 _LONGEST_TEXT = 16_384
 _RESULTS_IN_HAND = 64 * 2**10
 
+log = logging.getLogger("yukta.engine")
 decode_detail = Decoder(RunDetail).decode
 
 
@@ -193,7 +195,10 @@ class RunRecord:
     def _publish(self, event: Event) -> None:
         self._events.append(encode_json(event))
         for observe in self._recorder.observers:
-            observe(self.row, event)
+            try:
+                observe(self.row, event)
+            except Exception:
+                log.exception("An observer of run %s failed", self.id)
 
 
 def storable(text: str) -> str:

@@ -7,7 +7,16 @@ import pytest
 import trio
 
 import yukta
-from tests.engine.rig import approval, branching, child, items, over_items, sink, work
+from tests.engine.rig import (
+    approval,
+    branching,
+    child,
+    items,
+    over_items,
+    sink,
+    with_dead_letters,
+    work,
+)
 from tests.support.crashes import Cut, until_crash
 from tests.support.workflows import SESSION, chain, line, node, session, settle, start
 from yukta import commands
@@ -387,3 +396,11 @@ async def test_a_recovery_waits_its_turn_where_a_start_would_be_skipped(virtual_
         await rig.start()
         view = await (await rig.adopt(run).send(commands.Recover())).end()
     assert (view.status, view.results) == ("SUCCESS", [1, 2, 3])
+
+
+async def test_recovery_reaches_a_child_whose_caller_routes_its_own_doubts(virtual_clock, boot):
+    caller = with_dead_letters(child(payload=items(2), engine={"onDoubt": "ROUTE"}))
+    run = await started_and_crashed(boot, caller, child=STUCK_ON_2)
+    async with boot() as rig:
+        view = await (await rig.adopt(run).send(commands.Recover())).end()
+    assert (view.status, len(view.results)) == ("SUCCESS", 3)

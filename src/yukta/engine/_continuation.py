@@ -81,8 +81,8 @@ async def continue_run(
             await _copy(runtime, feed, record.journal[name])
     for node_id, ledger in ledgers.items():
         ledger.feed = record.journal[LEDGER + node_id]
-        if plan.recovering and plan.graph.vertices[node_id].policy.on_doubt is OnDoubt.ABORT:
-            ledger.repeat_doubts()
+        if plan.recovering:
+            ledger.repeat_doubts(own=plan.graph.vertices[node_id].policy.on_doubt is OnDoubt.ABORT)
         elif node_id == plan.pardoned:
             ledger.pardon()
     await _copy_results(runtime, old.journal[RESULTS], record.journal[RESULTS], kept)

@@ -171,10 +171,10 @@ class Ledger:
             for name, note in list(notes.items()):
                 yield ticket, name, note
 
-    def repeat_doubts(self) -> None:
-        """Allow the calls in doubt to be made again, here and in child runs."""
+    def repeat_doubts(self, *, own: bool = True) -> None:
+        """Allow the calls in doubt to be made again: in child runs, and the node's `own`."""
         for ticket, name, note in self.entries():
-            if isinstance(note, Intent):
+            if own and isinstance(note, Intent):
                 self.write(ticket, name, Cleared(note.attempt))
             elif isinstance(note, Spawned):
                 self.write(ticket, name, structs.replace(note, repeat_doubts=True))

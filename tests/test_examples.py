@@ -4,10 +4,8 @@ import hashlib
 import json
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -54,21 +52,6 @@ def test_an_example_is_valid_without_warnings_and_has_a_test(file, capfd):
 @pytest.mark.parametrize("file", TESTS, ids=lambda file: file.name)
 def test_an_example_passes_its_test(file):
     assert [(case, found) for case in load_tests(file) if (found := case.failures())] == []
-
-
-def test_the_import_fills_a_real_database_and_sets_bad_rows_aside(mock, capfd, monkeypatch):
-    monkeypatch.setenv("YUKTA_SECRET_SUPPLIER_TOKEN", "dummy")
-    tea, cup = {"sku": "tea", "name": "Tea", "cents": 450}, {"sku": "cup", "name": "C", "cents": -1}
-    mock.on("/products", Answer(body={"products": [cup, {"sku": "pot"}, tea]}))
-    file = changed("nightly-import.yaml", "nightly", lambda _: {"intervalMs": 1, "maxRuns": 1})
-    ran = invoke(capfd, "run", file, f"--var.supplier={mock.url('')}")
-    assert ran.code == 0, ran.err
-    with closing(sqlite3.connect("products.db")) as database:
-        assert database.execute("SELECT * FROM products").fetchall() == [("tea", "Tea", 450)]
-    letters = map(json.loads, Path("dead-letters.jsonl").read_text().splitlines())
-    reasons = {letter["input"]["sku"]: letter["reason"] for letter in letters}
-    assert "CHECK constraint failed" in reasons.pop("cup")
-    assert reasons == {"pot": "missing field: name; missing field: cents"}
 
 
 def test_the_export_polls_a_real_server(mock, capfd):

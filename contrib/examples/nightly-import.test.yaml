@@ -1,74 +1,41 @@
 stubs:
-  table: {payload: {updated: 0}}
-  save: {payload: {updated: 1}}
+  products:
+    outputs: [{payload: {sku: tea, name: Tea}}, {payload: {sku: pot, name: Pot}}]
+  stock: &five {payload: {status: 200, body: {count: 5}}}
+  save: [{when: payload.count == 1, payload: {updated: 1}}, {payload: {updated: 2}}]
   dead-letter: {}
-  fetch: &one-product
-    payload: {status: 200, body: {products: [{sku: tea, name: Tea, cents: 450}]}}
+  summary: {}
 cases:
-  - name: it imports once a night, also when the clocks change
-    startsAt: 2025-03-28T12:00:00Z
-    stopAfter: P3D
+  - name: products are saved in one batch with their stock, although a look-up fails at first
+    stubs:
+      stock: [{error: HTTP 429}, *five]
     expect:
-      status: STOPPED
-      subset: true
       nodes:
-        table:
+        save:
           inputs:
-            - {firedAt: 2025-03-29T02:30:00.000Z}
-            - {firedAt: 2025-03-30T01:30:00.000Z}
-            - {firedAt: 2025-03-31T01:30:00.000Z}
-        save: {calls: 3}
-        dead-letter: {calls: 0}
+            - {count: 2, items: [{sku: tea, name: Tea, stock: 5}, {sku: pot, name: Pot, stock: 5}]}
+        summary: {options: [{text: "Products saved: 2. Failures: 0."}]}
 
-  - name: bad rows are set aside with their reasons, and good ones are saved
-    stopAfter: P1D
+  - name: an empty night has its summary too
     stubs:
-      fetch:
-        payload:
-          body:
-            products:
-              - {sku: tea, name: Tea, cents: 450}
-              - {sku: pot, cents: "30.00"}
-              - {sku: cup, name: Cup, cents: -1}
-              - {sku: tin, name: Tin, cents: 700}
-      save:
-        - {when: payload.cents < 0, error: CHECK constraint failed, kind: BadInput}
-        - {payload: {updated: 1}}
+      products: {outputs: []}
     expect:
-      status: STOPPED
       nodes:
-        saved: {calls: 2}
-        dead-letter:
-          anyOrder: true
-          inputs:
-            - content:
-                day: 2025-01-01
-                reason: "missing field: name; field cents is not number"
-                input: {sku: pot, cents: "30.00"}
-            - content:
-                day: 2025-01-01
-                reason: CHECK constraint failed
-                input: {sku: cup, name: Cup, cents: -1}
+        save: {calls: 0}
+        summary: {options: [{text: "Products saved: 0. Failures: 0."}]}
 
-  - name: a short outage is waited out
-    stopAfter: P1D
+  - name: a product whose stock cannot be had is set aside, and the rest are saved
     stubs:
-      fetch: [{error: HTTP 503}, {error: HTTP 503}, *one-product]
+      stock: [{when: payload.sku == 'pot', error: HTTP 500}, *five]
     expect:
-      status: STOPPED
       nodes:
-        save: {calls: 1}
-        dead-letter: {calls: 0}
+        dead-letter: {inputs: [{sku: pot, name: Pot}]}
+        summary: {options: [{text: "Products saved: 1. Failures: 1."}]}
 
-  - name: a night on which the supplier is down does not end the schedule
-    stopAfter: P2D
+  - name: a night on which the supplier is down does not pass for an empty one
     stubs:
-      fetch: [{when: payload.tick == 1, error: HTTP 503}, *one-product]
+      products: {error: HTTP 503}
     expect:
-      status: STOPPED
-      subset: true
       nodes:
-        fetch: {calls: 6}
-        dead-letter:
-          inputs: [{content: {day: 2025-01-01, reason: HTTP 503}}]
-        save: {calls: 1}
+        products: {calls: 5}
+        summary: {options: [{text: "Products saved: 0. Failures: 1."}]}

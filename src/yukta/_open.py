@@ -7,6 +7,7 @@ from os import PathLike, fspath
 from yukta._plugins import load_plugins
 from yukta.engine import Engine
 from yukta.plugin import NodeType
+from yukta.schedules import scheduling
 from yukta.settings import load_settings
 from yukta.supervisors import Watcher
 from yukta.telemetry import observed_engine
@@ -31,7 +32,8 @@ async def open_engine(
     elif not chosen.keys() & {"database-url", "yukta.database-url"}:
         chosen["session.store-type"] = "in-memory"
     loaded = load_plugins(values=plugins)
-    async with observed_engine(
+    observed = observed_engine(
         load_settings(chosen, environ={}), loaded.registry(), loaded.instances(Watcher)
-    ) as supervision:
+    )
+    async with observed as supervision, scheduling(supervision.engine):
         yield supervision.engine

@@ -31,6 +31,8 @@ RULES = {
     "list_workflow_versions": (VIEWER, OWN),
     "diff_workflow_versions": (VIEWER, OWN),
     LOGS: (VIEWER, OWN),
+    "list_schedules": (VIEWER, OWN),
+    "control_schedule": (OPERATOR, OWN),
     "start_workflow": (OPERATOR, OWN),
     "control_workflow": (OPERATOR, OWN),
     "control_node": (OPERATOR, OWN),

@@ -105,6 +105,7 @@ async def test_every_tool_has_valid_schemas_and_says_what_it_may_change(agent):
         "rollback_workflow",
         "control_workflow",
         "control_node",
+        "control_schedule",
         "signal_node",
     }
 

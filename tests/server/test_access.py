@@ -18,7 +18,7 @@ SESSION, RUN = "/api/sessions/{sessionId}", "/api/executions/{executionId}"
 # The methods and paths, the role they need, and whether a key limited to the session may call.
 RULES = [
     ("GET /api/plugins(/{type})?", "VIEWER", True),
-    (f"GET {SESSION}(/config|/approvals|/workflows)?", "VIEWER", True),
+    (f"GET {SESSION}(/config|/approvals|/workflows|/schedules)?", "VIEWER", True),
     (
         f"GET {SESSION}/workflows/{{workflowId}}(/graph|/executions|/versions(/diff)?)?",
         "VIEWER",
@@ -27,7 +27,7 @@ RULES = [
     (f"GET {SESSION}/executions/{{executionId}}/(results|logs(/entries)?)", "VIEWER", True),
     ("GET /api/workflow/{sessionId}/(history|status/{executionId}(/stream)?)", "VIEWER", True),
     (f"GET {RUN}(/status/stream|/nodes/{{nodeId}}/output)?", "VIEWER", True),
-    ("GET /api/(sessions(/summaries)?|executions|events/stream|supervisors)", "VIEWER", False),
+    ("GET /api/(sessions(/summaries)?|executions|events/stream|supervisors|workers)", "VIEWER", False),
     (
         "GET /(actuator/(info|prometheus)|api/(scheduler/limits|control/(audit|nodes)))",
         "VIEWER",
@@ -42,6 +42,7 @@ RULES = [
         "OPERATOR",
         True,
     ),
+    (f"POST {SESSION}/workflows/{{workflowId}}/schedule/(suspend|resume)", "OPERATOR", True),
     (f"DELETE {SESSION}", "ADMIN", True),
     (f"POST {SESSION}/workflows/{{workflowId}}/(rollback|versions/note)", "ADMIN", True),
     ("POST /api/(sessions(/validate)?|scheduler/limits)", "ADMIN", False),

@@ -45,6 +45,8 @@ class Catalogue:
 
     def __init__(self, store: Store, registry: Registry, settings: Settings) -> None:
         self.registry = registry
+        # Told of each save, or with `None` of a deletion. What they write shares its commit.
+        self.observers: list[Callable[[str, Session | None], None]] = []
         self._store = store
         self._settings = settings
         self._sessions = LRUCache[str, _Known](_SESSIONS_CACHED)
@@ -89,6 +91,7 @@ class Catalogue:
             require_idle()
             self._store.definitions.delete_session(session_id)
             self._sessions.pop(session_id, None)
+            self._announce(session_id, None)
 
     async def current(self, session_id: str, workflow_id: str) -> Workflow:
         return _workflow_of(await self.session(session_id), workflow_id)
@@ -153,6 +156,11 @@ class Catalogue:
                 definitions.add_version(session_id, workflow, earlier[name])
         definitions.save_session(session)
         self._sessions[session_id] = _Known(session, {})
+        self._announce(session_id, session)
+
+    def _announce(self, session_id: str, session: Session | None) -> None:
+        for observe in self.observers:
+            observe(session_id, session)
 
     async def _known(self, session_id: str) -> _Known:
         if known := self._sessions.get(session_id):

@@ -8,7 +8,7 @@ from yukta.model import Json, Message, encode_json
 from yukta.store import Feed
 
 from ._batches import BATCH_SIZE, Columns, Packed, decode_columns
-from ._ledger import SENT, Returned, Sent
+from ._ledger import PARDON, SENT, Pardon, Returned, Sent
 from ._lines import SPILL
 
 if TYPE_CHECKING:
@@ -112,6 +112,8 @@ class Dispatch:
             self.sent = structs.replace(old, count=old.count + count)
         else:
             self.sent = Sent(old.count + count, cursor, self._position, old.cursors + 1)
+            if call.attempt > 1:
+                call.node.ledger.write(call.ticket, PARDON, Pardon(call.attempt - 1))
         if self.is_streaming and (cursor is not None or not call.has_steps):
             call.forget_steps()
         call.node.ledger.write(call.ticket, SENT, self.sent)

@@ -1,6 +1,6 @@
 """What several node types do alike."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal, TypeAlias
 
 from yukta.expressions import Expression, ParseError
@@ -17,12 +17,14 @@ def failed(port: str, error: Exception, context: Context) -> Output:
     return Output(port=port, failure=Failure(context.node_id, "PROCESSING_FAILED", str(error)))
 
 
-def compile_each(option: str, sources: Mapping[str, str], site: Site) -> dict[str, Expression]:
-    """The expressions of an option that holds them only in some modes, or all its problems."""
-    compiled, problems = {}, []
+def compile_each(
+    option: str, sources: Mapping[str, str], site: Site, names: Collection[str] | None = None
+) -> dict[str, Expression]:
+    """Expressions that an option holds only in some modes, or that read `names` of their own."""
+    compiled, problems, longest = {}, [], site.settings.spel.max_length
     for key, source in sources.items():
         try:
-            compiled[key] = Expression(source, max_length=site.settings.spel.max_length)
+            compiled[key] = Expression(source, max_length=longest, names=names)
         except ParseError as error:
             problems.append(OptionError(extend_path(option, key), str(error)))
     if problems:

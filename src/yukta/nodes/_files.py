@@ -8,7 +8,18 @@ import attrs
 from trio.to_thread import run_sync
 
 from yukta.expressions import Text
-from yukta.model import DEFAULT_PORT, ERROR_PORT, BadInput, Json, Message, as_text, quoted
+from yukta.model import (
+    DEFAULT_PORT,
+    ERROR_PORT,
+    BadInput,
+    Json,
+    Message,
+    as_text,
+    encode_json,
+    iso_time,
+    now,
+    quoted,
+)
 from yukta.plugin import KEEP, Context, Many, Marker, OptionError, Output, option, processor
 
 from ._common import DEFAULT_MAX_BYTES, FailureMode, failed
@@ -121,6 +132,9 @@ async def _stream(
 
 @attrs.frozen(kw_only=True)
 class WriteOptions(FileOptions):
+    format: Literal["text", "jsonl"] = option(
+        "text", doc="`jsonl` adds the whole payload to the file as one line of JSON"
+    )
     content_field: str = option(
         "content",
         doc="The payload's field that holds the text. A payload that is not an object is the text",
@@ -129,11 +143,15 @@ class WriteOptions(FileOptions):
         False, doc="Add the text and a line end to the file, instead of replacing it"
     )
 
+    @property
+    def appends(self) -> bool:
+        return self.append or self.format == "jsonl"
+
 
 @processor(
     "FILE_WRITE",
     options=WriteOptions,
-    effect=lambda options: "once" if options.append else "repeatable",
+    effect=lambda options: "once" if options.appends else "repeatable",
     ports=FileOptions.ports,
     careful=True,
 )
@@ -141,17 +159,41 @@ async def file_write(message: Message, options: WriteOptions, context: Context) 
     """Writes text to a file as UTF-8, making its folders, and passes the message on.
 
     A file is replaced in one step, and the text is on the disk before the message goes on.
+
+    With `jsonl`, a message that was routed here as a failure is written as `{"payload", "node",
+    "error", "attempts", "time", "executionId"}`.
     """
     try:
-        content = message.payload
-        if isinstance(content, dict):
-            content = _field(content, options.content_field, "or name another in `contentField`")
+        text = _text(message, options, context)
         path = await options.locate(message, context)
-        write, end = (append_to_file, "\n") if options.append else (replace_file, "")
-        await run_sync(write, path, (as_text(content) + end).encode())
+        write, end = (append_to_file, "\n") if options.appends else (replace_file, "")
+        await run_sync(write, path, (text + end).encode())
     except (BadInput, OSError) as error:
         return options.on_failure(error, context)
     return KEEP
+
+
+def _text(message: Message, options: WriteOptions, context: Context) -> str:
+    content = message.payload
+    if options.format == "jsonl":
+        return encode_json(_line(message, context)).decode()
+    if isinstance(content, dict):
+        content = _field(content, options.content_field, "or name another in `contentField`")
+    return as_text(content)
+
+
+def _line(message: Message, context: Context) -> Json:
+    if (failure := message.failure) is None:
+        return message.payload
+    metadata = message.metadata
+    return {
+        "payload": message.payload,
+        "node": failure.node,
+        "error": failure.detail or failure.reason,
+        "attempts": metadata.get("failure.attempts", 1),
+        "time": metadata.get("failure.time") or iso_time(now()),
+        "executionId": context.execution_id,
+    }
 
 
 def _field(payload: Json, name: str, advice: str) -> Json:

@@ -1,11 +1,14 @@
 """HTTP_REQUEST."""
 
 import re
+from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
 from typing import Literal, get_args
 from urllib.parse import quote_plus, urlencode
 
 import attrs
+from msgspec import structs
 
 from yukta.expressions import Fillable, MissingValue, Text
 from yukta.model import (
@@ -20,10 +23,11 @@ from yukta.model import (
     extend_path,
     quoted,
 )
-from yukta.plugin import Context, Effect, OptionError, Output, option, processor
+from yukta.plugin import Context, Effect, Many, OptionError, Output, Site, option, processor
 
 from ._common import DEFAULT_MAX_BYTES, FailureMode
 from ._http import Call, NoReply, fetch, is_json
+from ._paging import Paging
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"]
 
@@ -60,10 +64,13 @@ class RequestOptions:
     route_by_status: bool = option(
         False, doc="With `CONTINUE`: emit on the port `success` for 2xx, and else on `failure`"
     )
+    paginate: Paging | None = option(None, doc="Fetch page after page, and emit each item")
 
     def __attrs_post_init__(self) -> None:
         if self.route_by_status and self.failure_mode != "CONTINUE":
             raise OptionError("routeByStatus", "needs failureMode CONTINUE")
+        if self.paginate and self.failure_mode != "ERROR":
+            raise OptionError("paginate", "needs failureMode ERROR; use engine.onError to go on")
         for name in self.headers:
             if not _HEADER_NAME.fullmatch(name):
                 raise OptionError(extend_path("headers", name), "is not a header's name")
@@ -89,21 +96,56 @@ class RequestOptions:
         return ("success", "failure") if self.route_by_status else (DEFAULT_PORT,)
 
 
+def _prepare(options: RequestOptions, site: Site) -> RequestOptions:
+    if options.paginate:
+        options.paginate.compile(site)
+    return options
+
+
 @processor(
     "HTTP_REQUEST",
     options=RequestOptions,
-    effect=RequestOptions.effect,
+    prepare=_prepare,
+    effect=lambda options: "none" if options.paginate else options.effect(),  # Pages are steps.
+    resumable=lambda options: options.paginate is not None,
     idle_timeout=RequestOptions.idle_timeout,
     ports=RequestOptions.ports,
     concurrency=lambda options: options.concurrency,
     careful=True,
 )
-async def http_request(message: Message, options: RequestOptions, context: Context) -> Output:
+async def http_request(message: Message, options: RequestOptions, context: Context) -> Json:
     """Calls a URL, and emits `status`, `success`, `headers` and `body`, parsed if it is JSON.
 
     Each request has an `Idempotency-Key` that stays the same through retries and recovery.
+
+    With `paginate` it emits the [items of every page](composition.md#paging) instead.
     """
-    call = _call(message, options, context)
+    if options.paginate:
+        return _pages(message, options, options.paginate, context)
+    return await _exchange(_call(message, options, context), options, context)
+
+
+async def _pages(
+    message: Message, options: RequestOptions, paging: Paging, context: Context
+) -> AsyncIterator[Many]:
+    async def fetch_page(page: int, pointer: str | None, step: Context) -> Json:
+        first = _call(message, options, step)
+        call = structs.replace(first, url=paging.url_of(pointer, first.url))
+        response = await _exchange(call, options, step)
+        return paging.read(response.payload, page, call.url, step)
+
+    page, pointer = context.cursor or (0, None)
+    while not page or pointer is not None:
+        if page == paging.max_pages:
+            raise BadInput(f"There are more pages than paginate.maxPages ({page})")
+        page += 1
+        items, pointer = await context.step(
+            "page", partial(fetch_page, page, pointer), options.effect()
+        )
+        yield Many(items, metadata={"page": page}, cursor=[page, pointer])
+
+
+async def _exchange(call: Call, options: RequestOptions, context: Context) -> Output:
     try:
         reply = await fetch(context, call)
     except CallFailed as error:

@@ -2,20 +2,25 @@
 
 from collections.abc import AsyncIterator
 from datetime import tzinfo
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 import attrs
 
-from yukta.model import iso_time, now, quoted
-from yukta.plugin import Context, Many, OptionError, option, trigger
+from yukta.model import Json, iso_time, now, quoted
+from yukta.plugin import Context, Many, OptionError, Site, option, trigger
 
 from ._ticks import Cron, Interval, Schedule
+from ._triggers import require_sole_starter
 
 
 @attrs.define(kw_only=True)
 class ScheduleOptions:
+    run_per_tick: bool = option(
+        False, doc="Start a fresh run at each tick, from the moment the session is applied"
+    )
     interval_ms: float | None = option(
-        None, above=0, doc="Milliseconds between ticks. The first comes one period into the run"
+        None, above=0, doc="Milliseconds between ticks. The first comes after one period"
     )
     cron: str | None = option(
         None,
@@ -26,9 +31,14 @@ class ScheduleOptions:
         None, doc="The time zone of `cron`, such as `Europe/Oslo`; by default, the server's"
     )
     max_runs: int | None = option(None, above=0, doc="Ticks after which the trigger ends")
+    catch_up: Literal["none", "last"] = option(
+        "none", doc="With `runPerTick`: `last` starts one run at boot if any tick was missed"
+    )
     schedule: Schedule = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
+        if self.catch_up != "none" and not self.run_per_tick:
+            raise OptionError("catchUp", "needs runPerTick")
         if self.interval_ms is not None and self.cron is None:
             self.schedule = Interval(self.interval_ms / 1000)
         elif self.cron is not None and self.interval_ms is None:
@@ -58,17 +68,33 @@ def _zone(name: str | None) -> tzinfo:
         raise OptionError("zone", f"unknown time zone {quoted(name)}") from None
 
 
-@trigger("SCHEDULE_TRIGGER", options=ScheduleOptions, effect="none", careful=True)
-async def schedule_trigger(options: ScheduleOptions, context: Context) -> AsyncIterator[Many]:
-    """Emits `{"tick", "firedAt"}` on a schedule, until the run is stopped or `maxRuns` is reached.
+def _prepare(options: ScheduleOptions, site: Site) -> ScheduleOptions:
+    if options.run_per_tick:
+        require_sole_starter(site)
+    return options
 
-    The count goes on after a restart. Ticks that fall due while the server is down, or while the
-    last one is still held up, are left out.
+
+@trigger("SCHEDULE_TRIGGER", options=ScheduleOptions, prepare=_prepare, effect="none", careful=True)
+async def schedule_trigger(options: ScheduleOptions, context: Context) -> Json:
+    """Emits `{"tick", "firedAt"}` on a schedule.
+
+    With `runPerTick`, which suits most jobs, [each tick is a run](composition.md#schedules) that
+    the server starts by itself. A manual start fires one tick at once.
+
+    Without it, all ticks are messages of one run, which lasts until it is stopped or `maxRuns` is
+    reached. The count goes on after a restart. Ticks that fall due while the server is down, or
+    while the last one is still held up, are left out.
 
     When the clocks change, a fixed time such as `30 2 * * *` fires once: the first time round if it
     is repeated, and at the moment of the change if it is skipped. A `cron` whose minute or hour
     begins with `*` keeps its pace instead.
     """
+    if options.run_per_tick:
+        return {"tick": 1, "firedAt": iso_time(now())} | context.start
+    return _ticks(options, context)
+
+
+async def _ticks(options: ScheduleOptions, context: Context) -> AsyncIterator[Many]:
     cursor = context.cursor
     if cursor is None:
         cursor = [now(), now(), 0]

@@ -5,8 +5,8 @@ from typing import Literal
 import attrs
 
 from yukta.expressions import Text, nest
-from yukta.model import Json, JsonObject
-from yukta.plugin import Context, NoOptions, Output, option, trigger
+from yukta.model import Json, JsonObject, Node, quoted
+from yukta.plugin import Context, NoOptions, OptionError, Output, Site, option, trigger
 
 
 @trigger("API_TRIGGER", effect="none", aliases=("api-trigger",), careful=True)
@@ -15,20 +15,51 @@ def api_trigger(options: NoOptions, context: Context) -> JsonObject:
     return context.start_payload
 
 
+def runs_per_tick(node: Node) -> bool:
+    return node.type == "SCHEDULE_TRIGGER" and node.config.get("runPerTick") is True
+
+
+def require_sole_starter(site: Site) -> None:
+    """Every trigger fires in every run, so a second way to start one would double the work."""
+    starters = (api_trigger.name, *api_trigger.aliases, "WEBHOOK_TRIGGER")
+    for node in site.other_nodes():
+        if node.type in starters or runs_per_tick(node):
+            raise OptionError(
+                "",
+                f"the trigger {quoted(node.node_id)} would fire in each of its runs too; remove "
+                "it, since a manual start fires this one, or give it a workflow of its own",
+            )
+
+
 @attrs.frozen(kw_only=True)
 class ConstantOptions:
     variables: dict[str, float | bool | Text | list[Json] | JsonObject | None] = option(
         factory=dict,
         doc="What the message holds. A dotted key nests, and strings may use placeholders for "
-        "`env`, `sys`, `context`, `start` and secrets",
+        "`env`, `sys`, `context` and `start`. A secret would be masked as it leaves",
     )
     target: Literal["PAYLOAD", "METADATA"] = option(
         "PAYLOAD", doc="The part of the message that gets the variables"
     )
 
 
+def _prepare(options: ConstantOptions, site: Site) -> ConstantOptions:
+    for key, value in options.variables.items():
+        if isinstance(value, Text) and not value.is_constant and "decrypted:" in value.source:
+            site.warn(
+                f"the secret in {quoted(key)} is masked as it leaves this node; "
+                "name it in the node that needs it"
+            )
+    return options
+
+
 @trigger(
-    "CONSTANT_SOURCE", options=ConstantOptions, effect="none", aliases=("ONE_SHOT",), careful=True
+    "CONSTANT_SOURCE",
+    options=ConstantOptions,
+    prepare=_prepare,
+    effect="none",
+    aliases=("ONE_SHOT",),
+    careful=True,
 )
 def constant_source(options: ConstantOptions, context: Context) -> Json:
     """Emits one message made of fixed values."""

@@ -4,8 +4,19 @@ from typing import Literal
 
 import attrs
 
-from yukta.model import BadInput, Message, as_text
-from yukta.plugin import DROP, Context, Marker, Output, Question, Signal, Site, option, processor
+from yukta.model import DEFAULT_PORT, ERROR_PORT, BadInput, Message, as_text
+from yukta.plugin import (
+    DROP,
+    Context,
+    Marker,
+    OptionError,
+    Output,
+    Question,
+    Signal,
+    Site,
+    option,
+    processor,
+)
 
 
 class Rejected(BadInput):
@@ -28,12 +39,26 @@ class SignalOptions:
     accept_early: bool = option(
         False, doc="Keep a signal that comes before any message waits, and use it once"
     )
+    route_by_decision: bool = option(
+        False,
+        doc="Emit on `approve`, `reject`, `timeout` or the word in `decisions`. `onReject` and "
+        "`onTimeout` then do not apply",
+    )
     read_later: bool = attrs.field(init=False, default=False)
+
+    def __attrs_post_init__(self) -> None:
+        if ERROR_PORT in self.ports():
+            raise OptionError("decisions", f"'{ERROR_PORT}' is a port with another meaning")
+
+    def ports(self) -> list[str]:
+        if not self.route_by_decision:
+            return [DEFAULT_PORT]
+        return list(dict.fromkeys(("approve", "reject", "timeout", *(self.decisions or ()))))
 
     @property
     def question(self) -> Question:
         # Unless the workflow tells answers apart, a word such as "deny" must not pass for a yes.
-        any_word = self.decisions is None and self.read_later
+        any_word = self.decisions is None and self.read_later and not self.route_by_decision
         words = None if any_word else ("approve", "reject", *(self.decisions or ()))
         return Question(self.signal, words, self.accept_early)
 
@@ -49,6 +74,7 @@ def _prepare(options: SignalOptions, site: Site) -> SignalOptions:
     options=SignalOptions,
     prepare=_prepare,
     question=lambda options: options.question,
+    ports=SignalOptions.ports,
     effect="none",
     concurrency=256,
     ordered=False,
@@ -62,27 +88,29 @@ async def wait_for_signal(
     A message that goes on has the metadata `signal.name`, `signal.decision`, `signal.data` and
     `signal.actor`.
     """
-    seconds = options.timeout_seconds
+    seconds, routes = options.timeout_seconds, options.route_by_decision
     signal = await context.wait_for_signal(
         options.question, seconds, message.payload, name=f"signal/{context.attempt}"
     )
     if signal is None:
-        if options.on_timeout == "FAIL":
+        if options.on_timeout == "FAIL" and not routes:
             raise TimeoutError(
                 f"No signal '{options.signal}' came within timeoutSeconds ({seconds:g})"
             )
         signal = Signal(options.signal, "timeout")
     word = signal.decision.lower()
-    if word == "reject":
+    if word == "reject" and not routes:
         if options.on_reject == "CONTINUE":
             return DROP
         because = "" if signal.data in (None, {}) else f": {as_text(signal.data)}"
         raise Rejected(f"The signal '{options.signal}' rejected the message{because}")
+    decision = word if word == "approve" else signal.decision
     return Output(
+        port=decision if routes else DEFAULT_PORT,
         metadata={
             "signal.name": signal.name,
-            "signal.decision": word if word == "approve" else signal.decision,
+            "signal.decision": decision,
             "signal.data": signal.data,
             "signal.actor": signal.actor,
-        }
+        },
     )

@@ -1,6 +1,6 @@
 """What the engine lends to a node while it works."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar
 
@@ -156,6 +156,10 @@ class Stream(Protocol):
     What is emitted, `context.state` and the position in the input are saved together, between
     two messages. After a crash the function starts again with that state, at that position.
     """
+
+    @property
+    def shelf(self) -> MutableMapping[str, Json]:
+        """State that may grow large: only the entries that were set or deleted are saved."""
 
     def __aiter__(self) -> AsyncIterator[Message]: ...
 

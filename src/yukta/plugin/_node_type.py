@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack
@@ -44,8 +45,17 @@ class Site(Protocol):
     def is_wired(self, port: str) -> bool:
         """Whether an edge carries that port."""
 
+    def parents(self) -> Sequence[str]:
+        """The ids of the nodes with an edge to this one."""
+
+    def other_nodes(self) -> Sequence[Node]:
+        """The rest of the workflow."""
+
     def later_nodes(self) -> Sequence[Node]:
         """Every node that this one's messages can reach."""
+
+    def warn(self, message: str) -> None:
+        """Give advice about this node, without refusing it."""
 
     def configure(self, type_name: str, config: JsonObject) -> "Configured":
         """Another processor, for `Context.run_processor`. Raises `Invalid`."""
@@ -58,6 +68,7 @@ class Traits(TypedDict, total=False):
     effect: PerNode[Effect]
     concurrency: PerNode[int]
     ordered: PerNode[bool]
+    resumable: PerNode[bool]
     ports: PerNode[Collection[str] | None]
     idle_timeout: PerNode[float]
     question: PerNode[Question | None]
@@ -84,6 +95,9 @@ class NodeType:
     # How many messages are in hand at once, and whether they leave in the order they came.
     concurrency: PerNode[int] = 1
     ordered: PerNode[bool] = True
+    # Its output leaves even if the attempt may yet fail. A retry goes on from the last cursor, and
+    # each cursor brings a fresh set of attempts.
+    resumable: PerNode[bool] = False
     # The ports it emits on; `None` allows any name.
     ports: PerNode[Collection[str] | None] = (DEFAULT_PORT,)
     # Used where the node's config has no `timeoutSeconds`, or its options take that key.
@@ -122,6 +136,7 @@ class NodeType:
             effect=settle(self.effect),
             concurrency=settle(self.concurrency),
             ordered=settle(self.ordered),
+            resumable=settle(self.resumable),
             ports=() if self.category is Category.TERMINAL else settle(self.ports),
             idle_timeout=settle(self.idle_timeout),
             question=settle(self.question),
@@ -139,9 +154,12 @@ class Configured:
     effect: Effect
     concurrency: int
     ordered: bool = True
+    resumable: bool = False
     ports: Collection[str] | None
     idle_timeout: float
     question: Question | None
+    # What each attempt holds, from before its intent and its clocks: a worker's slot.
+    room: Callable[[Context], AbstractAsyncContextManager[object]] | None = None
 
     @cached_property
     def handler_of_messages(self) -> Handler:

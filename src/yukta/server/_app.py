@@ -18,6 +18,7 @@ from yukta.service import Service
 
 from ._envelope import JSON, Answer, explain, failure
 from ._guard import HEALTH_PATH, Guard
+from ._hooks import add_hooks
 from ._openapi import openapi_document
 from ._rest import add_rest
 from .mcp import add_mcp
@@ -61,6 +62,7 @@ def make_app(service: Service, guard: Guard) -> QuartTrio:
     app.register_error_handler(HTTPException, _no_such_route)
     app.register_error_handler(Exception, _fault)
     add_rest(app, service)
+    add_hooks(app, service)
     add_mcp(app, service)
     add_web(app, service, guard)
 

@@ -54,6 +54,10 @@ ROUTES = (
     Route("GET", _WORKFLOW + "/versions/diff", ops.diff_versions),
     Route("POST", _WORKFLOW + "/rollback", ops.roll_back, "Workflow rolled back"),
     Route("POST", _WORKFLOW + "/versions/note", ops.note_version, "Note saved"),
+    # Schedules
+    Route("GET", _SESSION + "/schedules", ops.list_schedules),
+    Route("POST", _WORKFLOW + "/schedule/suspend", ops.suspend_schedule, "Schedule suspended"),
+    Route("POST", _WORKFLOW + "/schedule/resume", ops.resume_schedule, "Schedule resumed"),
     # Runs
     Route(
         "POST",
@@ -113,6 +117,7 @@ ROUTES = (
     Route("GET", "/api/plugins", ops.list_plugins),
     Route("GET", "/api/plugins/{type}", ops.get_plugin),
     Route("GET", "/api/supervisors", ops.list_supervisors),
+    Route("GET", "/api/workers", ops.list_workers),
     Route("GET", "/actuator/info", ops.get_info),
     Route("GET", "/actuator/prometheus", ops.get_meters),
 )

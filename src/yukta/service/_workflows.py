@@ -4,7 +4,7 @@ import msgspec
 import trio
 
 from yukta.graph import Inspection, inspect_workflow
-from yukta.model import Edge, Json, JsonObject, Node, Problem, Status, Workflow
+from yukta.model import ERROR_PORT, Edge, Json, JsonObject, Node, Problem, Status, Workflow
 from yukta.plugin import Category, NodeType
 from yukta.store import RunFilter
 
@@ -45,12 +45,13 @@ class GraphNode(View, frozen=True, kw_only=True):
 
 
 class WorkflowGraph(View, frozen=True, kw_only=True):
-    """What it takes to draw a workflow."""
+    """What it takes to draw a workflow. `errorEdges` are those that its `onError` implies."""
 
     workflow_id: str
     description: str | None
     nodes: list[GraphNode]
     edges: list[Edge]
+    error_edges: list[Edge]
     topological_order: list[str]
 
 
@@ -109,8 +110,17 @@ async def get_graph(call: Call, *, session_id: str, workflow_id: str) -> Workflo
             _graph_node(node, catalogue.registry.get(node.type), found) for node in workflow.nodes
         ],
         edges=workflow.edges,
+        error_edges=await _error_edges(call, session_id, workflow) if not found.problems else [],
         topological_order=found.order,
     )
+
+
+async def _error_edges(call: Call, session_id: str, workflow: Workflow) -> list[Edge]:
+    graph, _ = await call.engine.catalogue.prepare(session_id, workflow.workflow_id)
+    handler = graph.vertices.get(workflow.on_error or "")
+    links = [link for link in (handler.inbound if handler else ()) if link.carries(ERROR_PORT)]
+    edges = (Edge(link.source, link.target, ERROR_PORT) for link in links)
+    return [edge for edge in edges if edge not in workflow.edges]
 
 
 async def _inspect(call: Call, document: Json) -> Inspection:

@@ -1,0 +1,61 @@
+"""One workflow's schedule, and what is stored of it."""
+
+import trio
+from msgspec import Struct, structs
+
+from yukta.model import Node, now
+from yukta.nodes import ScheduleOptions
+from yukta.plugin import structure_options
+from yukta.settings import Settings
+
+
+class Progress(Struct, frozen=True):
+    """How far a schedule has got. Changing this changes the format."""
+
+    trigger: Node
+    origin: float  # From which an interval counts.
+    after: float  # No tick up to this time is owed.
+    ticks: int = 0
+    last_tick: float | None = None
+    suspended: bool = False
+
+
+class Schedule:
+    """`changed` wakes its task, and `turn` is held while it fires or is suspended."""
+
+    def __init__(
+        self, session_id: str, workflow_id: str, progress: Progress, settings: Settings
+    ) -> None:
+        self.session_id = session_id
+        self.workflow_id = workflow_id
+        self.name = f"{session_id}/{workflow_id}"
+        self.progress = progress
+        self.options = _options_of(progress.trigger, settings)
+        self.is_armed = True
+        self.changed = trio.lowlevel.ParkingLot()
+        self.turn = trio.Lock()
+        self._settings = settings
+
+    @property
+    def next_tick(self) -> float | None:
+        """`None` while it is suspended, and once it has no more ticks."""
+        progress, most = self.progress, self.options.max_runs
+        if progress.suspended or (most is not None and progress.ticks >= most):
+            return None
+        return self.options.schedule.next_tick(progress.after, progress.origin)
+
+    def redefine(self, trigger: Node) -> None:
+        """Other times start it afresh, but do not lift a suspension."""
+        old, new = self.options, _options_of(trigger, self._settings)
+        if (old.cron, old.zone, old.interval_ms) != (new.cron, new.zone, new.interval_ms):
+            self.progress = Progress(trigger, now(), now(), suspended=self.progress.suspended)
+        else:  # A higher `maxRuns` does not make up for the time at which it had none left.
+            after = now() if self.next_tick is None else self.progress.after
+            self.progress = structs.replace(self.progress, trigger=trigger, after=after)
+        self.options = new
+
+
+def _options_of(trigger: Node, settings: Settings) -> ScheduleOptions:
+    return structure_options(
+        ScheduleOptions, trigger.config, settings, other_keys=("timeoutSeconds", "engine")
+    )

@@ -1,0 +1,3 @@
+from tests.nodes.conftest import mock
+
+__all__ = ["mock"]

@@ -220,3 +220,12 @@ async def test_input_that_a_continued_run_never_got_to_counts_as_dropped(virtual
         new = await rerun(run, RestartFromNode("a"))
     emitted = new.counts("each")[1]
     assert new.counts("a") == (emitted, 0, emitted, 1)
+
+
+async def test_a_retry_goes_on_with_the_children_that_the_failure_cut_off(virtual_clock):
+    steps = over_items(work(seconds=1, failOn=[1], hangOn=[3], times=1))
+    payload = {"items": [{"items": [0, 1]}, {"items": [2, 3, 4]}]}
+    async with running(over_items(child(concurrency=2)), payload, child=steps) as run:
+        new = await rerun(run, RetryNode("a"))
+    assert [result["results"] for result in new.results] == [[0, 1], [2, 3, 4]]
+    assert sorted(new.calls.payloads("a")) == [0, 1, 3, 4]

@@ -89,7 +89,8 @@ async def _take_up(context: CallContext, note: Spawned) -> tuple[str, Run | Endi
         return row.id, await stored_ending(runtime.store, row)
 
     graph = await runtime.catalogue.graph(row.content_hash)
-    plan = Plan(graph, recovering=note.repeat_doubts and row.status is Status.ABORTED)
+    recovering = note.repeat_doubts and row.status is Status.ABORTED
+    plan = Plan(graph, recovering=recovering, repeats_doubts=note.repeat_doubts)
     continuation = await continue_run(
         runtime, await load_ended(runtime, row), new_id(), plan, parent
     )

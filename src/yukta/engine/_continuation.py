@@ -30,7 +30,8 @@ class Plan(NamedTuple):
     graph: Graph
     afresh: Collection[str] = ()
     pardoned: str | None = None
-    recovering: bool = False  # Only aborted nodes go on, and they repeat their calls in doubt.
+    recovering: bool = False  # Only aborted nodes go on.
+    repeats_doubts: bool = False
 
 
 class Continuation(NamedTuple):
@@ -81,7 +82,7 @@ async def continue_run(
             await _copy(runtime, feed, record.journal[name])
     for node_id, ledger in ledgers.items():
         ledger.feed = record.journal[LEDGER + node_id]
-        if plan.recovering:
+        if plan.repeats_doubts:
             ledger.repeat_doubts(own=plan.graph.vertices[node_id].policy.on_doubt is OnDoubt.ABORT)
         elif node_id == plan.pardoned:
             ledger.pardon()

@@ -103,7 +103,7 @@ class Answered(_Note, frozen=True):
 
 
 class Spawned(_Note, frozen=True):
-    """A child run exists. `repeat_doubts` passes a RECOVER down to it."""
+    """A child run exists. `repeat_doubts` passes a recovery or a retry down to it."""
 
     execution_id: str
     repeat_doubts: bool = False
@@ -184,7 +184,9 @@ class Ledger:
         self.repeat_doubts()
         for ticket, notes in self.notes.items():
             main = notes.get(MAIN)
-            if not isinstance(main, Returned):
+            # A new attempt would start another child, rather than go on with one that was cut off.
+            has_child = any(isinstance(note, Spawned) for note in notes.values())
+            if isinstance(main, Threw) or not (has_child or isinstance(main, Returned)):
                 made = max(getattr(note, "attempt", 1) for note in notes.values())
                 self.write(ticket, PARDON, Pardon(made))
                 self.write(ticket, MAIN, Cleared(made + 1))

@@ -106,7 +106,8 @@ class Reruns:
         if row.recovered_by is not None:
             raise Conflict(f"Execution {row.id} was already continued, as {row.recovered_by}")
         graph = await self._runtime.catalogue.graph(row.content_hash)
-        return await self._continue(await self._ended(row), Plan(graph, recovering=True))
+        plan = Plan(graph, recovering=True, repeats_doubts=True)
+        return await self._continue(await self._ended(row), plan)
 
     async def _ended(self, row: RunRow) -> RunRecord:
         """The run as it ended, cancelling it first if it is active."""

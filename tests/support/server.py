@@ -52,7 +52,7 @@ def data_of(response):
 def events_in(response):
     """The server-sent events of an open response, as they come."""
     position, lines = None, []
-    for line in response.iter_lines():
+    for line in _lines_in(response):
         if line.startswith("id: "):
             position = int(line.removeprefix("id: "))
         elif line.startswith("data: "):
@@ -60,6 +60,14 @@ def events_in(response):
         elif not line and lines:
             yield Event(position, "\n".join(lines))
             lines = []
+
+
+def _lines_in(response):
+    """Not `iter_lines`, which also breaks at U+2028 and its like."""
+    unfinished = ""
+    for text in response.iter_text():
+        *lines, unfinished = (unfinished + text).split("\n")
+        yield from lines
 
 
 class Server:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from yukta.client import path_of
-from yukta.model import Json, StopMode, decode_json
+from yukta.model import Json, StopMode, read_json
 
 from ._command import Group
 from ._remote import (
@@ -196,7 +196,7 @@ def signal(
     """Answer a node that waits for a decision."""
     if data and data.lstrip().startswith(("{", "[")):
         with suppress(ValueError):
-            data = decode_json(data)
+            data = read_json(data)
     connect().node_command(
         execution_id, node_id, "signal", name=name, decision=decision, data=data, waitId=wait_id
     )

@@ -10,6 +10,7 @@
 Values are only ever subscripted, compared and handed to helpers. No attribute of one is read.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, ClassVar
 
@@ -38,11 +39,18 @@ class Compiler:
         self._elements: list[Value] = []  # `#this` of each loop being written.
         self._held: set[tuple[str, ...]] = set()  # The paths that lists and objects hold,
         self._opened: set[tuple[str, ...]] = set()  # and those that they hold a part of.
+        self._may_deepen = False  # Whether a part of the input may end up deeper than it was.
 
-    def guarded(self, tree: syntax.Node, description: str, *, held: bool = False) -> Value:
-        """Write a whole expression, whose failures are reported under `description`."""
+    def guarded(self, tree: syntax.Node, description: str, *, depth: int = 0) -> Value:
+        """Write a whole expression, whose failures are reported under `description`.
+
+        With a `depth`, its value is held that many levels down in an object.
+        """
+        self._may_deepen = False
         with self.code.block("try"):
-            value = self._hold(tree) if held else self._write(tree)
+            value = self._hold(tree, depth) if depth else self._write(tree)
+            if self._may_deepen:  # Or a line of nodes could wrap a payload again and again.
+                _inline.limit_depth(self.code, value)
             self.code.line("pass")
         with self.code.block(f"except {self.code.constant((ValueError, *_CAUSES))} as error"):
             failure = self.code.invoke(_failure, self.code.constant(description), "error")
@@ -69,12 +77,14 @@ class Compiler:
             self.code.line(f"{result} = {value.name}")
         return Value(result, is_paid=value.is_paid, path=value.path)
 
-    def _hold(self, node: syntax.Node) -> Value:
+    def _hold(self, node: syntax.Node, depth: float = math.inf) -> Value:
         """Write a value that goes into a list or object, which must not grow by it for free.
 
         Parts of the input that do not overlap are free: together they are no larger than it is.
         """
         value = self._write(node)
+        depth_in_payload = len(value.path or ()) - len(("message", "payload"))
+        self._may_deepen |= not value.is_paid and depth > depth_in_payload
         if not value.is_paid and not self._claim(value.path):
             _inline.weigh(self.code, value)
         return value

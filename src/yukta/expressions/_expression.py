@@ -75,7 +75,9 @@ class Projection:
         _check_names(fields)
         compiler = Compiler()
         values = {
-            name: compiler.guarded(field._tree, field._describe(f" for '{name}'"), held=True)
+            name: compiler.guarded(
+                field._tree, field._describe(f" for '{name}'"), depth=1 + name.count(".")
+            )
             for name, field in fields.items()
         }
 

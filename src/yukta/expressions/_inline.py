@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from yukta.model import Json
+from yukta.model import Json, encode_json, require_shallow
 
 from ._budget import CHARACTERS_PER_STEP
 from ._code import BUDGET, Code
 from ._operators import ARITHMETIC, COMPARISONS
-from ._values import NUMBERS
+from ._values import CONTAINERS, NUMBERS
 
 _PYTHON_AGREES = ("+", "-", "*", "==", "!=", "<", "<=", ">", ">=")
 _SMALL = 2**63
@@ -38,6 +38,11 @@ def weigh(code: Code, value: Value) -> None:
     is_short = f"type({name}) is str and len({name}) <= {_SHORT}"
     is_small = f"type({name}) is int and -{_SMALL} < {name} < {_SMALL}"
     code.line(f"if not ({is_short} or {is_small}): {BUDGET}.weigh({name})")
+
+
+def limit_depth(code: Code, value: Value) -> None:
+    check = code.invoke(require_shallow, code.invoke(encode_json, value.name))
+    code.line(f"if type({value.name}) in {code.constant(CONTAINERS)}: {check}")
 
 
 def arithmetic(code: Code, operator: str, left: Value, right: Value, in_loop: bool) -> Value:

@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterable
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import NamedTuple
 
-from yukta.model import Json, decode_json, encode_json
+from yukta.model import Json, encode_json, read_json
 
 from . import _dates, _regex
-from ._budget import CHARACTERS_PER_STEP, MAX_DEPTH, Budget
+from ._budget import CHARACTERS_PER_STEP, Budget
 from ._errors import Fault, shorten
 from ._operators import element_at, index
 from ._values import (
-    CONTAINERS,
     KINDS,
     NUMBERS,
     bounded,
@@ -110,21 +109,9 @@ def _parse_json(text: str, budget: Budget) -> Json:
     containers = text.count("[") + text.count("{")
     budget.spend(6 * containers + 2 * text.count(","))
     try:
-        value = decode_json(text)
+        return read_json(text)
     except ValueError as error:
         raise Fault(f"the string is not JSON ({error})") from None
-    if containers > MAX_DEPTH:
-        _require_shallow(value)
-    return value
-
-
-def _require_shallow(value: Json) -> None:
-    level: list[Json] = [[value]]
-    for _ in range(MAX_DEPTH + 1):
-        groups = (part.values() if type(part) is dict else part for part in level)
-        level = [child for group in groups for child in group if type(child) in CONTAINERS]
-    if level:
-        raise Fault(f"the JSON is nested more than {MAX_DEPTH} deep")
 
 
 def _to_json(value: Json, budget: Budget) -> str:

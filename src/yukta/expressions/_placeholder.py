@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from yukta.model import BadInput, Json, Message, as_text, decode_json
+from yukta.model import BadInput, Json, Message, as_text, read_json
 
 from ._budget import MAX_DEPTH
 from ._errors import MissingValue, ParseError, shorten, suggest
@@ -122,8 +122,8 @@ class Placeholder:
 
     def _convert_fallback(self, text: str) -> Json:
         if self.suffix == "json":
-            with suppress(ValueError, RecursionError):
-                return decode_json(text)
+            with suppress(ValueError):
+                return read_json(text)
         try:
             return self._convert(text)
         except (ValueError, OverflowError):

@@ -147,7 +147,7 @@ def _parse_yaml(text: str) -> Iterator[tuple[Event, str | None]]:
                 yield Event(Kind.ALIAS, offset, str(anchor)), None
             elif isinstance(parsed, events.ScalarEvent):
                 kind = Kind.TEXT if parsed.style or tag else Kind.PLAIN
-                yield Event(kind, offset, parsed.value), anchor
+                yield Event(kind, offset, _with_pairs_joined(parsed.value)), anchor
             elif type(parsed) in kinds:
                 yield Event(kinds[type(parsed)], offset), anchor
     except error.MarkedYAMLError as marked:
@@ -157,6 +157,11 @@ def _parse_yaml(text: str) -> Iterator[tuple[Event, str | None]]:
         raise Unreadable(f"not valid YAML: {unread.reason}", unread.position) from None
     except (AssertionError, OverflowError, ValueError):  # How the parser meets these two faults.
         raise Unreadable("not valid YAML: a bad %YAML version or escape follows", offset) from None
+
+
+def _with_pairs_joined(text: str) -> str:
+    """YAML takes in all of JSON, which escapes an emoji as two surrogates."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def _not_finite(text: str) -> str:

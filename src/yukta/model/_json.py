@@ -15,7 +15,7 @@ JsonObject: TypeAlias = dict[str, Json]
 # Far below Python's own limit, which depends on the reader's stack: a value just short of that
 # could be stored and then never read.
 _DEEPEST = 128
-_TOO_DEEP = f"it is nested more than {_DEEPEST} levels deep"
+_TOO_DEEP = f"a value is nested more than {_DEEPEST} levels deep"
 _ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
@@ -29,7 +29,7 @@ def read_json(text: str | bytes, *, unique_keys: bool = False) -> Json:
     try:
         value = decode_json(data)
     except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
+        raise BadInput(_TOO_DEEP) from None
     require_shallow(data)
     # A key that was overwritten takes a colon with it, though an escaped colon can make up for it.
     if unique_keys and (data.count(b":") != encode_json(value).count(b":") or b"\\u003" in data):
@@ -41,7 +41,7 @@ def copy_json(value: object) -> Json:
     """The value as it would come back from the store, sharing nothing with the original."""
     try:
         data = encode_json(value)
-        if len(data) > 2 * _DEEPEST:
+        if len(data) > 2 * _DEEPEST:  # Most are too short to be worth the call.
             require_shallow(data)
         return decode_json(data)
     except (TypeError, ValueError, RecursionError) as error:
@@ -50,7 +50,7 @@ def copy_json(value: object) -> Json:
 
 
 def require_shallow(data: bytes) -> None:
-    """Raise `ValueError` if this valid JSON is nested too deeply. No byte is visited in Python."""
+    """Raise `BadInput` if this valid JSON is nested too deeply. No byte is visited in Python."""
     if len(data) <= 2 * _DEEPEST or data.count(b"[") + data.count(b"{") <= _DEEPEST:
         return
     if b"\\" in data:
@@ -62,7 +62,7 @@ def require_shallow(data: bytes) -> None:
             return
         brackets = brackets.replace(b"[]", b"")
     if brackets:
-        raise ValueError(_TOO_DEEP)
+        raise BadInput(_TOO_DEEP)
 
 
 def as_text(value: Json) -> str:

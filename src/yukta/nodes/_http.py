@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import trio
 from msgspec import Struct
 
-from yukta.model import CallFailed, Json, decode_json, now
+from yukta.model import CallFailed, Json, now, read_json
 from yukta.plugin import Context
 from yukta.settings import Settings
 
@@ -52,8 +52,8 @@ class Reply(Struct, frozen=True, kw_only=True):
     def body(self) -> Json:
         """The JSON value, if the reply says it is one and is; otherwise the text."""
         if is_json(self.headers.get("content-type", "")):
-            with contextlib.suppress(ValueError, RecursionError):
-                return decode_json(self.text.removeprefix("\ufeff"))
+            with contextlib.suppress(ValueError):
+                return read_json(self.text.removeprefix("\ufeff"))
         return self.text
 
     def failure(self) -> CallFailed:

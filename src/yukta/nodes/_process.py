@@ -20,9 +20,9 @@ from yukta.model import (
     JsonObject,
     Message,
     as_text,
-    decode_json,
     extend_path,
     quoted,
+    read_json,
 )
 from yukta.plugin import KEEP, Context, OptionError, Output, option, processor
 from yukta.settings import Settings
@@ -254,8 +254,8 @@ def _parsed(stdout: Capture, options: ProcessOptions) -> JsonObject:
         problem = "it is longer than maxOutputLines or maxOutputBytes"
     else:
         try:
-            return {"output": decode_json(stdout.text.removeprefix("\ufeff"))}
-        except (ValueError, RecursionError) as error:
+            return {"output": read_json(stdout.text.removeprefix("\ufeff"))}
+        except ValueError as error:
             problem = str(error)
     if options.failure_mode == "ERROR":
         raise CallFailed(f"Cannot parse the output of {options.line.program}: {problem}")

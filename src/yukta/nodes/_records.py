@@ -6,13 +6,14 @@ Everything here blocks, so it is called on a thread.
 """
 
 import codecs
+import sys
 from collections.abc import Iterator
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Self
 
-from yukta.model import BadInput, Json, decode_json, encode_json
+from yukta.model import BadInput, Json, encode_json, read_json
 
 from ._folder import without_links
 
@@ -58,7 +59,9 @@ class Lines:
 
     def __iter__(self) -> Iterator[str]:
         try:
-            for line in iter(partial(self._file.readline, self.max_bytes + 1), ""):
+            for line in iter(
+                partial(self._file.readline, min(self.max_bytes + 1, sys.maxsize)), ""
+            ):
                 self.number += 1
                 line = line.removesuffix("\n")
                 size = len(line) if line.isascii() else len(line.encode())
@@ -79,8 +82,8 @@ def json_values(lines: Lines) -> Iterator[Json]:
     """The value on each line that is not blank."""
     for line in filter(str.strip, lines):
         try:
-            yield decode_json(line)
-        except (ValueError, RecursionError) as error:
+            yield read_json(line, unique_keys=True)
+        except ValueError as error:
             raise lines.error(f"is not one JSON value: {error}") from error
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import trio
 
 from yukta.expressions import EvaluationError, ParseError
-from yukta.model import CallFailed, Json, JsonObject, decode_json, encode_json
+from yukta.model import CallFailed, Json, JsonObject, encode_json, read_json
 from yukta.plugin import Context, in_thread
 from yukta.settings import ScriptSettings, Settings
 
@@ -47,8 +47,8 @@ class Script:
             pool = await context.shared(_open_pool)
             answer = await pool.ask(self._line + encode_json(names) + b"\n")
         try:
-            value = decode_json(memoryview(answer)[1:])
-        except (ValueError, RecursionError) as error:
+            value = read_json(answer[1:])
+        except ValueError as error:
             raise EvaluationError(f"The script's result is not JSON: {error}") from error
         if answer.startswith(b"!"):
             raise EvaluationError(f"The script failed: {value}")

@@ -36,9 +36,9 @@ class _Frame(NamedTuple):
 class _Page:
     """The text so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, characters: int) -> None:
         self.pieces: list[str] = []
-        self._steps = self._characters = 0
+        self._steps, self._characters = 0, characters
 
     def write(self, text: str) -> None:
         self._characters += len(text)
@@ -70,8 +70,9 @@ class Template:
         if stray is not None:
             raise stray.refuse("No block is open")
 
-    def render(self, root: JsonObject) -> str:
-        page = _Page()
+    def render(self, root: JsonObject, written: int = 0) -> str:
+        """Characters that are `written` already, to other fields, count toward the limit."""
+        page = _Page(written)
         page.render(self._parts, _Frame(root, {"@root": root}))
         return "".join(page.pieces)
 

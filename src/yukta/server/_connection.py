@@ -44,6 +44,9 @@ class Connection(TCPServer):
         with suppress(trio.ClosedResourceError, trio.BrokenResourceError):
             while data := await self.stream.receive_some():
                 await self.protocol.handle(RawData(bytes(data)))
+                # Hypercorn takes the preface of HTTP/2 for a request that is still being answered.
+                if self._idle.deadline == math.inf and getattr(self.protocol.protocol, "idle", None):
+                    await self.protocol_send(Updated(idle=True))
             await self.protocol.handle(RawData(b""))
         await self.protocol.handle(Closed())
         await self.idle_task.stop()  # Or what the client has closed is held for the idle time.

@@ -9,12 +9,11 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 import attrs
-import msgspec
 import trio
 from quart import Request
 
 from yukta.graph import parse_document
-from yukta.model import Invalid, Json, JsonObject, Problem, decode_json, quoted
+from yukta.model import Invalid, Json, JsonObject, Problem, quoted, read_json
 from yukta.service import Operation, Parameter, parameters_of, read_arguments
 
 
@@ -130,8 +129,8 @@ class Route:
 
 def _json_object(body: bytes) -> JsonObject:
     try:
-        value: Json = decode_json(body.removeprefix(BOM_UTF8))
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        value: Json = read_json(body.removeprefix(BOM_UTF8), unique_keys=True)
+    except ValueError as error:
         raise Invalid("Invalid request body", [Problem("body", str(error))]) from None
     if not isinstance(value, dict):
         raise Invalid(

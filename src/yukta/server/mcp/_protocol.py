@@ -12,7 +12,15 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.exceptions import MCPError
 
-from yukta.model import Forbidden, Refusal, decode_json, did_you_mean, encode_json, quoted
+from yukta.model import (
+    Forbidden,
+    Refusal,
+    decode_json,
+    did_you_mean,
+    encode_json,
+    quoted,
+    read_json,
+)
 from yukta.service import Call, Operation
 
 from .._envelope import JSON, Answer
@@ -83,8 +91,9 @@ class Protocol:
     async def answer(self, call: Call, scope: Mapping[str, Any], body: bytes) -> Answer:
         """Takes an ASGI scope. Raises `Forbidden` for what the caller's key may not do."""
         try:
-            decode_json(body)  # The SDK's parser takes NaN and 1e999, and they would become null.
-        except (ValueError, RecursionError) as error:
+            # The SDK's parser takes NaN and 1e999, and they would become null.
+            read_json(body, unique_keys=True)
+        except ValueError as error:
             return _parse_error(error)
         exchange = _Exchange(call, body)
         # A manager for each request keeps the SDK's tasks inside that request's own.

@@ -1,3 +1,4 @@
+import math
 from contextlib import asynccontextmanager, suppress
 
 import pytest
@@ -19,7 +20,7 @@ from tests.engine.rig import (
 )
 from tests.support.workflows import chain, line, node
 from yukta import StopMode
-from yukta.commands import PauseWorkflow, ResumeWorkflow, RetryNode, StopWorkflow
+from yukta.commands import PauseWorkflow, ResumeWorkflow, RetryNode, SignalNode, StopWorkflow
 
 LENIENT = {"trigger": "ALL_DONE"}
 
@@ -318,3 +319,15 @@ async def test_an_observer_that_raises_disturbs_no_run(virtual_clock):
     async with rigged(over_items(work())) as rig:
         rig.engine.runtime.observers.append(lambda row, event: 1 / 0)
         assert (await (await rig.start()).end()).results == [1, 2, 3]
+
+
+async def test_a_wait_with_no_time_limit_outlasts_a_reopening(virtual_clock, tmp_path):
+    @yukta.processor("CONSULT", effect="none")
+    async def ask(message, options, context):
+        return (await context.wait_for_signal(yukta.Question("go"), math.inf)).decision
+
+    async with running(chain(node("a", ask)), plugins=[ask], data_dir=tmp_path) as run:
+        assert len(await run.waits()) == 1
+    async with rigged(plugins=[ask], data_dir=tmp_path) as rig:
+        await rig.adopt(run).send(SignalNode("a", "go", "approve"))
+        assert (await rig.adopt(run).end()).results == ["approve"]

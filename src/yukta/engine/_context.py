@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ._call import Call
 
 Shared = TypeVar("Shared")
+_LONGEST_WAIT = 100 * 365 * 86_400.0  # Its end is stored and shown, which infinity cannot be.
 
 
 class Heartbeat(NamedTuple):
@@ -167,11 +168,12 @@ class CallContext:
         return await _steps.run_processor(self._inner(name), processor, message)
 
     async def sleep(self, seconds: float, name: str = "sleep") -> None:
-        await _steps.sleep(self._inner(name), seconds)
+        await _steps.sleep(self._inner(name), min(seconds, _LONGEST_WAIT))
 
     async def wait_for_signal(
         self, question: Question, timeout: float, subject: Json = None, name: str = "signal"
     ) -> Signal | None:
+        timeout = min(timeout, _LONGEST_WAIT)
         return await _waits.wait_for_signal(self._inner(name), question, timeout, subject)
 
     async def run_child(

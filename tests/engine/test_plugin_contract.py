@@ -331,3 +331,13 @@ async def test_a_wait_with_no_time_limit_outlasts_a_reopening(virtual_clock, tmp
     async with rigged(plugins=[ask], data_dir=tmp_path) as rig:
         await rig.adopt(run).send(SignalNode("a", "go", "approve"))
         assert (await rig.adopt(run).end()).results == ["approve"]
+
+
+async def test_a_tally_that_is_not_a_number_is_refused(virtual_clock):
+    @yukta.processor("COST", effect="none")
+    def cost(message, options, context):
+        return context.tally("spent", dollars=math.nan)
+
+    async with running(chain(node("a", cost)), plugins=[cost]) as run:
+        assert "context.tally" in (await run.end()).error
+        assert len(await run.rig.history()) == 1

@@ -1,5 +1,6 @@
 """The engine's side of `yukta.Context`."""
 
+import math
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -7,7 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import trio
 
 from yukta.expressions import Secrets
-from yukta.model import Json, JsonObject, Message, Outcome, YuktaError, copy_json, derived_id, now
+from yukta.model import (
+    BadInput,
+    Json,
+    JsonObject,
+    Message,
+    Outcome,
+    YuktaError,
+    copy_json,
+    derived_id,
+    now,
+)
 from yukta.plugin import Configured, Context, Effect, Entry, LogLevel, Output, Question, Signal
 from yukta.settings import Settings
 
@@ -135,6 +146,8 @@ class CallContext:
         totals = dict(root.record.detail.tallies.get(name, {}))
         if added:
             totals |= {key: totals.get(key, 0) + amount for key, amount in added.items()}
+            if not (isinstance(name, str) and all(map(math.isfinite, totals.values()))):
+                raise BadInput(f"context.tally takes a name and finite numbers, not {added}")
             root.record.detail.tallies[name] = dict(totals)
             _on_the_loop(root.record.save)
         return totals

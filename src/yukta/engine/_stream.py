@@ -89,12 +89,11 @@ class InputStream(AsyncIterator[Message]):
             message = self._context.message = self._messages[self._next]
             self._next += 1
             node.valve.admitted += 1
-            if not node.valve.state.skipping:
-                self._unused = (
-                    message if node.stamper.is_transparent else node.stamper.lend(message)
-                )
-                return self._unused
             self._unused = message
+            if not node.valve.state.skipping:
+                if not node.stamper.is_transparent:
+                    message = self._unused = node.stamper.lend(message)
+                return message
             self.emit(KEEP, message)
 
     def emit(self, result: Json, source: Message | None = None) -> None:

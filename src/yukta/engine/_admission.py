@@ -107,7 +107,7 @@ class Admission:
         if held_by_limits and settings.on_limit == "REJECT":
             self._refuse("limit", "The limit on active runs is reached; try again later")
         waiting = held_by_limits + held_by_key
-        if waiting > _room(settings.queue_capacity, self.queued):
+        if waiting > max(0, settings.queue_capacity - self.queued):
             self._refuse("queue_full", "The queue is full (yukta.execution.queue-capacity)")
         if waiting > _room(settings.queue_capacity_per_workflow, self._waiting.of(workflow)):
             why = "This workflow's queue is full (yukta.execution.queue-capacity-per-workflow)"

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 from msgspec.structs import astuple
 
-from yukta.model import Envelope, Json, Message, encode_json
+from yukta.model import Envelope, Json, Message
 from yukta.store import Page
 
 BATCH_SIZE: Final = 256
@@ -111,10 +111,6 @@ class Packed(Struct, frozen=True, array_like=True, gc=False):
 
 
 _decode = Decoder(Packed).decode_lines
-
-
-def encode_messages(messages: Sequence[Message]) -> bytes:
-    return encode_json(Packed.of(Columns.of(messages)))
 
 
 def decode_columns(page: Page) -> Columns:

@@ -83,5 +83,6 @@ def _snapshot_after(change: RunChanged, tasks: list[Task], present: Snapshot) ->
         failed_messages=sum(task.metadata["failed"] for task in tasks),
         end_time=None,
         in_doubt=[],
+        paused=present.paused and change.control_state is present.control_state,
         recovered_by=None,
     )

@@ -55,6 +55,7 @@ class Snapshot(_View, frozen=True, kw_only=True):
     definition_version: str
     in_doubt: list[Doubt]
     failed_messages: int
+    paused: bool = False
     error: str | None = None
     parent_execution_id: str | None = None
     continued_from: str | None = None
@@ -180,6 +181,7 @@ def snapshot_of(row: RunRow, detail: RunDetail, states: dict[str, NodeState]) ->
         control_state=detail.control_state,
         definition_version=row.content_hash,
         in_doubt=list(detail.in_doubt),
+        paused=detail.paused and not detail.stop and row.status in UNFINISHED,
         error=detail.error,
         recovered_by=row.recovered_by,
     )

@@ -68,10 +68,6 @@ class Retention:
         while await self._database.maintain(self._database.backend.reclaim):
             await trio.lowlevel.checkpoint()
 
-    async def remove_session(self, session_id: str) -> None:
-        """Remove every ended run of a session, so that a new one of that name inherits none."""
-        await self._remove_oldest(runs.c.session_id == session_id, runs.c.ended_at.is_not(None))
-
     async def clear_out(self, run_ids: Sequence[str], large: bool = True) -> None:
         """Delete hidden runs."""
         key = (journal.c.run_id, journal.c.feed, journal.c.position)

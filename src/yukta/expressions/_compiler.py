@@ -14,11 +14,13 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, ClassVar
 
+from yukta.model import shorten
+
 from . import _inline, _operators, _roots
 from . import _syntax as syntax
 from ._budget import MAX_DEPTH
 from ._code import BUDGET, Code
-from ._errors import EvaluationError, ParseError, shorten, suggest
+from ._errors import EvaluationError, ParseError, suggest
 from ._inline import Value
 from ._methods import call
 

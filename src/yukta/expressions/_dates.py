@@ -4,9 +4,9 @@ import calendar
 import re
 from datetime import UTC, datetime, timedelta
 
-from yukta.model import iso_time
+from yukta.model import iso_time, shorten
 
-from ._errors import Fault, shorten
+from ._errors import Fault
 
 _DURATION = re.compile(
     r"(?P<sign>[+-])?P(?=.)(?:(?P<years>\d{1,9})Y)?(?:(?P<months>\d{1,9})M)?"

@@ -26,12 +26,8 @@ class Fault(BadInput):
     """The cause of an `EvaluationError`, raised where the expression's text is not known."""
 
 
-def shorten(text: str, limit: int = 60) -> str:
-    return text if len(text) <= limit else text[:limit] + "..."
-
-
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """Ask whether the nearest known name was meant, if any is near."""
+    """`did_you_mean` as a hint of its own, or `otherwise` if no name is near."""
     return did_you_mean(word, known).removeprefix("; ") or otherwise
 
 

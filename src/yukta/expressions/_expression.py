@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
-from yukta.model import Json, JsonObject, Message
+from yukta.model import Json, JsonObject, Message, shorten
 
 from ._budget import MAX_DEPTH
 from ._compiler import Compiler
-from ._errors import ParseError, shorten
+from ._errors import ParseError
 from ._inline import Value
 from ._nest import nest
 from ._roots import MESSAGE_FIELDS
@@ -89,7 +89,6 @@ class Projection:
         result = assemble(nest(values)).name
         self.evaluate = compiler.code.finish(result)
         self.evaluate_each = compiler.code.finish_in_bulk(result)
-        self.is_deterministic = compiler.is_deterministic
 
 
 def _check_names(names: Collection[str]) -> None:

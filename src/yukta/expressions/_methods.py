@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import NamedTuple
 
-from yukta.model import Json, encode_json, read_json
+from yukta.model import Json, encode_json, read_json, shorten
 
 from . import _dates, _regex
 from ._budget import CHARACTERS_PER_STEP, Budget
-from ._errors import Fault, shorten
+from ._errors import Fault
 from ._operators import element_at, index
 from ._values import (
     KINDS,

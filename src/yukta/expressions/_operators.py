@@ -7,11 +7,11 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from yukta.model import Json
+from yukta.model import Json, shorten
 
 from . import _regex
 from ._budget import MAX_INTEGER_BITS, Budget
-from ._errors import Fault, shorten, suggest
+from ._errors import Fault, suggest
 from ._roots import MESSAGE_NAMES
 from ._values import NUMBERS, bounded, equal, kind_of, print_value
 

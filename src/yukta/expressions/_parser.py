@@ -7,8 +7,10 @@ from typing import cast
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
+from yukta.model import shorten
+
 from . import _syntax as syntax
-from ._errors import ParseError, require_unicode, shorten, suggest
+from ._errors import ParseError, require_unicode, suggest
 from ._methods import METHODS
 from ._regex import compile_regex
 from ._roots import FUNCTIONS, LOOP_VARIABLES

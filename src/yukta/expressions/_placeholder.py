@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from yukta.model import BadInput, Json, Message, as_text, read_json
+from yukta.model import BadInput, Json, Message, as_text, read_json, shorten
 
 from ._budget import MAX_DEPTH
-from ._errors import MissingValue, ParseError, shorten, suggest
+from ._errors import MissingValue, ParseError, suggest
 from ._scope import Scope
 from ._sources import IDS, MESSAGE_DATA, VARIABLES, Keys, Reader, secret
 from ._values import NUMBERS, kind_of, to_number

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, cast
 
+from yukta.model import shorten
+
 from ._budget import Budget
-from ._errors import ParseError, shorten
+from ._errors import ParseError
 
 _MAX_PATTERN_LENGTH = 10_000
 _MAX_MEMORY = 2 << 20

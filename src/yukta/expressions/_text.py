@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 import msgspec
 
-from yukta.model import BadInput, Json, Message, as_text, encode_json
+from yukta.model import BadInput, Json, Message, as_text, encode_json, shorten
 
 from ._budget import MAX_CHARACTERS
-from ._errors import ParseError, require_unicode, shorten
+from ._errors import ParseError, require_unicode
 from ._placeholder import SECRET_PREFIX, Placeholder
 from ._scope import Scope
 from ._sources import MESSAGE_DATA

@@ -6,10 +6,10 @@ from decimal import Decimal
 
 import msgspec
 
-from yukta.model import Json
+from yukta.model import Json, shorten
 
 from ._budget import MAX_INTEGER_BITS, Budget
-from ._errors import Fault, shorten
+from ._errors import Fault
 
 NUMBERS = (int, float)
 CONTAINERS = (list, dict)

@@ -41,7 +41,7 @@ from ._outcome import Outcome
 from ._status import COMPLETED, FAILED, UNFINISHED, ControlState, Status, StopMode
 from ._structuring import choose, faults
 from ._time import follow_trio_clock, iso_time, now
-from ._wording import Steps, did_you_mean, extend_path, quoted
+from ._wording import Steps, did_you_mean, extend_path, quoted, shorten
 
 __all__ = [
     "COMPLETED",
@@ -96,4 +96,5 @@ __all__ = [
     "quoted",
     "read_json",
     "require_shallow",
+    "shorten",
 ]

@@ -25,12 +25,16 @@ def _take_step(path: str, step: str | int) -> str:
     return f"{path}[{quoted(step)}]"
 
 
+def shorten(text: str, limit: int = 60) -> str:
+    return text if len(text) <= limit else text[:limit] + "..."
+
+
 def quoted(value: object) -> str:
     """A value as a message may show it: short, on one line and printable."""
     if type(value) in _CONTAINERS:
         return _CONTAINERS[type(value)]
     if isinstance(value, str):
-        return repr(value[:_LONGEST_QUOTE] + ("..." if len(value) > _LONGEST_QUOTE else ""))
+        return repr(shorten(value, _LONGEST_QUOTE))
     return json.dumps(value, default=repr)[:_LONGEST_QUOTE]
 
 

@@ -1,6 +1,7 @@
 """SQL_QUERY, on real SQLite and PostgreSQL."""
 
 import os
+import socket
 import sqlite3
 from contextlib import closing
 
@@ -255,3 +256,36 @@ async def test_a_crash_repeats_a_statement_only_after_listing_it_in_doubt(
 async def test_a_query_that_cannot_run_is_refused(config, place):
     config = {"url": "sqlite:///x.db", "sql": "SELECT 1"} | config
     assert await problems("SQL_QUERY", config) == [place]
+
+
+@pytest.mark.parametrize(("allowed", "refused"), [("db.test", True), ("127.0.0.*", False)])
+async def test_a_host_must_be_allowed(postgres, allowed, refused):
+    trial = await postgres.through({"sql": "SELECT 1"}, settings={"http.allowed-hosts": allowed})
+    assert ("127.0.0.1 is not in yukta.http.allowed-hosts" in str(trial.error)) == refused
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("postgresql://db.test/x", "link-local"),
+        ("postgresql://127.0.0.1,db.test/x", "link-local"),
+        ("postgresql://127.0.0.1/x?host=db.test", "link-local"),
+        ("postgresql://[::ffff:169.254.0.7]/x", "link-local"),
+        ("postgresql://db.test/x?hostaddr=127.0.0.1", "may not set hostaddr"),
+        ("postgresql://db.test/x?service=mine", "may not set service"),
+        ("postgresql:///x", "names no host"),
+    ],
+)
+async def test_no_url_leads_past_the_check_of_addresses(monkeypatch, url, cause):
+    dialled = []
+    monkeypatch.setattr(psycopg, "connect", lambda address, **_: dialled.append(address))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: [(0, 0, 0, "", ("169.254.0.7", 1))])
+    assert cause in (await through("SQL_QUERY", {"url": url, "sql": "SELECT 1"}, [{}])).error
+    assert dialled == []
+
+
+async def test_postgres_cannot_reach_yuktas_own_store_by_any_name(server):
+    url = server.new_database()
+    config = {"url": url.replace("127.0.0.1", "localhost"), "sql": "DELETE FROM sessions"}
+    trial = await through("SQL_QUERY", config, [{}], settings={"database-url": url})
+    assert "leads to a Yukta store" in trial.error

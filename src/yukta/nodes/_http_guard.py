@@ -1,4 +1,4 @@
-"""Where nodes may call.
+"""The checks of `_hosts`, for HTTP.
 
 Both checks sit under the client, so every redirect and every library that borrows the client meets
 them. The address that was checked is the one dialled: a name cannot change its answer in between.
@@ -7,18 +7,12 @@ them. The address that was checked is the one dialled: a name cannot change its 
 import random
 import ssl
 from collections.abc import Collection, Iterable
-from fnmatch import fnmatchcase
-from ipaddress import IPv4Address, ip_address, ip_network
 
 import httpcore2
 import httpx2
 import trio
 
-from yukta.model import CallFailed
-
-# Cloud providers hand out a machine's credentials on link-local addresses, and on these two.
-_METADATA_SERVICES = {ip_address("fd00:ec2::254"), ip_address("100.100.100.200")}
-_CARRYING_IPV4 = (ip_network("::ffff:0:0/96"), ip_network("64:ff9b::/96"))
+from ._hosts import require_allowed, require_safe
 
 _POOLS = 16
 _POOL_SIZE = 16
@@ -35,15 +29,12 @@ class GuardedTransport(httpx2.AsyncBaseTransport):
     """
 
     def __init__(self, allowed_hosts: Collection[str]) -> None:
-        self._allowed_hosts = [host.lower() for host in allowed_hosts]
+        self._allowed_hosts = allowed_hosts
         ssl_context = httpx2.create_ssl_context()
         self._pools = [_Pool(ssl_context) for _ in range(_POOLS)]
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if self._allowed_hosts:
-            host = request.url.host.removesuffix(".")
-            if not any(fnmatchcase(host, allowed) for allowed in self._allowed_hosts):
-                raise CallFailed(f"{host} is not in yukta.http.allowed-hosts", retryable=False)
+        require_allowed(request.url.host, self._allowed_hosts)
         with_room = (pool for pool in self._pools if pool.in_use() < _POOL_SIZE)
         pool = next(with_room, None) or random.choice(self._pools)
         return await pool.handle_async_request(request)
@@ -95,16 +86,5 @@ async def _safe_addresses(host: str, port: int) -> list[str]:
     except OSError as error:
         raise httpcore2.ConnectError(f"the name did not resolve ({error.strerror})") from error
     addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
-    for address in filter(_is_forbidden, addresses):
-        raise CallFailed(
-            f"{host} leads to {address}, a link-local or cloud metadata address, which is refused",
-            retryable=False,
-        )
+    require_safe(host, addresses)
     return addresses
-
-
-def _is_forbidden(text: str) -> bool:
-    address = ip_address(text)
-    if any(address in network for network in _CARRYING_IPV4):
-        address = IPv4Address(address.packed[-4:])
-    return address.is_link_local or address in _METADATA_SERVICES

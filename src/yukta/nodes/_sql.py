@@ -1,5 +1,6 @@
 """SQL_QUERY."""
 
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -87,7 +88,8 @@ async def sql_query(message: Message, options: SqlOptions, context: Context) -> 
     decimal is a number, or its digits as text if a number would round it.
 
     Even a `SELECT` can change things, so set `engine.idempotent` where a crash may repeat it.
-    SQLite cannot open Yukta's own data folder, nor `ATTACH` another file.
+    SQLite cannot open Yukta's own data folder, nor `ATTACH` another file. A PostgreSQL host is
+    held to `http.allowed-hosts`, and a database that holds a Yukta store is refused.
     """
     try:
         pool = await context.shared(open_pool)
@@ -133,15 +135,16 @@ def _database(message: Message, options: SqlOptions, pool: Pool, context: Contex
         raise BadInput(f"The url {_URL_RULE}")
     given = {"user": options.username, "password": options.password}
     credentials = {key: text.fill_text(message, context) for key, text in given.items() if text}
-    return partial(_postgres, url, credentials, pool.spares, seconds)
+    allowed = context.settings.http.allowed_hosts
+    return partial(_postgres, url, credentials, allowed, pool.spares, seconds)
 
 
 def _postgres(
-    url: str, credentials: dict[str, str], spares: Spares, seconds: float
+    url: str, credentials: dict[str, str], allowed: Collection[str], spares: Spares, seconds: float
 ) -> AbstractContextManager[Connection]:
     from ._sql_postgres import connect  # Here, on the job's thread, the import holds no one up.
 
-    return connect(url, credentials, spares, seconds)
+    return connect(url, credentials, allowed, spares, seconds)
 
 
 async def _batch(message: Message, options: SqlOptions, context: Context) -> list[Values]:

@@ -3,21 +3,22 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from decimal import Decimal
 from functools import partial
 from itertools import islice
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, make_conninfo
 from psycopg.types.json import set_json_loads
 from psycopg.types.numeric import Int4
 from psycopg.types.string import TextLoader
 
 from yukta.model import BadInput, CallFailed, Json, as_text
 
+from ._hosts import require_allowed, require_safe
 from ._sql_job import Connection, Disconnected, Result, Values
 from ._sql_pool import Spares
 from ._sql_statement import Statement
@@ -26,13 +27,20 @@ _SECONDS_TO_CANCEL = 2.0
 _LONGEST_TIMEOUT_MS = 2**31 - 1
 _ROWS_PER_FETCH = 256 if psycopg.capabilities.has_stream_chunked() else 1
 _SYNTAX_OR_ACCESS = "42"  # A class of SQLSTATE.
+_LOCAL_SOCKET = ("/", "@")
+_UNCHECKED_ROUTES = ("hostaddr", "service")  # Each leads elsewhere than the url's host says.
+# Asked of the database itself, since many urls lead to the same one.
+_IS_A_STORE = """
+    SELECT 1 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid
+    WHERE c.relname = 'owner' AND a.attname = 'last_commit'
+"""
 
 
 @contextmanager
 def connect(
-    url: str, credentials: dict[str, str], spares: Spares, timeout: float
+    url: str, credentials: dict[str, str], allowed: Collection[str], spares: Spares, timeout: float
 ) -> Iterator[Connection]:
-    address = _address(url, credentials)
+    address = _address(url, credentials, allowed)
     with _translating(None):
         connection = _reused(spares, address) or _opened(address, timeout)
     try:
@@ -43,19 +51,42 @@ def connect(
     spares.put(address, connection)
 
 
-def _address(url: str, credentials: dict[str, str]) -> str:
+def _address(url: str, credentials: dict[str, str], allowed: Collection[str]) -> str:
     try:
         given = conninfo_to_dict(url)
     except psycopg.Error:  # Its text quotes the URL, password and all.
         raise BadInput("The url is not of the form postgresql://host:5432/name") from None
+    for key in given.keys() & _UNCHECKED_ROUTES:
+        raise BadInput(f"The url may not set {key}; name the host instead")
+    for host in str(given.get("host", "")).split(","):
+        if not host:
+            raise BadInput("The url names no host; a local socket is ?host=/its/folder")
+        require_allowed(host, allowed)
     # Left open, a password would be looked for in the server's own environment and files.
     fields: dict[str, Any] = {"password": "", **given, **credentials}
     return make_conninfo(**fields | {"passfile": os.path.join(os.devnull, "none")})  # noqa: PTH118
 
 
 def _opened(address: str, timeout: float) -> psycopg.Connection[Any]:
-    connection = psycopg.connect(
-        address,
+    connection = _dialled(address, timeout)
+    with ExitStack() as unless_fit:
+        unless_fit.callback(connection.close)
+        if connection.execute(_IS_A_STORE).fetchone():
+            raise CallFailed("The url leads to a Yukta store, which is refused", retryable=False)
+        unless_fit.pop_all()
+    connection.adapters.register_loader("interval", TextLoader)  # A timedelta has no months.
+    set_json_loads(partial(json.loads, parse_float=Decimal), connection)
+    return connection
+
+
+def _dialled(address: str, timeout: float) -> psycopg.Connection[Any]:
+    """Each attempt has its name resolved, so the address that is checked is the one dialled."""
+    attempts: list[dict[str, Any]] = conninfo_attempts(conninfo_to_dict(address))
+    for attempt in attempts:
+        if not (host := attempt["host"]).startswith(_LOCAL_SOCKET):
+            require_safe(host, [attempt.get("hostaddr", host)])
+    dial = partial(
+        psycopg.connect,
         autocommit=True,
         prepare_threshold=None,
         cursor_factory=psycopg.RawCursor,
@@ -63,9 +94,10 @@ def _opened(address: str, timeout: float) -> psycopg.Connection[Any]:
         client_encoding="UTF8",
         fallback_application_name="yukta",
     )
-    connection.adapters.register_loader("interval", TextLoader)  # A timedelta has no months.
-    set_json_loads(partial(json.loads, parse_float=Decimal), connection)
-    return connection
+    for attempt in attempts[:-1]:
+        with suppress(psycopg.OperationalError):
+            return dial(make_conninfo(**attempt))
+    return dial(make_conninfo(**attempts[-1]))
 
 
 def _reused(spares: Spares, address: str) -> psycopg.Connection[Any] | None:

@@ -298,7 +298,7 @@ async def test_errors_name_the_problem_and_the_next_step(agent):
         ("get_execution_logs", {"tailLine": 1}, "did you mean 'tailLines'"),
         ("get_execution_logs", {"afterCursor": "1"}, "afterCursor: Expected `int`"),
         ("get_node_output", {}, "nodeId: is required"),
-        ("control_workflow", {"action": "PAWS"}, "action: "),
+        ("control_workflow", {"action": "PAWS"}, "action: expected one of PAUSE, RESUME"),
         ("control_workflow", {"action": "RESTART_FROM_NODE"}, "fromNodeId is required"),
     ],
 )

@@ -75,6 +75,15 @@ def test_a_nodes_output_is_read_by_cursor(room):
     assert room.server.client.get(f"{path}/nobody/output").status_code == 404
 
 
+@pytest.mark.parametrize("method", ["GET", "HEAD", "OPTIONS"])
+def test_only_a_post_answers_a_wait(room, method):
+    url = f"/api/executions/{room.waiting(1)}/nodes/ask/signal?name=go&decision=approve"
+    room.server.client.request(method, url)
+    assert len(room.approvals()) == 1
+    room.server.client.post(url)
+    assert room.approvals() == []
+
+
 def test_each_wait_is_listed_and_answered_by_its_id(room):
     run = room.waiting(1, 2, 3)
     waits = {

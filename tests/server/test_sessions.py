@@ -1,7 +1,7 @@
 import pytest
 
 from tests.server.rig import all_pages, approve, faults
-from tests.support.workflows import chain, graph, node, session
+from tests.support.workflows import chain, graph, line, node, session
 
 
 def mapping(value):
@@ -34,6 +34,15 @@ def test_a_save_on_a_stale_etag_is_refused(room):
     assert save(room, session(mapping("2"), room.name), etag).status_code == 200
     assert save(room, session(mapping("3"), room.name), etag).status_code == 412
     assert save(room, session(chain(), "never-saved"), "*").status_code == 412
+
+
+def test_neither_a_read_nor_its_etag_tells_one_webhook_address_from_another(room):
+    def read(url):
+        room.apply(line(node("in", "API_TRIGGER"), node("tell", "NOTIFY_TERMINAL", url=url)))
+        answer = room.server.client.get(f"{room.path}/config")
+        return answer.json()["data"], answer.headers["etag"]
+
+    assert read("https://chat.test/hush") == read("https://chat.test/other")
 
 
 def test_a_session_that_is_read_and_saved_back_keeps_its_hidden_credential(room):

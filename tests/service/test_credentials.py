@@ -45,6 +45,10 @@ def read(config, **choices):
             {"headers": {"X-Api-Key": "******", "Accept": "a"}},
         ),
         ({"url": "https://me:hush@a.test/x@y"}, {"url": "https://me:******@a.test/x@y"}),
+        (
+            {"url": "jdbc:postgresql://a.test/db?user=me&password=hush&key=k#top"},
+            {"url": "jdbc:postgresql://a.test/db?user=me&password=******&key=******#top"},
+        ),
         ({"do": "CALL", "with": {"word": "hush"}}, {"do": "CALL", "with": {"word": "******"}}),
     ],
 )
@@ -60,6 +64,7 @@ def test_a_literal_credential_is_masked_and_its_mask_keeps_it(config, shown):
         {"word": "decrypted:word"},
         {"headers": {"Authorization": "Bearer ${decrypted:t}", "Idempotency-Key": "order-1"}},
         {"url": "https://me:${decrypted:p}@a.test:8443/"},
+        {"url": "https://a.test/?page=2&api_key=${decrypted:k}", "text": "Lost?token=yes"},
         {"mapping": {"password": "payload.password", "stars": "******"}},
     ],
 )

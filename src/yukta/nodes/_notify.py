@@ -20,7 +20,10 @@ _URL_RULE = "must start with https://, or with http:// for localhost, 127.x.x.x 
 
 @attrs.frozen(kw_only=True)
 class NotifyOptions:
-    url: Text = option(doc="The webhook. It must be `https`, unless it is on this machine")
+    url: Text = option(
+        secret=True,  # Whoever knows a chat webhook's address can post to it.
+        doc="The webhook. It must be `https`, unless it is on this machine",
+    )
     text: Text | None = option(
         None, doc="What to send; by default the payload's field `text`, or else the whole payload"
     )

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 import msgspec
 
-from yukta.model import Invalid, Json, Problem, read_json
+from yukta.model import Invalid, Json, Problem, choose, read_json
 
 REQUIRED = inspect.Parameter.empty
 
@@ -68,7 +68,9 @@ def _spelling(annotation: Any) -> Callable[[str], object] | None:
     kind = next(iter(get_args(annotation)), annotation)
     if kind is datetime:
         return lambda text: datetime.fromisoformat(text.replace(" ", "+") if "T" in text else text)
-    return str.upper if isinstance(kind, type) and issubclass(kind, Enum) else None
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return partial(choose, choices=kind.__members__)
+    return None
 
 
 def _camel_case(name: str) -> str:

@@ -29,11 +29,15 @@ _SUSPECT_NAME = re.compile(
     re.IGNORECASE,
 )
 _HARMLESS_NAME = re.compile(r"idempotency[-_]key", re.IGNORECASE)
+_QUERY_KEYS = {"key", "sig"}  # Too common elsewhere, but in a URL they are Google's and Azure's.
 _MAPS_OF_NAMES = {"headers", "query", "queryParams", "env", "environment"}
 _REFERENCE = re.compile(
     r"decrypted:\S+|((basic|bearer|token) +)?(\$\{((?!:-)[^{}])*\}\W?)+", re.IGNORECASE
 )
-_URL_PASSWORD = re.compile(r"^(\w[\w+.:-]{0,30}://[^/?#@:\s]*:)([^/?#\s]+)(?=@)")
+_URL = re.compile(r"\w[\w+.:-]{0,30}://")
+_URL_PART = re.compile(
+    rf"(?P<login>^{_URL.pattern}[^/?#@:\s]*:)[^/?#\s]+(?=@)|(?<=[?&])(?P<name>[\w.-]+=)[^&#\s]+"
+)
 
 
 def masked_session(session: Session, registry: Registry) -> Session:
@@ -104,10 +108,26 @@ def _credentials(node: Node, registry: Registry) -> Iterator[tuple[Steps, str]]:
             is_secret = any(schema.get("writeOnly") for schema in schemas)
             if is_secret or _has_suspect_name(steps, anywhere=node_type is None):
                 yield steps, MASK
-            elif (url := _URL_PASSWORD.match(text)) and not _REFERENCE.fullmatch(url[2]):
-                yield steps, url[1] + MASK + text[url.end() :]
+            elif shown := _masked_url(text):
+                yield steps, shown
 
     return search(node.config, [_schema_of(node_type)] if node_type else [], ())
+
+
+def _masked_url(text: str) -> str | None:
+    """`None` unless it is a URL with a literal password, or a credential in its query."""
+    found = []
+
+    def mask(part: re.Match[str]) -> str:
+        lead, name = part["login"] or part["name"], part["name"] and part["name"][:-1]
+        is_suspect = name is None or name.lower() in _QUERY_KEYS or names_a_credential(name)
+        if not is_suspect or _REFERENCE.fullmatch(part[0].removeprefix(lead)):
+            return part[0]
+        found.append(part)
+        return lead + MASK
+
+    shown = _URL_PART.sub(mask, text) if _URL.match(text) else text
+    return shown if found else None
 
 
 def _below(schemas: list[JsonObject], step: str | int) -> list[JsonObject]:
@@ -121,9 +141,11 @@ def _below(schemas: list[JsonObject], step: str | int) -> list[JsonObject]:
 
 
 def _has_suspect_name(steps: Steps, anywhere: bool) -> bool:
-    name = str(steps[-1])
-    if not anywhere and _MAPS_OF_NAMES.isdisjoint(steps[-2:-1]):
-        return False
+    is_in_a_map = anywhere or not _MAPS_OF_NAMES.isdisjoint(steps[-2:-1])
+    return is_in_a_map and names_a_credential(str(steps[-1]))
+
+
+def names_a_credential(name: str) -> bool:
     return bool(_SUSPECT_NAME.search(name)) and not _HARMLESS_NAME.fullmatch(name)
 
 

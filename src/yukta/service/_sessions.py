@@ -57,9 +57,9 @@ async def apply_session(
         stored = None
         with suppress(NotFound, Invalid):
             stored = await engine.catalogue.session(str(session_id))
-        if if_match is not None and not _matches(if_match, stored):
-            raise Stale(f"The session {session_id} has changed since it was read; read it again")
         registry = engine.catalogue.registry
+        if if_match is not None and not (stored and _matches(if_match, await _shown(call, stored))):
+            raise Stale(f"The session {session_id} has changed since it was read; read it again")
         return await engine.apply(
             await trio.to_thread.run_sync(unmasked, document, stored, registry)
         )
@@ -119,10 +119,7 @@ async def get_session(call: Call, *, session_id: str) -> SessionDetails:
 @operation(Role.VIEWER, Reach.SESSION)
 async def get_session_config(call: Call, *, session_id: str) -> Tagged[Session]:
     """Read a session as it was saved, with literal credentials masked."""
-    catalogue = call.engine.catalogue
-    session = await catalogue.session(session_id)
-    shown = await trio.to_thread.run_sync(masked_session, session, catalogue.registry)
-    return Tagged(shown, _etag(session))
+    return await _shown(call, await call.engine.catalogue.session(session_id))
 
 
 def _head(session: Session) -> JsonObject:
@@ -130,11 +127,13 @@ def _head(session: Session) -> JsonObject:
     return {**fields, "tags": list(session.tags)}
 
 
-def _etag(session: Session) -> str:
-    return f'"{digest(encode_json(session).decode())}"'
+async def _shown(call: Call, session: Session) -> Tagged[Session]:
+    """The tag is that of the masked session, or it would confirm a guess at a credential."""
+    shown = await trio.to_thread.run_sync(masked_session, session, call.engine.catalogue.registry)
+    return Tagged(shown, f'"{digest(encode_json(shown).decode())}"')
 
 
-def _matches(if_match: str, stored: Session | None) -> bool:
+def _matches(if_match: str, current: Tagged[Session]) -> bool:
     # A proxy that compresses the answer turns its tag into a weak one.
     tags = {tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")}
-    return stored is not None and not tags.isdisjoint({"*", _etag(stored).strip('"')})
+    return not tags.isdisjoint({"*", current.etag.strip('"')})

@@ -1,6 +1,7 @@
 """The commands that call a server, against a real one that asks for a key."""
 
 import json
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from click.shell_completion import ShellComplete
 
 from tests.support.command_line import YUKTA, Terminal
+from tests.support.http_mock import Answer, HttpMock
 from tests.support.server import Server, eventually
 from tests.support.workflows import chain, each, node, session
 from yukta.cli import main
@@ -199,6 +201,21 @@ def test_a_failed_run_fails_its_watcher_and_can_be_run_again(yukta, server, wait
         again = yukta("workflow", *command, run, "invert").rows[0][-1]
         assert server.wait_for(again)["continuedFrom"] == run
     assert "ABORTED" in yukta("workflow", "executions", "recover", run).err
+
+
+def test_an_aborted_run_is_recovered_once_under_its_call_key(yukta, tmp_path):
+    with HttpMock() as mock, Server(tmp_path) as server:
+        mock.on("/", Answer(held=True), Answer())
+        server.apply(session(chain(node("pay", "HTTP_REQUEST", method="POST", url=mock.url()))))
+        run = server.start_run()
+        mock.block_until(1)
+        url = server.restart(signal.SIGKILL).url
+        recover = ("--url", url, "workflow", "executions", "recover", run)
+        ended = server.wait_for(yukta(*recover).rows[0][-1])
+        assert (ended["status"], ended["continuedFrom"]) == ("SUCCESS", run)
+        assert "already continued" in yukta(*recover).err
+        first, second = (request.headers["idempotency-key"] for request in mock.requests)
+        assert first == second
 
 
 def test_versions_are_compared_and_restored(yukta, server):

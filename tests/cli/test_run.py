@@ -186,3 +186,15 @@ def test_ctrl_c_at_a_question_stops_the_run_and_restores_the_cursor(saved):
         assert terminal.finish() == 130
     assert "Traceback" not in terminal.text
     assert terminal.raw.rfind(b"\x1b[?25h") > terminal.raw.rfind(b"\x1b[?25l")
+
+
+def test_rules_apply_but_start_no_second_run(yukta, saved):
+    def ruled(command):
+        rule = {"id": "r", "when": {"nodeId": "in", "status": "SUCCESS"}, "then": command}
+        rules = f"--supervisor.rules.file={saved({'rules': [rule]}, 'rules.json')}"
+        return yukta("run", saved(chain(node("wait", "DELAY", delayMs=1000))), rules)
+
+    assert "ended STOPPED" in ruled({"command": "StopWorkflow", "mode": "CANCEL"}).err
+    code, out, err = ruled({"command": "Restart"})
+    assert (code, out) == (0, "{}\n")
+    assert "asked for another run" in err

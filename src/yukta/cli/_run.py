@@ -8,12 +8,15 @@ from tempfile import TemporaryDirectory
 import click
 import trio
 
+from yukta import commands
 from yukta._plugins import load_plugins
-from yukta.engine import running_engine
+from yukta.engine import Review
 from yukta.expressions import load_credentials
 from yukta.graph import Registry
 from yukta.model import Session, Workflow, did_you_mean, quoted
 from yukta.settings import Settings
+from yukta.supervisors import Watcher, reviewer
+from yukta.telemetry import observed_engine
 
 from ._attendant import Attendant
 from ._documents import Document
@@ -62,7 +65,8 @@ def run(
     start_payload = read_payload(payload, payload_file)
     document = Document.read(file)
     load_credentials()
-    registry = load_plugins(plugins).registry()
+    loaded = load_plugins(plugins)
+    registry = loaded.registry()
     with ExitStack() as held:
         folder = data_dir or Path(held.enter_context(TemporaryDirectory(prefix="yukta-")))
         settings = private_settings(folder, assigned, config)
@@ -70,7 +74,7 @@ def run(
         for warning in warnings:
             say(str(warning), label="warning")
         job = Job(document.session, _choose(session, workflow), start_payload, recover)
-        trio.run(_run, settings, registry, job)
+        trio.run(_run, settings, registry, [*loaded.instances(Watcher), _one_run], job)
 
 
 def _choose(session: Session, wanted: str | None) -> Workflow:
@@ -87,7 +91,19 @@ def _choose(session: Session, wanted: str | None) -> Workflow:
     raise click.UsageError(f"{fault}\nChoose with --workflow: {', '.join(workflows)}")
 
 
-async def _run(settings: Settings, registry: Registry, job: Job) -> None:
+@reviewer("yukta-run")
+async def _one_run(review: Review) -> str | None:
+    """The command ends with its run, and would cut a further one off midway."""
+    reruns = commands.Restart | commands.RestartFromNode | commands.RetryNode
+    if not isinstance(review.command, reruns):
+        return None
+    reason = f"{review.actor} asked for another run, which only a server starts"
+    say(reason, label="warning")
+    return reason
+
+
+async def _run(settings: Settings, registry: Registry, watchers: list[Watcher], job: Job) -> None:
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
-        async with running_engine(settings, registry) as engine:
+        async with observed_engine(settings, registry, watchers) as supervision:
+            engine = supervision.engine
             await Attendant(engine, await job.begin(engine)).see_through(signals)

@@ -229,3 +229,10 @@ async def test_a_retry_goes_on_with_the_children_that_the_failure_cut_off(virtua
         new = await rerun(run, RetryNode("a"))
     assert [result["results"] for result in new.results] == [[0, 1], [2, 3, 4]]
     assert sorted(new.calls.payloads("a")) == [0, 1, 3, 4]
+
+
+async def test_a_restart_from_a_node_of_a_skipped_run_runs_the_earlier_nodes_too(virtual_clock):
+    workflow = over_items(work(seconds=1), concurrency={"limit": 1, "onLimit": "SKIP"})
+    async with running(workflow) as run:
+        new = await rerun(await run.rig.start(), RestartFromNode("a"))
+    assert (new.status, new.results) == ("SUCCESS", [1, 2, 3])

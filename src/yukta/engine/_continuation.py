@@ -104,7 +104,8 @@ def _kept_states(old: RunRecord, plan: Plan) -> dict[str, NodeState]:
             goes_on = False
         else:
             is_fed = any(not kept[link.source].has_ended for link in vertex.inbound)
-            goes_on = is_fed or state.status not in COMPLETED
+            never_ran = old.row.status is Status.SKIPPED
+            goes_on = is_fed or never_ran or state.status not in COMPLETED
         kept[node_id] = _reopened(state, plan.recovering) if goes_on else state
     return kept
 

@@ -404,3 +404,15 @@ async def test_recovery_reaches_a_child_whose_caller_routes_its_own_doubts(virtu
     async with boot() as rig:
         view = await (await rig.adopt(run).send(commands.Recover())).end()
     assert (view.status, len(view.results)) == ("SUCCESS", 3)
+
+
+async def test_a_failed_run_delivers_its_dead_letters_after_a_crash_too(virtual_clock, boot):
+    policy = {"onError": "ROUTE", "failureBudget": {"maxFailures": 2, "windowMs": 9000}}
+    nodes = [work(failOn=[1, 2, 3], engine=policy), sink(), sink("dead", seconds=1)]
+    workflow = branching(nodes, "each a", "a out", "a dead error")
+    async with boot(workflow) as rig:
+        run = await rig.start()
+        await trio.sleep(1.5)
+    async with boot() as rig:
+        view = await (await rig.adopt(run).send(commands.Recover())).end()
+    assert (view.status, view.results) == ("FAILURE", [1, 2])

@@ -112,7 +112,8 @@ class Run:
             with self._scope:
                 if self.record.row.status is Status.QUEUED:
                     await self._wait_for_slot()
-                if self.verdict is None:
+                # One that was picked up amid its failure still has dead letters to deliver.
+                if self.verdict is None or not self._scope.cancel_called:
                     await self._run_nodes()
         except BaseException:
             self.verdict = self.verdict or Verdict(Status.CANCELLED)
@@ -129,7 +130,7 @@ class Run:
         limit = self.settings.execution.queue_timeout or math.inf
         with Clock(limit, self.deadlines, detail.spent) as self.clock:
             await self.has_slot.wait()
-        if self.verdict is not None:
+        if self._scope.cancel_called:
             return
         if self.has_slot.is_set():
             self.clock, detail.spent = None, 0
@@ -137,7 +138,7 @@ class Run:
         else:
             self.runtime.admission.rejections["queue_timeout"] += 1
             why = ran_out("queue wait", limit, "yukta.execution.queue-timeout")
-            self.verdict = Verdict(Status.TIMED_OUT, why)
+            self.halt(Verdict(Status.TIMED_OUT, why))
 
     async def _run_nodes(self) -> None:
         limit, option = self.graph.workflow.timeout_seconds, "the workflow's timeoutSeconds"

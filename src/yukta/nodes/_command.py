@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from yukta.expressions import ParseError, Text
+from yukta.expressions import Text
 from yukta.model import Message
 from yukta.plugin import Context, OptionError
+
+from ._common import checking
 
 _SHELL = re.compile(r"(?:ba|da|a|z|k|mk|c|tc|fi)?sh|pwsh|powershell")
 _INTERPRETER = re.compile(rf"{_SHELL.pattern}|(?:python|perl|ruby|php|lua)[\d.]*|node(?:js)?")
@@ -77,10 +79,8 @@ class Command:
 
 
 def _text(element: str, place: int, has_shell: bool) -> Text:
-    try:
+    with checking(f"command[{place}]"):
         return Text(element, shell=has_shell)
-    except ParseError as error:
-        raise OptionError(f"command[{place}]", str(error)) from error
 
 
 def _shell_words(source: str) -> list[str]:

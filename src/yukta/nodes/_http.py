@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 import trio
 from msgspec import Struct
 
+from yukta.expressions import Text
 from yukta.model import CallFailed, Json, now, read_json
-from yukta.plugin import Context
+from yukta.plugin import Context, OptionError
 from yukta.settings import Settings
 
 from ._common import DEFAULT_MAX_BYTES
@@ -102,6 +103,11 @@ async def open_client(settings: Settings) -> AsyncIterator["Client"]:
     client = await trio.to_thread.run_sync(build)
     async with client.httpx:
         yield client
+
+
+def check_url(option: str, url: Text) -> None:
+    if url.is_constant and not url.source.lower().startswith(("http://", "https://")):
+        raise OptionError(option, "must start with http:// or https://")
 
 
 def is_json(content_type: str) -> bool:

@@ -1,7 +1,7 @@
 """The one HTTP client that all runs share. It carries nothing over from one call to the next."""
 
 import logging
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import aclosing
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import cast
@@ -13,6 +13,8 @@ from yukta.model import BadInput, CallFailed
 
 from ._http import Call, NoReply, Reply
 from ._http_guard import GuardedTransport
+
+SENDING = "http11.send_request_headers.started"  # From this trace event on, it may have arrived.
 
 _MAX_REDIRECTS = 10
 # Any other header may be a credential, whatever it is called.
@@ -38,7 +40,7 @@ class Client:
 
         async def watch(event: str, _details: object) -> None:
             nonlocal sent
-            sent = sent or event == "http11.send_request_headers.started"
+            sent = sent or event == SENDING
 
         request = self._build(call)
         request.extensions["trace"] = watch
@@ -109,8 +111,7 @@ def _redirect(response: httpx2.Response, call: Call) -> httpx2.Request | None:
 
 async def _read(response: httpx2.Response, max_bytes: int, target: str) -> Reply:
     content = bytearray()
-    response.stream = _Abandonable(cast(httpx2.AsyncByteStream, response.stream))
-    async with aclosing(response.aiter_bytes()) as chunks:
+    async with aclosing(chunks_of(response)) as chunks:
         async for chunk in chunks:  # Decompressed a megabyte at a time.
             content += chunk
             if len(content) > max_bytes:
@@ -123,6 +124,12 @@ async def _read(response: httpx2.Response, max_bytes: int, target: str) -> Reply
         text = content.decode(errors="replace")
     headers = dict(response.headers.items())
     return Reply(target=target, status=response.status_code, headers=headers, text=text)
+
+
+def chunks_of(response: httpx2.Response) -> AsyncGenerator[bytes]:
+    """The decompressed body, for a reader that may stop short and close the response."""
+    response.stream = _Abandonable(cast(httpx2.AsyncByteStream, response.stream))
+    return response.aiter_bytes()
 
 
 class _Abandonable(httpx2.AsyncByteStream):

@@ -12,7 +12,6 @@ from msgspec import structs
 
 from yukta.expressions import Fillable, MissingValue, Text
 from yukta.model import (
-    DEFAULT_PORT,
     BadInput,
     CallFailed,
     InDoubt,
@@ -25,8 +24,15 @@ from yukta.model import (
 )
 from yukta.plugin import Context, Effect, Many, OptionError, Output, Site, option, processor
 
-from ._common import DEFAULT_MAX_BYTES, FailureMode
-from ._http import Call, NoReply, fetch, is_json
+from ._common import (
+    DEFAULT_MAX_BYTES,
+    FailureMode,
+    check_routing,
+    checking,
+    routed_port,
+    routed_ports,
+)
+from ._http import Call, NoReply, check_url, fetch, is_json
 from ._paging import Paging
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"]
@@ -67,24 +73,20 @@ class RequestOptions:
     paginate: Paging | None = option(None, doc="Fetch page after page, and emit each item")
 
     def __attrs_post_init__(self) -> None:
-        if self.route_by_status and self.failure_mode != "CONTINUE":
-            raise OptionError("routeByStatus", "needs failureMode CONTINUE")
+        check_routing("routeByStatus", self.route_by_status, self.failure_mode)
         if self.paginate and self.failure_mode != "ERROR":
             raise OptionError("paginate", "needs failureMode ERROR; use engine.onError to go on")
         for name in self.headers:
             if not _HEADER_NAME.fullmatch(name):
                 raise OptionError(extend_path("headers", name), "is not a header's name")
-        if self.url.is_constant and not self.url.source.lower().startswith(("http://", "https://")):
-            raise OptionError("url", "must start with http:// or https://")
+        check_url("url", self.url)
         for key, value, check in (
             ("method", self.method, _method),
             ("timeout", self.timeout, _seconds),
         ):
             if isinstance(value, Text) and value.is_constant:
-                try:
+                with checking(key):
                     check(value.source)
-                except BadInput as error:
-                    raise OptionError(key, str(error)) from error
 
     def effect(self) -> Effect:
         return "repeatable" if self.method in _READING_METHODS else "once"
@@ -93,7 +95,7 @@ class RequestOptions:
         return 5 + (_LONGEST_TIMEOUT if isinstance(self.timeout, Text) else self.timeout)
 
     def ports(self) -> tuple[str, ...]:
-        return ("success", "failure") if self.route_by_status else (DEFAULT_PORT,)
+        return routed_ports(self.route_by_status)
 
 
 def _prepare(options: RequestOptions, site: Site) -> RequestOptions:
@@ -165,9 +167,8 @@ async def _exchange(call: Call, options: RequestOptions, context: Context) -> Ou
 def _output(
     status: int, success: bool, headers: dict[str, str], body: Json, options: RequestOptions
 ) -> Output:
-    port = ("success" if success else "failure") if options.route_by_status else DEFAULT_PORT
     payload = {"status": status, "success": success, "headers": headers, "body": body}
-    return Output(payload, port, {"status": status})
+    return Output(payload, routed_port(options.route_by_status, success), {"status": status})
 
 
 def _call(message: Message, options: RequestOptions, context: Context) -> Call:

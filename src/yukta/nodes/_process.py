@@ -12,7 +12,6 @@ import trio
 
 from yukta.expressions import Text
 from yukta.model import (
-    DEFAULT_PORT,
     BadInput,
     CallFailed,
     InDoubt,
@@ -29,7 +28,14 @@ from yukta.settings import Settings
 
 from ._capture import Capture
 from ._command import Command
-from ._common import DEFAULT_MAX_BYTES, FailureMode
+from ._common import (
+    DEFAULT_MAX_BYTES,
+    FailureMode,
+    check_routing,
+    checking,
+    routed_port,
+    routed_ports,
+)
 from ._environment import inherited_environment
 from ._process_tree import Ending, Program, run_program
 
@@ -95,16 +101,13 @@ class ProcessOptions:
     line: Command = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        if self.route_by_exit_code and self.failure_mode != "CONTINUE":
-            raise OptionError("routeByExitCode", "needs failureMode CONTINUE")
+        check_routing("routeByExitCode", self.route_by_exit_code, self.failure_mode)
         for name in self.env:
             if not re.fullmatch(r"[^=\0]+", name):
                 raise OptionError(extend_path("env", name), "is not a variable's name")
         if isinstance(self.timeout, Text) and self.timeout.is_constant:
-            try:
+            with checking("timeout"):
                 self.timeout = _seconds(self.timeout.source)
-            except BadInput as error:
-                raise OptionError("timeout", str(error)) from error
         elements = list(map(as_text, self.command))
         self.line = Command(elements, self.use_shell, self.input_mode == "STDIN")
 
@@ -118,7 +121,7 @@ class ProcessOptions:
     options=ProcessOptions,
     effect="once",
     idle_timeout=ProcessOptions.idle_timeout,
-    ports=lambda options: ("success", "failure") if options.route_by_exit_code else (DEFAULT_PORT,),
+    ports=lambda options: routed_ports(options.route_by_exit_code),
     concurrency=lambda options: options.concurrency,
     careful=True,
 )
@@ -156,10 +159,9 @@ async def process_executor(message: Message, options: ProcessOptions, context: C
         "durationMillis": milliseconds,
         "outputTruncated": truncated,
     }
-    port = "success" if result["success"] else "failure"
     return Output(
         _payload(result, stdout, stderr, message, options),
-        port if options.route_by_exit_code else DEFAULT_PORT,
+        routed_port(options.route_by_exit_code, ending.exit_code == 0),
         {"exitCode": ending.exit_code} | ({"outputTruncated": True} if truncated else {}),
     )
 

@@ -8,6 +8,8 @@ from yukta.expressions import Fillable, MissingValue
 from yukta.model import DEFAULT_PORT, CallFailed, JsonObject, Message, Outcome, Status
 from yukta.plugin import Context, Output, option, processor
 
+from ._common import as_object
+
 _PORTS = {"SUCCESS": "success", "FAILED": "failure", "RETRY": "retry", "ESCALATE": "escalate"}
 
 
@@ -62,7 +64,7 @@ async def sub_workflow(message: Message, options: SubWorkflowOptions, context: C
 
 def _start_payload(message: Message, options: SubWorkflowOptions, context: Context) -> JsonObject:
     if options.payload is None:
-        return message.payload if isinstance(message.payload, dict) else {"input": message.payload}
+        return as_object(message.payload)
     payload = {}
     for key, value in options.payload.items():
         with suppress(MissingValue):

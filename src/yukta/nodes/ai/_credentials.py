@@ -1,16 +1,11 @@
-"""Addresses and keys, as options give them."""
+"""Keys, as options give them and as requests carry them."""
 
 from yukta.expressions import Text
 from yukta.model import Message
-from yukta.plugin import Context, OptionError
+from yukta.plugin import Context
 
 # Local servers take any key, and masking a stand-in such as "ollama" would mangle their answers.
 _SHORTEST_CREDENTIAL = 8
-
-
-def check_url(key: str, url: Text) -> None:
-    if url.is_constant and not url.source.lower().startswith(("http://", "https://")):
-        raise OptionError(key, "must start with http:// or https://")
 
 
 def credential(text: Text | None, message: Message, context: Context) -> str:
@@ -22,3 +17,7 @@ def concealed(value: str, context: Context) -> str:
     if len(value) >= _SHORTEST_CREDENTIAL:
         context.conceal(value)
     return value
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}

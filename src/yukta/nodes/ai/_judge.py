@@ -11,10 +11,9 @@ from yukta.plugin import Context, OptionError, Output, option
 
 from ._answers import require_whole
 from ._chat import Answer, json_within
-from ._credentials import credential
+from ._credentials import bearer, credential
 from ._guards import check_prompt
 from ._model import post
-from ._openai import bearer
 from ._options import ModelOptions
 from ._providers import OLLAMA, ProviderName, failure_of, provider_named
 from ._questions import Question, Questions, as_chat, as_systemone, verdicts

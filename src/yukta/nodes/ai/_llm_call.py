@@ -10,11 +10,12 @@ from yukta.expressions import Expression, Fillable, Text
 from yukta.model import BadInput, CallFailed, Json, JsonObject, Message, as_text
 from yukta.plugin import KEEP, Context, OptionError, Output, option, processor
 
+from .._common import checking
 from ._answers import require_whole
 from ._budget import Budget
 from ._chat import Answer, Chat, Tool, Turn, json_within, read_list
 from ._model import Model, Prices
-from ._options import IN_FLIGHT, ModelOptions, Routing, checked
+from ._options import IN_FLIGHT, ModelOptions, Routing
 from ._providers import ProviderName, provider_named
 from ._schema import Schema
 
@@ -46,9 +47,11 @@ class ChatOptions(ModelOptions, Routing):
         if self.budget.max_cost is not None and self.prices is None:
             raise OptionError("budget.maxCost", "needs prices")
         if isinstance(self.provider, Text) and self.provider.is_constant:
-            checked("provider", provider_named, self.provider.source)
+            with checking("provider"):
+                provider_named(self.provider.source)
         if isinstance(self.messages, list) and all(turn.is_constant for turn in self.messages):
-            checked("messages", read_list, [t.source for t in self.messages], Turn, "messages")
+            with checking("messages"):
+                read_list([turn.source for turn in self.messages], Turn, "messages")
         if self.response_schema is not None:
             self.schema = Schema(self.response_schema, "responseSchema")
 
@@ -120,7 +123,8 @@ class LlmCallOptions(ChatOptions):
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
         if isinstance(self.tools, list):
-            checked("tools", read_list, self.tools, Tool, "tools")
+            with checking("tools"):
+                read_list(self.tools, Tool, "tools")
 
 
 @processor(

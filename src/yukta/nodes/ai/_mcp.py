@@ -18,10 +18,9 @@ from yukta.model import InDoubt, JsonObject, Message
 from yukta.plugin import Context, option
 from yukta.settings import Settings
 
-from .._http import open_client
+from .._http import check_url, open_client
 from ._chat import Tool
-from ._credentials import check_url, concealed, credential
-from ._openai import bearer
+from ._credentials import bearer, concealed, credential
 
 if TYPE_CHECKING:
     from httpx2 import AsyncClient

@@ -7,10 +7,11 @@ from yukta.expressions import Expression, Fillable, Text
 from yukta.model import CallFailed, Json, JsonObject, Message, quoted
 from yukta.plugin import Context, Output, option, processor
 
+from .._common import as_object
 from ._budget import ToolBudget
 from ._guards import Refused
 from ._mcp import CutOff, ServerOptions
-from ._options import IN_FLIGHT, Routing, as_object
+from ._options import IN_FLIGHT, Routing
 from ._tools import Approvals, ToolFailed, ToolServerOptions, ToolUser, tool_result
 
 

@@ -5,7 +5,6 @@ The SDK reports every HTTP failure alike. Whether a call may be made again depen
 
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
-from typing import cast
 
 import attrs
 import httpx2
@@ -14,7 +13,7 @@ from yukta.model import CallFailed
 
 from .._common import DEFAULT_MAX_BYTES
 from .._http import seconds_to_wait
-from .._http_client import _Abandonable
+from .._http_client import SENDING, chunks_of
 from ._guards import Refused
 
 
@@ -29,7 +28,7 @@ class Exchange:
     refusal: CallFailed | None = None  # Ours: the host may not be called, or the reply is too big.
 
     async def trace(self, event: str, _details: object) -> None:
-        self.sent |= event == "http11.send_request_headers.started"
+        self.sent |= event == SENDING
 
 
 current_exchange = ContextVar[Exchange]("current_exchange")
@@ -63,9 +62,8 @@ class _Body(httpx2.AsyncByteStream):
     """A reply, decompressed so that its true size can be bounded."""
 
     def __init__(self, response: httpx2.Response, exchange: Exchange | None) -> None:
-        response.stream = _Abandonable(cast(httpx2.AsyncByteStream, response.stream))
         self._response = response
-        self._chunks = response.aiter_bytes()
+        self._chunks = chunks_of(response)
         self._exchange = exchange
 
     async def __aiter__(self) -> AsyncIterator[bytes]:

@@ -8,7 +8,8 @@ from yukta.expressions import Text
 from yukta.model import BadInput, Json, JsonObject, Message
 from yukta.plugin import KEEP, Context, Entry, OptionError, Output, option, processor
 
-from ._options import IN_FLIGHT, as_object
+from .._common import as_object
+from ._options import IN_FLIGHT
 
 _LOADED_ID = Text("${metadata.sessionId}")
 _CONTENT = Text("${payload.content}")

@@ -49,10 +49,6 @@ class _Completion(Struct):
     usage: _Usage | None = None
 
 
-def bearer(key: str) -> dict[str, str]:
-    return {"authorization": f"Bearer {key}"} if key else {}
-
-
 def write(model: str, chat: Chat) -> JsonObject:
     schema = chat.enforced_schema
     return {

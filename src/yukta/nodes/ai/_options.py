@@ -1,15 +1,14 @@
 """Options that several AI nodes share."""
 
-from collections.abc import Callable
-
 import attrs
 
 from yukta.expressions import Text
-from yukta.model import DEFAULT_PORT, BadInput, Json, JsonObject, Message
-from yukta.plugin import Context, OptionError, option
+from yukta.model import Message
+from yukta.plugin import Context, option
 
-from .._common import FailureMode
-from ._credentials import check_url, credential
+from .._common import FailureMode, check_routing, routed_port, routed_ports
+from .._http import check_url
+from ._credentials import credential
 from ._model import Model
 from ._providers import Provider, endpoint
 
@@ -24,14 +23,13 @@ class Routing:
     route_by_status: bool = option(False, doc="With `CONTINUE`: emit on `success` or `failure`")
 
     def check_routing(self) -> None:
-        if self.route_by_status and self.failure_mode != "CONTINUE":
-            raise OptionError("routeByStatus", "needs failureMode CONTINUE")
+        check_routing("routeByStatus", self.route_by_status, self.failure_mode)
 
-    def ports(self) -> list[str]:
-        return list(dict.fromkeys(map(self.port, (True, False))))
+    def ports(self) -> tuple[str, ...]:
+        return routed_ports(self.route_by_status)
 
     def port(self, success: bool) -> str:
-        return ("success" if success else "failure") if self.route_by_status else DEFAULT_PORT
+        return routed_port(self.route_by_status, success)
 
 
 @attrs.define(kw_only=True, slots=False)
@@ -57,15 +55,3 @@ class ModelOptions:
             key=credential(self.api_key, message, context),
             timeout=self.timeout,
         )
-
-
-def as_object(payload: Json) -> JsonObject:
-    return payload if isinstance(payload, dict) else {"input": payload}
-
-
-def checked(key: str, check: Callable[..., object], *arguments: object) -> None:
-    """Refuse now, as an option, what would fail on every message."""
-    try:
-        check(*arguments)
-    except BadInput as error:
-        raise OptionError(key, str(error)) from error

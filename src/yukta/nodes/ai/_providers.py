@@ -12,6 +12,7 @@ from yukta.model import BadInput, CallFailed, JsonObject, quoted
 from .._http import Reply, seconds_to_wait
 from . import _anthropic, _ollama, _openai
 from ._chat import Answer, Chat
+from ._credentials import bearer
 
 ProviderName: TypeAlias = Literal["openai", "openai-compatible", "anthropic", "ollama"]
 
@@ -57,7 +58,7 @@ OPENAI = Provider(
     "openai",
     "https://api.openai.com/v1",
     "/chat/completions",
-    _openai.bearer,
+    bearer,
     _openai.write,
     _openai.read,
 )
@@ -70,7 +71,7 @@ ANTHROPIC = Provider(
     _anthropic.read,
 )
 OLLAMA = Provider(
-    "ollama", "http://localhost:11434", "/api/chat", _openai.bearer, _ollama.write, _ollama.read
+    "ollama", "http://localhost:11434", "/api/chat", bearer, _ollama.write, _ollama.read
 )
 _BY_NAME = {"openai": OPENAI, "openai-compatible": OPENAI, "anthropic": ANTHROPIC, "ollama": OLLAMA}
 

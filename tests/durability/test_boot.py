@@ -14,11 +14,12 @@ from tests.engine.rig import (
     items,
     over_items,
     sink,
+    ticks,
     with_dead_letters,
     work,
 )
 from tests.support.crashes import Cut, until_crash
-from tests.support.workflows import SESSION, chain, line, node, session, settle, start
+from tests.support.workflows import SESSION, chain, graph, line, node, session, settle, start
 from yukta import commands
 from yukta.store import RunFilter
 
@@ -416,3 +417,14 @@ async def test_a_failed_run_delivers_its_dead_letters_after_a_crash_too(virtual_
     async with boot() as rig:
         view = await (await rig.adopt(run).send(commands.Recover())).end()
     assert (view.status, view.results) == ("FAILURE", [1, 2])
+
+
+async def test_a_node_that_was_stopped_takes_no_newer_input_after_a_crash(virtual_clock, boot):
+    nodes = [ticks(count=20), work(seconds=8, effect="repeatable"), sink(), sink("other")]
+    async with boot(graph(nodes, "in a", "a out", "in other")) as rig:
+        run = await rig.start()
+        await settle()
+        await run.send(commands.StopNode("a"))
+        await trio.sleep(5)
+    async with boot() as rig:
+        assert set((await rig.adopt(run).end()).calls.payloads("a")) == {1}

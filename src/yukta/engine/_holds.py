@@ -62,7 +62,11 @@ def stop_run(run: "Run", mode: StopMode) -> None:
 
 
 def stop_node(node: "Node", mode: StopMode) -> None:
-    node.valve_to_change().stop = mode
+    valve = node.valve_to_change()
+    valve.stop = mode
+    if valve.cut_at is None:
+        parents = (node.run.nodes[link.source] for link in node.vertex.inbound)
+        valve.cut_at = {parent.id: parent.state.emitted for parent in parents}
     if mode is StopMode.DRAIN:
         node.drain()
     else:

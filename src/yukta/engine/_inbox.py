@@ -47,7 +47,12 @@ class Inbox:
     def preload(self, batch: Batch) -> None:
         self._ready.append(batch)
 
-    def catch_up(self, outputs: Iterable[tuple[Link, Feed]], noted: Iterable[Ticket]) -> None:
+    def catch_up(
+        self,
+        outputs: Iterable[tuple[Link, Feed]],
+        noted: Iterable[Ticket],
+        cut_at: dict[str, int] | None,
+    ) -> None:
         """Plan to replay the parents' output, starting with messages whose calls had begun."""
         begun = {source: offset + 1 for source, offset in sorted(noted)}
         first, then = [], []
@@ -55,7 +60,7 @@ class Inbox:
             start = self._state.first_unsettled(link.source)
             middle = max(start, begun.get(link.source, 0))
             first.append(_Stretch(link, feed, start, middle))
-            then.append(_Stretch(link, feed, middle, feed.end))
+            then.append(_Stretch(link, feed, middle, cut_at[link.source] if cut_at else feed.end))
         self._backlog = [part for part in reversed(first + then) if part.start < part.end]
 
     @property

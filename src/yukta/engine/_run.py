@@ -82,7 +82,8 @@ class Run:
             fail_run(self.nodes[failure[0]], failure[1])
         for node in self.nodes.values():
             outputs = [(link, self.nodes[link.source].outlet.feed) for link in node.vertex.inbound]
-            node.inbox.catch_up(outputs, node.ledger.notes)  # Even if it failed: a retry wants it.
+            # Also for a node that has failed, or the input that a retry wants would seem settled.
+            node.inbox.catch_up(outputs, node.ledger.notes, node.valve.state.cut_at)
             if node.state.has_ended:
                 node.end(Verdict(node.state.status))
                 after_node_end(node)

@@ -84,6 +84,7 @@ class ValveState(Struct, omit_defaults=True):
     skipping: bool = False
     breakpoint: tuple[str, str] | None = None
     stop: StopMode | None = None
+    cut_at: dict[str, int] | None = None  # Where each parent's output stood when it was stopped.
     early: list[Signal] = []
 
 

@@ -341,3 +341,23 @@ async def test_a_tally_that_is_not_a_number_is_refused(virtual_clock):
     async with running(chain(node("a", cost)), plugins=[cost]) as run:
         assert "context.tally" in (await run.end()).error
         assert len(await run.rig.history()) == 1
+
+
+async def test_a_replayed_generator_that_yields_before_a_step_keeps_it(virtual_clock, tmp_path):
+    paid = []
+
+    @yukta.processor("ORDER", effect="none", concurrency=2)
+    async def order(message, options, context):
+        async def pay(_):
+            paid.append(message.payload)
+
+        yield yukta.Many([message.payload])
+        await context.step("pay", pay)
+        await context.sleep(10**message.payload)
+
+    setup = {"plugins": [order], "data_dir": tmp_path}
+    async with running(over_items(node("a", order)), items(2), **setup) as run:
+        await trio.sleep(50)
+    async with rigged(**setup) as rig:
+        assert (await rig.adopt(run).end()).results == [1, 2]
+    assert sorted(paid) == [1, 2]

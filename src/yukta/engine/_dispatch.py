@@ -114,7 +114,9 @@ class Dispatch:
             self.sent = Sent(old.count + count, cursor, self._position, old.cursors + 1)
             if call.attempt > 1:
                 call.node.ledger.write(call.ticket, PARDON, Pardon(call.attempt - 1))
-        if self.is_streaming and (cursor is not None or not call.has_steps):
+        # A replay may send this before it has come to the steps that were made earlier.
+        has_steps = call.has_steps or call.node.ledger.has_steps(call.ticket)
+        if self.is_streaming and (cursor is not None or not has_steps):
             call.forget_steps()
         call.node.ledger.write(call.ticket, SENT, self.sent)
 

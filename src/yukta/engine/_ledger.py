@@ -160,6 +160,9 @@ class Ledger:
         self._first.pop(ticket, None)
         return self.notes.pop(ticket, {})
 
+    def has_steps(self, ticket: Ticket) -> bool:
+        return not self.notes.get(ticket, {}).keys() <= {MAIN, SENT, PARDON}
+
     def forget_steps(self, ticket: Ticket) -> None:
         """Move a long call's notes to the end, less its steps, so the ledger can be trimmed."""
         for name, note in self.close(ticket).items():

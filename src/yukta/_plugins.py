@@ -14,10 +14,10 @@ from typing import TypeVar
 
 import attrs
 
-from yukta.graph import Registry
+from yukta.graph import Registry, Vertex
 from yukta.model import Invalid, digest
 from yukta.nodes import BUILT_IN
-from yukta.plugin import NodeType
+from yukta.plugin import Configured, NodeType
 
 ENTRY_POINT_GROUP = "yukta.plugins"
 
@@ -40,7 +40,16 @@ class Plugins:
         return list({id(value): value for value in values if isinstance(value, kind)}.values())
 
     def registry(self) -> Registry:
-        return Registry(self.instances(NodeType))
+        node_types = self.instances(NodeType)
+
+        def stand_in(workflow_id: str, vertex: Vertex) -> Configured:
+            if vertex.policy.placement is None:
+                return vertex.plugin
+            from yukta.remote import place
+
+            return place(vertex, node_types)
+
+        return Registry(node_types, stand_in)
 
 
 def load_plugins(modules: Iterable[str] = (), values: Iterable[object] = ()) -> Plugins:

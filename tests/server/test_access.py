@@ -27,7 +27,8 @@ RULES = [
     (f"GET {SESSION}/executions/{{executionId}}/(results|logs(/entries)?)", "VIEWER", True),
     ("GET /api/workflow/{sessionId}/(history|status/{executionId}(/stream)?)", "VIEWER", True),
     (f"GET {RUN}(/status/stream|/nodes/{{nodeId}}/output)?", "VIEWER", True),
-    ("GET /api/(sessions(/summaries)?|executions|events/stream|supervisors|workers)", "VIEWER", False),
+    ("GET /api/(sessions(/summaries)?|executions|events/stream|supervisors)", "VIEWER", False),
+    ("GET /api/workers", "VIEWER", False),
     (
         "GET /(actuator/(info|prometheus)|api/(scheduler/limits|control/(audit|nodes)))",
         "VIEWER",

@@ -20,12 +20,14 @@ COMMANDS = {
     },
     "Run a server": {
         "serve": ("_serve", "Start the server"),
+        "worker": ("_worker", "Run placed nodes for a server"),
         "key": ("_key", "Make an API key"),
         "backup": ("_backup", "Copy the store, even while it is in use"),
     },
     "Call a server": {
         "session": ("_session", "List, read and apply sessions"),
         "workflow": ("_workflow", "Start, watch and steer runs; list and restore versions"),
+        "schedule": ("_schedule", "List, suspend and resume schedules"),
         "approvals": ("_session", "List what waits for a decision"),
         "logs": ("_streams", "Follow a run's log"),
         "result": ("_streams", "Follow a run's results"),

@@ -5,9 +5,12 @@ from ._admission import Limits
 from ._catalogue import Applied, Catalogue
 from ._control import SCHEDULER, Review, Reviewer
 from ._engine import MOST_IN_A_BATCH, Engine, running_engine
+from ._failures import holds, sole
 from ._history import History
+from ._invoke import SEVERAL, invoke, unroll
 from ._lines import Event, Logged, NodeChanged, RunChanged
 from ._record import RunRecord, decode_detail
+from ._shared import SharedResources
 from ._starts import Execution
 from ._state import Doubt
 from ._turns import Turns
@@ -28,6 +31,7 @@ from ._views import (
 __all__ = [
     "MOST_IN_A_BATCH",
     "SCHEDULER",
+    "SEVERAL",
     "Applied",
     "Approval",
     "Catalogue",
@@ -50,11 +54,16 @@ __all__ = [
     "RunChanged",
     "RunRecord",
     "RunSummary",
+    "SharedResources",
     "Snapshot",
     "Task",
     "Turns",
     "commands",
     "decode_detail",
+    "holds",
+    "invoke",
     "node_metadata",
     "running_engine",
+    "sole",
+    "unroll",
 ]

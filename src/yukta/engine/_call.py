@@ -86,19 +86,30 @@ class Call:
     async def _try(self, begun: Begun | None) -> None:
         self.failure = self._step_names = None
         try:
-            if self.node.vertex.policy.rate_limit:
-                await self.keep_pace(for_step=False)
-            if self.node.plugin.effect != "none":
-                await self.wait_while_paused()
-                await prepare(self.context, MAIN, self.node.plugin.effect)
-            with self.context.activity:
-                await self._within_limit(begun)
+            await (self._attempt_in_room() if self.node.plugin.room else self._attempt(begun))
         except BaseException as error:
             if is_interruption(error):
                 raise
             if holds(error, Abandoned):
                 raise Abandoned from None
             self.failure = self._note_failure(sole(error))
+
+    async def _attempt_in_room(self) -> None:
+        while room := self.node.plugin.room:
+            await self.wait_while_paused()
+            async with room(self.context):
+                if not self._is_held:  # Or a paused run would sit on the slot.
+                    await self._attempt(None)
+                    return
+
+    async def _attempt(self, begun: Begun | None) -> None:
+        if self.node.vertex.policy.rate_limit:
+            await self.keep_pace(for_step=False)
+        if self.node.plugin.effect != "none":
+            await self.wait_while_paused()
+            await prepare(self.context, MAIN, self.node.plugin.effect)
+        with self.context.activity:
+            await self._within_limit(begun)
 
     async def _within_limit(self, begun: Begun | None) -> None:
         node = self.node
@@ -129,7 +140,8 @@ class Call:
         elif isinstance(result, SEVERAL):
             # A result that was paid for is stored whole before any of it waits for a child.
             is_paid = plugin.effect != "none" and isinstance(result, Many)
-            dispatch.is_streaming = not (is_paid or node.vertex.policy.guards_messages)
+            is_guarded = node.vertex.policy.guards_messages and not plugin.resumable
+            dispatch.is_streaming = not (is_paid or is_guarded)
             await unroll(plugin, result, dispatch.deliver, threads)
         elif result is not DROP:
             dispatch.hold(node.stamper.transformed(self.message, result))

@@ -1,6 +1,7 @@
 """Reads session and workflow documents, checks them, and compiles them into graphs."""
 
 from ._compile import Inspection, check_session, check_workflow, compile_workflow, inspect_workflow
+from ._configure import configure_alone
 from ._documents import MAX_DOCUMENT_BYTES, Locator, Position, as_session_document, parse_document
 from ._graph import Graph, Link, Vertex
 from ._policy import Concurrency, FailureBudget, JoinRule, OnDoubt, OnError, OnLimit, Policy, Retry
@@ -30,6 +31,7 @@ __all__ = [
     "check_session",
     "check_workflow",
     "compile_workflow",
+    "configure_alone",
     "document_schemas",
     "inspect_workflow",
     "parse_document",

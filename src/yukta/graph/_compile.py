@@ -137,7 +137,7 @@ class _Compiler:
         if workflow.concurrency is not None:
             concurrency = structure_options(Concurrency, workflow.concurrency, self._settings)
         warnings = tuple(self._report.warnings)
-        return Graph(workflow, workflow.content_hash(), ordered, warnings, concurrency)
+        return Graph(workflow, workflow.content_hash(), ordered, warnings, concurrency, self.ports)
 
     def _error_edges(
         self,
@@ -184,6 +184,7 @@ class _Compiler:
             plugin, policy = site.settle(node_type, falls_back=node_id in self._covered)
             if node_type:
                 check_direction(junction, node_type.category)
+                check_ports(junction, node_type, plugin, policy)
                 self.ports[node_id] = (
                     offered_ports(junction, plugin, policy)
                     if plugin
@@ -192,9 +193,8 @@ class _Compiler:
             if node_type and self._is_whole:
                 check_connected(junction, node_type.category)
             if plugin and policy:
-                check_ports(junction, plugin, policy)
                 links = tuple(junction.inbound), tuple(junction.outbound)
-                vertices[node_id] = Vertex(node_id, plugin, policy, *links)
+                vertices[node_id] = Vertex(node_id, plugin, policy, *links, junction.node.config)
         for needed in (Category.TRIGGER, Category.TERMINAL):
             if self._is_whole and categories.isdisjoint({needed, None}):
                 self._report.at("nodes").refuse(f"the workflow needs a {needed.lower()} node")

@@ -1,14 +1,15 @@
 """Turns a node's `config` into its configured type and its policy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
-from yukta.model import Invalid, JsonObject, Node, quoted
+from yukta.model import Edge, Invalid, JsonObject, Node, quoted
 from yukta.plugin import (
     Category,
     Configured,
     NodeType,
+    NoOptions,
     declared_options,
     option,
     structure_options,
@@ -32,7 +33,7 @@ class _EngineBlock:
     engine: Policy | None = None
 
 
-@attrs.frozen
+@attrs.define
 class NodeSite:
     """One node in its graph: the `Site` that its type's `prepare` hook sees."""
 
@@ -40,12 +41,25 @@ class NodeSite:
     topology: Topology
     registry: Registry
     settings: Settings
+    looked_around: bool = False  # Which it could not do on a worker.
 
     def is_wired(self, port: str) -> bool:
         return self.junction.is_wired(port)
 
+    def parents(self) -> Sequence[str]:
+        self.looked_around = True
+        return list(dict.fromkeys(edge.source for edge, _ in self.junction.edges_in))
+
+    def other_nodes(self) -> Sequence[Node]:
+        self.looked_around = True
+        return [each.node for each in self.topology.junctions.values() if each is not self.junction]
+
     def later_nodes(self) -> Sequence[Node]:
+        self.looked_around = True
         return self.topology.later_nodes(self.junction.node.node_id)
+
+    def warn(self, message: str) -> None:
+        self.junction.report.warn(message)
 
     def configure(self, type_name: str, config: JsonObject) -> Configured:
         node_type = self.registry.require(type_name)
@@ -73,10 +87,24 @@ class NodeSite:
             policy = structure_options(_EngineBlock, block, self.settings).engine or Policy()
         if node_type and policy:
             _check_fit(policy, node_type, report.at("engine"))
+            self._check_placement(policy, node_type, report.at("engine", "placement"))
         if plugin and policy:
             _check_backoff(config, plugin.idle_timeout, report)
             plugin = attrs.evolve(plugin, effect=policy.effect_of(plugin.effect))
         return plugin, policy
+
+    def _check_placement(self, policy: Policy, node_type: NodeType, report: Report) -> None:
+        if policy.placement is None:
+            return
+        obstacles = {
+            "takes its input as a whole": node_type.takes_stream,
+            "answers commands": node_type.on_command is not None,
+            "depends on the nodes around it": self.looked_around,
+        }
+        if obstacle := next((text for text, applies in obstacles.items() if applies), None):
+            report.refuse(f"{node_type.name} {obstacle}, so it must stay on the server")
+        elif not self.settings.can_serve(pool := policy.placement.pool):
+            report.at("pool").warn(f"needs the setting workers.token or clusters.{pool} to run")
 
     def _configure(
         self, node_type: NodeType, config: JsonObject, report: Report
@@ -84,19 +112,38 @@ class NodeSite:
         own, idle_timeout = dict(config), None
         if _has_policy(node_type, config):
             del own["engine"]
-        if "timeoutSeconds" not in declared_options(node_type.options):
+        declared = declared_options(node_type.options)
+        with report.catching():  # Apart, so that an unknown key hides no other problem.
+            structure_options(
+                NoOptions, own, self.settings, other_keys=(*declared, "timeoutSeconds", "engine")
+            )
+        if "timeoutSeconds" not in declared:
             with report.catching():
                 given = {"timeoutSeconds": config.get("timeoutSeconds")}
                 idle_timeout = structure_options(_IdleTimeout, given, self.settings).timeout_seconds
         with report.catching():
             options: object = structure_options(
-                node_type.options, own, self.settings, other_keys=("timeoutSeconds", "engine")
+                node_type.options, own, self.settings, other_keys=own
             )
             if node_type.prepare:
                 options = node_type.prepare(options, self)
             plugin = node_type.configure(options)
             return attrs.evolve(plugin, idle_timeout=idle_timeout or plugin.idle_timeout)
         return None
+
+
+def configure_alone(
+    node: Node, wired: Iterable[str], registry: Registry, settings: Settings
+) -> Configured:
+    """A placed node as its worker sees it: with the ports of its edges, and no other node."""
+    topology = Topology([(node, report := Report())], [])
+    junction = topology.junctions[node.node_id]
+    junction.edges_out += [(Edge(node.node_id, "", port), report) for port in wired]
+    site = NodeSite(junction, topology, registry, settings)
+    plugin = site._configure(registry.require(node.type), node.config, report.at("config"))
+    if plugin is None or report.problems:
+        raise Invalid(f"This worker cannot run the node {quoted(node.node_id)}", report.problems)
+    return plugin
 
 
 def _has_policy(node_type: NodeType | None, config: JsonObject) -> bool:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import attrs
 
-from yukta.model import ERROR_PORT, EVERY_PORT, Problem, Workflow
+from yukta.model import ERROR_PORT, EVERY_PORT, JsonObject, Problem, Workflow
 from yukta.plugin import Bulk, Configured
 
 from ._policy import Concurrency, Policy
@@ -32,6 +32,7 @@ class Vertex:
     policy: Policy
     inbound: tuple[Link, ...]
     outbound: tuple[Link, ...]
+    config: JsonObject  # As it was written.
 
     @cached_property
     def bulk(self) -> Bulk | None:
@@ -53,3 +54,4 @@ class Graph:
     vertices: Mapping[str, Vertex]  # Parents before children.
     warnings: tuple[Problem, ...]
     concurrency: Concurrency | None
+    ports: Mapping[str, list[str]]  # The output ports that each node offers.

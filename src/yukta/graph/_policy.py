@@ -88,6 +88,18 @@ class FailureBudget:
 
 
 @attrs.frozen
+class Placement:
+    pool: str = option("default", doc="The workers or the cluster that make the node's attempts")
+    batch: bool = option(
+        True, doc="Send a pure function many messages at once, which rules out `context.state`"
+    )
+
+    def __attrs_post_init__(self) -> None:
+        if not 0 < len(self.pool) <= 256 or "," in self.pool or self.pool != self.pool.strip():
+            raise OptionError("pool", "must be 1 to 256 characters, with no comma or outer space")
+
+
+@attrs.frozen
 class Policy:
     retry: Retry | None = option(None, doc="Try a failed message again")
     on_error: OnError = option(OnError.FAIL, doc="What follows a message's last failed attempt")
@@ -99,6 +111,7 @@ class Policy:
     into: str | None = option(None, doc="Keep the input, with the result under this field")
     rate_limit: RateLimit | None = option(None, doc="Space the attempts evenly")
     on_doubt: OnDoubt = option(OnDoubt.ABORT, doc="What follows a call that was cut off")
+    placement: Placement | None = option(None, doc="Make the attempts on other machines")
 
     def __attrs_post_init__(self) -> None:
         errors = []

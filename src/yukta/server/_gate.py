@@ -36,8 +36,15 @@ class TooSlow(Refusal):
 class Gate:
     """An ASGI application around another."""
 
-    def __init__(self, app: ASGIFramework, guard: Guard, settings: Settings) -> None:
+    def __init__(
+        self,
+        app: ASGIFramework,
+        guard: Guard,
+        settings: Settings,
+        websockets: ASGIFramework | None = None,
+    ) -> None:
         self._app = app
+        self._websockets = websockets or _refuse_websocket
         self._guard = guard
         self._max_body = settings.limits.max_body
 
@@ -45,7 +52,7 @@ class Gate:
         self, scope: Any, receive: ASGIReceiveCallable, send: ASGISendCallable
     ) -> None:
         if scope["type"] != "http":
-            await send({"type": "websocket.close", "code": 1008, "reason": None})
+            await self._websockets(scope, receive, send)
             return
         headers = dict(scope["headers"])
         exchange = _Exchange(headers, receive, send)
@@ -57,6 +64,12 @@ class Gate:
             if exchange.has_answered:
                 raise
             await exchange.refuse(explain(error, scope["path"]))
+
+
+async def _refuse_websocket(
+    scope: Any, receive: ASGIReceiveCallable, send: ASGISendCallable
+) -> None:
+    await send({"type": "websocket.close", "code": 1008, "reason": None})
 
 
 class _Exchange:

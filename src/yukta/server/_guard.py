@@ -10,10 +10,13 @@ from yukta.model import Forbidden, Invalid, quoted
 from yukta.service import Caller, Keyring
 from yukta.settings import Settings
 
+from ._sign_ins import SignIns
+
 MCP_PATHS = frozenset({"/mcp", "/sse"})
 HEALTH_PATH = "/actuator/health"
 
 _KEYED_PATH = re.compile(r"/(api|actuator)(/|$)")
+_HOOK_PATH = re.compile(r"/hooks/[^/]+/[^/]+")
 _AMBIGUOUS_PATH = re.compile(rb";|//|\.\.|\\|%(2[5ef]|5c)", re.IGNORECASE)
 _PORT = re.compile(r":\d*$")
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
@@ -24,6 +27,7 @@ class Guard:
 
     def __init__(self, settings: Settings) -> None:
         self.rest_keys = Keyring(settings)
+        self.sign_ins = SignIns()
         self._mcp_keys = Keyring(settings, over_mcp=True)
         self.has_a_key = self._mcp_keys.is_locked
         hosts = (
@@ -44,14 +48,27 @@ class Guard:
             self.has_a_key and _AMBIGUOUS_PATH.search(scope["raw_path"])
         ):
             raise Invalid("A path may not hold ;, //, .., a backslash, or an encoded /, . or %")
+        if scope["method"] == "POST" and _HOOK_PATH.fullmatch(path):
+            return None  # Its own secret guards it, from any address and under any name.
         host = headers.get(b"host", b"").decode("latin-1").lower()
         if not keys.is_locked:
             self._require_local(scope, host)
         if scope["method"] not in _SAFE_METHODS and b"origin" in headers:
             self._require_origin(headers[b"origin"].decode("latin-1").lower(), host)
-        if path in MCP_PATHS or (_KEYED_PATH.match(path) and path != HEALTH_PATH):
-            return keys.identify(_key_in(headers))
+        if path in MCP_PATHS:
+            return keys.identify(key_in(headers))
+        if _KEYED_PATH.match(path) and path != HEALTH_PATH:
+            return self.identify(scope, headers)
         return None
+
+    def identify(self, scope: HTTPScope, headers: Mapping[bytes, bytes]) -> Caller:
+        """By key or by cookie. A cookie changes nothing without an Origin, which `admit` checks."""
+        key = key_in(headers)
+        if key is None and b"cookie" in headers:
+            is_vouched_for = scope["method"] in _SAFE_METHODS or b"origin" in headers
+            if is_vouched_for and (caller := self.sign_ins.find(scope, headers)):
+                return caller
+        return self.rest_keys.identify(key)
 
     def _require_local(self, scope: HTTPScope, host: str) -> None:
         # With no key at all, the server listens on loopback only.
@@ -65,6 +82,6 @@ class Guard:
             raise Forbidden(f"The Origin {quoted(origin)} is not in yukta.allowed-origins")
 
 
-def _key_in(headers: Mapping[bytes, bytes]) -> bytes | None:
+def key_in(headers: Mapping[bytes, bytes]) -> bytes | None:
     scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
     return key.strip() if scheme.lower() == b"bearer" else headers.get(b"x-api-key")

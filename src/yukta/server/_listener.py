@@ -25,6 +25,7 @@ from yukta.settings import ServerSettings
 from ._connection import Connection
 
 _LAST_ANSWERS = 2.0
+_LARGEST_WORKER_MESSAGE = 32 * 2**20
 _OPEN_FILES = 65_536
 _UNREAD_FOR_MS = 600_000
 
@@ -117,6 +118,7 @@ def _config(settings: ServerSettings) -> Config:
     config = Config()
     config.errorlog = log
     config.include_server_header = False
+    config.websocket_max_message_size = _LARGEST_WORKER_MESSAGE
     config.keep_alive_max_requests = 2**30
     if settings.certfile:
         config.certfile, config.keyfile = str(settings.certfile), str(settings.keyfile)

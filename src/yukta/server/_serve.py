@@ -4,10 +4,12 @@ import signal
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 
 import trio
+from hypercorn.typing import ASGIFramework
 
 from yukta.engine import Engine
 from yukta.graph import Registry
 from yukta.model import Json
+from yukta.schedules import scheduling
 from yukta.service import Service
 from yukta.settings import Settings
 from yukta.supervisors import Watcher
@@ -43,6 +45,7 @@ async def serve(
         async with (
             open_listener(settings.server, guard.has_a_key) as listener,
             engine as supervision,
+            scheduling(supervision.engine) as schedules,
         ):
             stands_by = supervision.engine.store.is_standby
             if not stands_by:
@@ -51,9 +54,10 @@ async def serve(
                 async with trio.open_nursery() as nursery:
                     if stands_by:
                         nursery.start_soon(_apply, supervision.engine, sessions)
-                    service = Service(supervision, meters[0], nursery)
+                    service = Service(supervision, meters[0], schedules, nursery)
                     app = make_app(service, guard)
-                    nursery.start_soon(listener.serve, Gate(app, guard, settings))
+                    door = await _door_for_workers(service)
+                    nursery.start_soon(listener.serve, Gate(app, guard, settings, door))
                     if on_ready is not None:
                         on_ready(listener.url)
                     task_status.started(listener.url)
@@ -65,6 +69,15 @@ async def serve(
                     await service.wind_down()
                     await listener.drain()
                     life.cancel()  # Calls in flight have had their time.
+
+
+async def _door_for_workers(service: Service) -> ASGIFramework | None:
+    settings = service.engine.settings
+    if not (settings.workers.token or settings.clusters):
+        return None
+    from ._workers import open_door
+
+    return await open_door(service)
 
 
 async def _apply(engine: Engine, sessions: Sequence[Json]) -> None:

@@ -21,6 +21,7 @@ from ._control import (
     stop_workflow,
     tell_node,
 )
+from ._deliveries import Delivery
 from ._follow import (
     Stretch,
     Trail,
@@ -30,7 +31,18 @@ from ._follow import (
     follow_results,
     follow_status,
 )
+from ._hooks import Receipt, deliver
 from ._operation import Operation, Reach, View, operation
+from ._overview import (
+    Holds,
+    create_session,
+    get_holds,
+    get_run_definition,
+    get_version,
+    list_all_history,
+    list_inbox,
+    list_ports,
+)
 from ._paging import Paged
 from ._runs import (
     RunQuery,
@@ -43,6 +55,7 @@ from ._runs import (
     list_runs,
     list_workflow_runs,
 )
+from ._schedules import ArmedSchedule, list_schedules, resume_schedule, suspend_schedule
 from ._service import Call, Curfew, Service
 from ._sessions import (
     Tagged,
@@ -64,15 +77,19 @@ from ._versions import (
     note_version,
     roll_back,
 )
+from ._workers import list_workers
 from ._workflows import Validation, get_graph, get_workflow, list_workflows, validate_workflow
 
 __all__ = [
     "REQUIRED",
+    "ArmedSchedule",
     "Call",
     "Caller",
     "Curfew",
+    "Delivery",
     "Difference",
     "Finished",
+    "Holds",
     "Keyring",
     "Noted",
     "Operation",
@@ -81,6 +98,7 @@ __all__ = [
     "PluginDetails",
     "PluginSummary",
     "Reach",
+    "Receipt",
     "Role",
     "RolledBack",
     "RunQuery",
@@ -95,7 +113,9 @@ __all__ = [
     "Validation",
     "View",
     "apply_session",
+    "create_session",
     "delete_session",
+    "deliver",
     "diff_versions",
     "follow_events",
     "follow_log",
@@ -104,6 +124,7 @@ __all__ = [
     "follow_status",
     "get_graph",
     "get_heartbeat",
+    "get_holds",
     "get_info",
     "get_limits",
     "get_log",
@@ -112,20 +133,27 @@ __all__ = [
     "get_plugin",
     "get_results",
     "get_run",
+    "get_run_definition",
     "get_session",
     "get_session_config",
+    "get_version",
     "get_workflow",
     "hash_key",
+    "list_all_history",
     "list_approvals",
     "list_audit",
     "list_beating_nodes",
     "list_history",
+    "list_inbox",
     "list_plugins",
+    "list_ports",
     "list_runs",
+    "list_schedules",
     "list_session_summaries",
     "list_sessions",
     "list_supervisors",
     "list_versions",
+    "list_workers",
     "list_workflow_runs",
     "list_workflows",
     "new_key",
@@ -133,12 +161,14 @@ __all__ = [
     "operation",
     "parameters_of",
     "read_arguments",
+    "resume_schedule",
     "roll_back",
     "send_command",
     "set_limits",
     "start_batch",
     "start_run",
     "stop_workflow",
+    "suspend_schedule",
     "tell_node",
     "validate_workflow",
 ]

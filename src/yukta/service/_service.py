@@ -1,20 +1,24 @@
 """What operations work on, and for whom."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
 from yukta.engine import Engine, Turns
 from yukta.model import now
+from yukta.schedules import Scheduler
 from yukta.store import RunRow
 from yukta.supervisors import Supervision
 from yukta.telemetry import Meters
 
 from ._access import Caller
 from ._feed import RecentEvents
+
+if TYPE_CHECKING:
+    from yukta.remote import Host
 
 
 class Curfew:
@@ -42,10 +46,14 @@ class Curfew:
 class Service:
     """One engine, as its interfaces share it."""
 
-    def __init__(self, supervision: Supervision, meters: Meters, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, supervision: Supervision, meters: Meters, schedules: Scheduler, nursery: trio.Nursery
+    ) -> None:
         self.engine = supervision.engine
         self.supervision = supervision
         self.meters = meters
+        self.schedules = schedules
+        self.workers: Sequence[Host] = ()
         self.started_at = now()
         self.events = RecentEvents(supervision.feed, nursery)
         self.edits = Turns()  # By session, from reading the old one to saving the new.

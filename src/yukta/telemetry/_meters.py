@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -49,6 +49,7 @@ class Meters:
 
     def __init__(self, supervision: Supervision) -> None:
         self.mcp_calls = defaultdict[tuple[str, str], Timer](Timer)  # By tool and outcome.
+        self.worker_capacities: Callable[[], list[int]] = list
         self._supervision = supervision
         self._runtime = supervision.engine.runtime
         self._node_ends = defaultdict[tuple[str, Status], int](int)
@@ -132,7 +133,7 @@ class Meters:
         return counters
 
     def _gauges(self) -> dict[str, tuple[str, float]]:
-        admission = self._runtime.admission
+        admission, capacities = self._runtime.admission, self.worker_capacities()
         return {
             "yukta.executions.running": ("Runs that hold a slot", admission.running),
             "yukta.executions.queued": ("Runs that wait for a slot", admission.queued),
@@ -141,6 +142,8 @@ class Meters:
                 self._supervision.feed.depth,
             ),
             "yukta.checkpoint.bytes": ("Size of the store", self._stored_bytes),
+            "yukta.workers": ("Workers that are connected", len(capacities)),
+            "yukta.worker.slots": ("Attempts that they can make at once", sum(capacities)),
             "yukta.leader": (
                 "1 on the server that owns the store",
                 int(not self._runtime.store.is_standby),

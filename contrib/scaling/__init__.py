@@ -1,0 +1,1 @@
+"""Measures what a remote attempt costs, and what a second worker gains."""

@@ -108,6 +108,21 @@ async def test_filters_take_their_text_literally_and_pending_runs_stay_hidden(st
         assert [found.id for found in await store.runs.page(wanted, 10)] == ids
 
 
+async def test_a_run_is_found_by_its_whole_id_and_under_either_kind_of_status(store):
+    whole = "01a2d574-b4ef-7324-8779-d63473f2cf6e"
+    for saved in (row(whole, 1, status=Status.SUCCESS), row("a/_b", 2, status=Status.ERROR)):
+        store.runs.save(saved)
+    await store.barrier()
+    for wanted, ids in [
+        (RunFilter(text=whole.upper()), [whole]),
+        (RunFilter(text="/_"), ["a/_b"]),
+        (RunFilter(session_id=saved.session_id, status=Status.SUCCESS), [whole]),
+        (RunFilter(session_id=saved.session_id, status=Status.ERROR), ["a/_b"]),
+        (RunFilter(session_id="another", status=Status.ERROR), []),
+    ]:
+        assert [found.id for found in await store.runs.page(wanted, 10)] == ids
+
+
 @pytest.mark.parametrize("run_id", ["a\0b", "\ud800", "'; --", "x" * 100_000], ids=range(4))
 async def test_an_id_that_no_run_can_have_is_unknown_or_refused(store, run_id):
     store.runs.save(row("a"))

@@ -1,19 +1,24 @@
 """Steering runs, the limits on them, and the record of who did so."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated
 
+import trio
 from msgspec import Meta, structs
 
 from yukta import commands
 from yukta.engine import Limits
-from yukta.model import Conflict, Forbidden, Json, JsonObject, NotFound, StopMode, iso_time
+from yukta.model import Conflict, Forbidden, Json, JsonObject, NotFound, Status, StopMode, iso_time
+from yukta.store import RunRow
 
 from ._access import Role
 from ._operation import Reach, View, operation
 from ._paging import bounded
 from ._service import Call
 from ._starts import Runs
+
+_COMMANDS_AT_ONCE = 32
 
 
 class Steered(View, frozen=True, kw_only=True):
@@ -55,7 +60,7 @@ async def send_command(
     call: Call, *, execution_id: str, command: commands.Command, session_id: str | None = None
 ) -> Steered:
     """Steer a run. The answer comes once the command is applied and stored."""
-    if isinstance(command, commands.SetLimits | commands.TellNode):
+    if isinstance(command, commands.ServerCommand | commands.TellNode):
         raise Forbidden(f"{command.audit_name} has an operation of its own, for administrators")
     run = await call.engine.command(execution_id, command, call.caller.actor)
     return Steered(execution_id=run.id)
@@ -74,19 +79,27 @@ async def stop_workflow(
     active = _active_runs(call, session_id, workflow_id)
     if not active:
         await call.engine.catalogue.current(session_id, workflow_id)
-    stopped, veto = [], None
-    for execution_id in active:
+    stopped: set[str] = set()
+    vetoes: list[Forbidden] = []
+
+    async def stop(execution_id: str) -> None:
         try:
             with suppress(Conflict):  # It has ended meanwhile.
                 await call.engine.command(
                     execution_id, commands.StopWorkflow(mode, reason), call.caller.actor
                 )
-                stopped.append(execution_id)
-        except Forbidden as refusal:
-            veto = refusal
-    if veto and not stopped:
-        raise veto
-    return Runs(execution_ids=stopped)
+                stopped.add(execution_id)
+        except Forbidden as veto:
+            vetoes.append(veto)
+
+    # The queued go first, so that none takes a freed slot.
+    queued = [row.id for row in active if row.status is Status.QUEUED]
+    others = [row.id for row in active if row.status is not Status.QUEUED]
+    await _for_each(stop, queued)
+    await _for_each(stop, others)
+    if vetoes and not stopped:
+        raise vetoes[-1]
+    return Runs(execution_ids=[row.id for row in active if row.id in stopped])
 
 
 @operation(Role.VIEWER, Reach.SERVER)
@@ -152,15 +165,32 @@ async def tell_node(
     active = _active_runs(call, session_id, workflow_id)
     if not active:
         raise NotFound(f"The workflow {workflow_id} has no active run")
-    reply = await call.engine.tell(active[0], commands.TellNode(node_id, body), call.caller.actor)
-    return NodeReply(execution_id=active[0], payload=reply)
+    newest = active[0].id
+    reply = await call.engine.tell(newest, commands.TellNode(node_id, body), call.caller.actor)
+    return NodeReply(execution_id=newest, payload=reply)
 
 
-def _active_runs(call: Call, session_id: str | None, workflow_id: str) -> list[str]:
-    """Newest first, so that stopping them in this order lets no queued run take a freed slot."""
+async def _for_each(command: Callable[[str], Awaitable[None]], execution_ids: list[str]) -> None:
+    """Many at once, so that they share commits. The first error ends them all."""
+    remaining = iter(execution_ids)
+
+    async def work() -> None:
+        for execution_id in remaining:
+            await command(execution_id)
+
+    try:
+        async with trio.open_nursery() as nursery:
+            for _ in execution_ids[:_COMMANDS_AT_ONCE]:
+                nursery.start_soon(work)
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+
+
+def _active_runs(call: Call, session_id: str | None, workflow_id: str) -> list[RunRow]:
+    """Newest first."""
     rows = [
         row
         for row in call.service.unfinished_runs()
         if row.workflow_id == workflow_id and session_id in (None, row.session_id)
     ]
-    return [row.id for row in sorted(rows, key=lambda row: row.started_at, reverse=True)]
+    return sorted(rows, key=lambda row: row.started_at, reverse=True)

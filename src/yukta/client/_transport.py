@@ -43,6 +43,7 @@ class Transport:
             base_url=base,
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=self._timeout,
+            verify=base.scheme == "https",  # Loading certificates takes longer than most calls.
             trust_env=base.host not in _LOOPBACK,  # A proxy's localhost is another machine.
         )
 

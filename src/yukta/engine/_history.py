@@ -3,8 +3,9 @@
 Readers pull from the store at their own pace, so a slow one costs a run nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import TypeAlias
 
 import trio
 from cachetools import LRUCache
@@ -13,8 +14,10 @@ from yukta.model import UNFINISHED, Invalid, NotFound, Status, iso_time
 from yukta.store import Page, RunFilter, RunRow
 
 from ._batches import decode_messages
+from ._ledger import Asked
 from ._lines import EVENTS, OUTPUT, RESULTS, Ended, decode_events, decode_results
 from ._record import decode_detail
+from ._run import Run
 from ._runtime import Runtime
 from ._state import NodeState
 from ._stored import final_states, find_row, load_records, stored_waits
@@ -35,6 +38,8 @@ from ._views import (
     snapshot_of,
     summary_of,
 )
+
+_Wait: TypeAlias = tuple[Asked, str, RunRow]  # With its node and run.
 
 _TIMELINES_CACHED = 256
 _STANDBY_POLL = 0.25
@@ -116,13 +121,17 @@ class History:
         if self._store.is_standby:
             waits = await stored_waits(self._runtime, session_id)
         else:
-            waits = [
-                (wait.asked, node.id, run.record.row)
-                for run in self._runtime.live.values()
-                if session_id in (None, run.record.row.session_id)
-                for node in run.nodes.values()
-                for wait in node.waits.values()
-            ]
+            waits = _open_waits(self._runtime.live.values(), session_id)
+        return await self._listed(waits, limit, after)
+
+    async def approvals_of(self, execution_id: str) -> list[Approval]:
+        """The open waits of one run, if it is live here."""
+        run = self._runtime.live.get(execution_id)
+        return await self._listed(_open_waits([run] if run else []))
+
+    async def _listed(
+        self, waits: list[_Wait], limit: int | None = None, after: str | None = None
+    ) -> list[Approval]:
         waits.sort(key=lambda found: found[0].since)
         if after is not None:
             ids = [asked.wait_id for asked, _, _ in waits]
@@ -242,6 +251,17 @@ class History:
         if pages and pages[0].position == 0:
             return False
         return await self._store.new_journal(execution_id)[RESULTS].first_kept() > 0
+
+
+def _open_waits(runs: Iterable[Run], session_id: str | None = None) -> list[_Wait]:
+    return [
+        (wait.asked, node.id, run.record.row)
+        for run in runs
+        if run.open_waits and session_id in (None, run.record.row.session_id)
+        for node in run.nodes.values()
+        if node.waits
+        for wait in node.waits.values()
+    ]
 
 
 def _result_events(page: Page, start: int, end: int, truncated: bool) -> Iterator[ResultEvent]:

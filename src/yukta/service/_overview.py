@@ -68,11 +68,7 @@ async def get_holds(call: Call, *, execution_id: str) -> Holds:
     run = call.engine.live_run(execution_id)
     if run is None:
         return Holds(False, [])
-    waits = []
-    if call.engine.has_open_waits(execution_id):
-        waits = await call.engine.history.approvals(run.row.session_id)
-    own = [wait for wait in waits if wait.execution_id == execution_id]
-    return Holds(run.detail.paused, own)
+    return Holds(run.detail.paused, await call.engine.history.approvals_of(execution_id))
 
 
 @operation(Role.VIEWER, Reach.CATALOGUE)

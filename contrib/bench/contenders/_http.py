@@ -109,11 +109,10 @@ def mock(port: int, delay: float) -> None:
 
 
 def _completion(chat: Payload) -> Payload:
-    content = json.dumps(bump(json.loads(chat["messages"][-1]["content"])))
+    result = bump(json.loads(chat["messages"][-1]["content"]))
+    message = {"role": "assistant", "content": json.dumps(result)}
     return {
         "model": chat["model"],
-        "choices": [
-            {"message": {"role": "assistant", "content": content}, "finish_reason": "stop"}
-        ],
+        "choices": [{"message": message, "finish_reason": "stop"}],
         "usage": {"prompt_tokens": 12, "completion_tokens": 12},
     }

@@ -38,7 +38,7 @@ def stay_ready() -> None:
 
 @contextmanager
 def running(launch: Launch, folder: Path = Path()) -> Iterator[int]:
-    """The id of the process, once it is ready. Afterwards it is killed, with all that it started."""
+    """The id of the process, once it is ready. Afterwards its whole group is killed."""
     with subprocess.Popen(
         launch.command,
         cwd=folder,

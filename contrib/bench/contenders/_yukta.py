@@ -81,12 +81,11 @@ async def calls(
     with slow_mock(delay) as port:
         url = f"http://{HOST}:{port}"
         request = {"url": url, "method": "POST", "body": "${payload}", "concurrency": at_once}
-        chat = {
+        chat = {  # Its concurrency is 256, and no option.
             "provider": "openai-compatible",
             "baseUrl": f"{url}/v1",
             "model": "mock",
             "prompt": "${payload}",
-            "engine": {"concurrency": at_once},
         }
         call = ("LLM_CALL", chat) if to_model else ("HTTP_REQUEST", request)
         async with _open(settings) as engine:
@@ -224,11 +223,9 @@ async def _together(count: int, work: Callable[[], Awaitable[None]]) -> None:
             nursery.start_soon(work)
 
 
-def _open(
-    settings: Settings, *plugins: yukta.NodeType
-) -> AbstractAsyncContextManager[yukta.Engine]:
+def _open(settings: Settings, *extra: yukta.NodeType) -> AbstractAsyncContextManager[yukta.Engine]:
     return yukta.open_engine(
-        settings.get("data-dir"), plugins=[payloads, bump_once, *plugins], settings=settings
+        settings.get("data-dir"), plugins=[payloads, bump_once, *extra], settings=settings
     )
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import itertools
 import json
 import resource
 import statistics
@@ -26,7 +25,8 @@ YUKTA = [sys.executable, "-m", "yukta"]
 LISTENING = "Yukta is listening"
 START_AND_WAIT = "/api/workflow/start?wait=60"
 HISTORY = f"/api/workflow/{SESSION}/history"
-POLL_SECONDS = 0.02
+POLL_SECONDS = 0.01
+MOST_CALLS = 1_000
 READS = 100
 FEW_RUNS = 100
 CHECKED_RUNS = 200
@@ -128,7 +128,9 @@ async def calls_beside_stream(server: Server, count: int, calls_per_second: int)
             return (time.perf_counter() - due) * 1000
 
         asked = []
-        for n, due in enumerate(itertools.count(time.perf_counter(), 1 / calls_per_second)):
+        began = time.perf_counter()
+        for n in range(MOST_CALLS):
+            due = began + n / calls_per_second
             await asyncio.sleep(due - time.perf_counter())
             if ended.is_set():
                 break

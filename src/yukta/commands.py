@@ -122,7 +122,30 @@ class RetryNode(NodeCommand, frozen=True):
     latest: bool = False
 
 
-class SetLimits(Command, frozen=True):
+class ServerCommand(Command, frozen=True):
+    """The base of the commands that are for no one run."""
+
+
+class ScheduleCommand(ServerCommand, frozen=True):
+    """The base of the commands for a workflow that starts a run at each tick."""
+
+    session_id: str
+    workflow_id: str
+
+    @property
+    def audit_name(self) -> str:
+        return f"{type(self).__name__}({self.session_id}/{self.workflow_id})"
+
+
+class SuspendSchedule(ScheduleCommand, frozen=True):
+    """Start no runs until it is resumed. The ticks in between are never made up."""
+
+
+class ResumeSchedule(ScheduleCommand, frozen=True):
+    """Undo `SuspendSchedule`."""
+
+
+class SetLimits(ServerCommand, frozen=True):
     """Change the caps on active runs. `None` leaves one as it is, and 0 lifts it."""
 
     max_concurrent: int | None = None

@@ -64,6 +64,17 @@ def test_a_session_is_deleted_only_once_its_runs_have_ended(room):
         assert room.server.client.get(room.path + path).status_code == 404
 
 
+def test_a_new_session_inherits_nothing_from_a_deleted_one_of_its_name(server):
+    counter = session(chain(node("count", "KV_STORE", op="incr", key="n")), "reused")
+    for _ in range(2):
+        server.apply(counter)
+        assert server.get("/api/workflow/reused/history") == []
+        run = server.start_run(session="reused")
+        assert server.results(run, "reused") == [{"key": "n", "value": 1}]
+        server.client.delete("/api/sessions/reused").raise_for_status()
+    assert server.client.get(f"/api/executions/{run}").status_code == 404
+
+
 def test_paging_gives_each_session_once_whatever_its_id(server):
     names = ["größe", "100%25", "a b", "日本"]
     for name in names:

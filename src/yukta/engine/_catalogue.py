@@ -85,13 +85,16 @@ class Catalogue:
             self._store.definitions.set_note(session_id, workflow_id, version_id, note)
 
     async def delete(self, session_id: str, require_idle: Callable[[], None]) -> None:
-        """Forget a session and its versions, unless `require_idle` raises. Its runs stay."""
+        """Forget a session, its versions, runs and entries, unless `require_idle` raises."""
         async with self._changing(session_id) as old:
             _found(old, session_id)
             require_idle()
             self._store.definitions.delete_session(session_id)
+            self._store.entries.of(session_id).clear()
+            self._store.retention.hide_session(session_id)
             self._sessions.pop(session_id, None)
             self._announce(session_id, None)
+        await self._store.retention.clear_session(session_id)
 
     async def current(self, session_id: str, workflow_id: str) -> Workflow:
         return _workflow_of(await self.session(session_id), workflow_id)

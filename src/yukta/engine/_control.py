@@ -3,12 +3,12 @@
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import trio
 
-from yukta.commands import Command, SetLimits, StopWorkflow
+from yukta.commands import Command, ServerCommand, SetLimits, StopWorkflow
 from yukta.model import (
     BadInput,
     Conflict,
@@ -33,7 +33,7 @@ from ._steering import steer
 from ._stored import find_row
 from ._turns import Turns
 
-SCHEDULER = "scheduler"  # The target of `SetLimits`, in place of an execution id.
+SCHEDULER = "scheduler"  # The target of a `ServerCommand`, in place of an execution id.
 _LIMITS = ("server", "limits")
 _LONGEST_REVIEW = 10.0
 _LONGEST_COMMAND = 300.0
@@ -66,6 +66,9 @@ class Control:
     def __init__(self, runtime: Runtime, starter: Starter) -> None:
         self.reviewers: list[Reviewer] = []
         self.observers: list[Callable[[AuditEntry], None]] = []
+        self.for_the_server: dict[type, Callable[[Any], Awaitable[None]]] = {
+            SetLimits: self._set_limits
+        }
         self._runtime = runtime
         self._reruns = Reruns(runtime, starter)
         self._turns = Turns()
@@ -89,7 +92,7 @@ class Control:
 
     async def _deal_with(self, review: Review) -> Reply:
         execution_id, command = review.execution_id, review.command
-        row = None if isinstance(command, SetLimits) else await self._row(execution_id)
+        row = None if isinstance(command, ServerCommand) else await self._row(execution_id)
         try:
             review = msgspec.structs.replace(review, command=_checked(command))
             await self._review(review)
@@ -120,13 +123,8 @@ class Control:
 
     async def _apply(self, row: RunRow | None, review: Review) -> Reply:
         runtime, command = self._runtime, review.command
-        if isinstance(command, SetLimits) or row is None:
-            limits = self._limits_after(command)
-            if min(msgspec.structs.astuple(limits)) < 0:
-                raise Invalid("A limit is 0, for none, or more")
-            runtime.admission.limits = limits
-            runtime.store.entries.put(*_LIMITS, runtime.admission.limits)
-            runtime.admission.dispatch()
+        if row is None:
+            await self.for_the_server[type(command)](command)
             return Reply(SCHEDULER)
         if row.id in runtime.stranded:
             self._stop_stranded(row, command)
@@ -137,6 +135,14 @@ class Control:
         else:
             raise Conflict(f"Execution {row.id} has ended: it is {row.status}")
         return Reply(row.id)
+
+    async def _set_limits(self, command: SetLimits) -> None:
+        runtime, limits = self._runtime, self._limits_after(command)
+        if min(msgspec.structs.astuple(limits)) < 0:
+            raise Invalid("A limit is 0, for none, or more")
+        runtime.admission.limits = limits
+        runtime.store.entries.put(*_LIMITS, limits)
+        runtime.admission.dispatch()
 
     def _stop_stranded(self, row: RunRow, command: Command) -> None:
         stranded = self._runtime.stranded

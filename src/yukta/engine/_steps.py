@@ -73,23 +73,25 @@ async def update(context: "CallContext", entry: Entry, change: Callable[[Json], 
     if isinstance(note, Done):
         return copy_json(note.value)
     # Counting a space's keys is only sound while nothing else adds one.
-    turn = entry.space if entry.most is not None else (entry.space, entry.key)
+    owner = None if entry.shared else context.session_id
+    turn = (owner, entry.space, entry.key if entry.most is None else None)
+    entries = store.entries if owner is None else store.entries.of(owner)
     with context.waiting():
         async with node.run.runtime.entry_turns.take(turn):
             await store.barrier()
-            old = await store.entries.get(entry.space, entry.key)
+            old = await entries.get(entry.space, entry.key)
             new = node.stamper.clean(change(copy_json(old)))
             is_added = old is None and new is not None
             if (
                 is_added
                 and entry.most is not None
-                and await store.entries.count(entry.space) >= entry.most
+                and await entries.count(entry.space) >= entry.most
             ):
                 raise BadInput(
                     f"There is no room for the key {entry.key!r}: {entry.most} are kept already"
                 )
             if encode_json(new) != encode_json(old):
-                store.entries.put(entry.space, entry.key, new, ttl=entry.ttl)
+                entries.put(entry.space, entry.key, new, ttl=entry.ttl)
             context.keep(old)
     return old
 

@@ -35,7 +35,8 @@ async def kv_store(message: Message, options: StoreOptions, context: Context) ->
     given = message.payload.get("value") if isinstance(message.payload, dict) else None
     change = _CHANGES[options.op]
     entry = Entry(
-        space="kv" if options.scope == "server" else f"kv/{context.session_id}",
+        space="kv",
+        shared=options.scope == "server",
         key=f"{options.namespace}:{key}" if options.namespace else key,
         most=options.max_entries,
     )

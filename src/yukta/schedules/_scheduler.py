@@ -15,6 +15,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from yukta.commands import ResumeSchedule, ScheduleCommand, SuspendSchedule
 from yukta.engine import SCHEDULER, Engine
 from yukta.model import (
     Invalid,
@@ -28,7 +29,7 @@ from yukta.model import (
     now,
 )
 from yukta.nodes import runs_per_tick
-from yukta.store import AuditEntry, waits_out_outages
+from yukta.store import waits_out_outages
 
 from ._schedule import Progress, Schedule
 
@@ -50,6 +51,7 @@ class Scheduler:
         self._armed = defaultdict[str, dict[str, Schedule]](dict)  # By session and workflow.
         self._restored = trio.Event()
         self._early_changes: dict[str, Session | None] = {}  # Made as a standby was taking over.
+        engine.control.for_the_server |= {SuspendSchedule: self._obey, ResumeSchedule: self._obey}
 
     async def of_session(self, session_id: str) -> list[Schedule]:
         """As they are stored, so a standby can tell too."""
@@ -61,24 +63,23 @@ class Scheduler:
     async def set_suspended(
         self, session_id: str, workflow_id: str, suspended: bool, actor: str | None = None
     ) -> Schedule:
-        """Ticks that fall due while it is suspended are never made up."""
-        self._store.require_available()
+        kind = SuspendSchedule if suspended else ResumeSchedule
+        await self._engine.control.send(SCHEDULER, kind(session_id, workflow_id), actor)
+        return await self._armed_one(session_id, workflow_id)
+
+    async def _obey(self, command: ScheduleCommand) -> None:
+        schedule = await self._armed_one(command.session_id, command.workflow_id)
+        suspended = isinstance(command, SuspendSchedule)
+        async with schedule.turn:
+            if (old := schedule.progress).suspended != suspended:
+                self._save(schedule, replace(old, suspended=suspended, after=max(old.after, now())))
+
+    async def _armed_one(self, session_id: str, workflow_id: str) -> Schedule:
         await self._restored.wait()
         schedule = self._armed.get(session_id, {}).get(workflow_id)
         if schedule is None:
             await self._engine.catalogue.current(session_id, workflow_id)  # To say what is missing.
             raise NotFound(f"The workflow {workflow_id} has no SCHEDULE_TRIGGER with runPerTick")
-        async with schedule.turn:
-            if (old := schedule.progress).suspended != suspended:
-                self._save(schedule, replace(old, suspended=suspended, after=max(old.after, now())))
-        command = f"{'Suspend' if suspended else 'Resume'}Schedule({session_id}/{workflow_id})"
-        entry = AuditEntry(
-            time=now(), execution_id=SCHEDULER, command=command, actor=actor, applied=True
-        )
-        self._store.audit.add(entry)
-        for observe in self._engine.control.observers:
-            observe(entry)
-        await self._store.confirm()
         return schedule
 
     async def restore(self) -> None:

@@ -67,7 +67,7 @@ async def apply_session(
 
 @operation(Role.ADMIN, Reach.SESSION)
 async def delete_session(call: Call, *, session_id: str) -> None:
-    """Delete a session and its versions. It is refused while the session has unfinished runs."""
+    """Delete a session with its versions, runs and entries. Refused while a run is unfinished."""
 
     def require_idle() -> None:
         if count := sum(row.session_id == session_id for row in call.service.unfinished_runs()):

@@ -68,6 +68,15 @@ class Retention:
         while await self._database.maintain(self._database.backend.reclaim):
             await trio.lowlevel.checkpoint()
 
+    def hide_session(self, session_id: str) -> None:
+        """Its ended runs are gone with the next commit. `clear_session` then frees their space."""
+        ended = update(runs).where(runs.c.session_id == session_id, runs.c.ended_at.is_not(None))
+        self._database.submit(ended.values(status=None))
+
+    async def clear_session(self, session_id: str) -> None:
+        hidden = (runs.c.status.is_(None), runs.c.ended_at.is_not(None))
+        await self._remove_oldest(runs.c.session_id == session_id, *hidden)
+
     async def clear_out(self, run_ids: Sequence[str], large: bool = True) -> None:
         """Delete hidden runs."""
         key = (journal.c.run_id, journal.c.feed, journal.c.position)

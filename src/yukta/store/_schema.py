@@ -106,6 +106,7 @@ audit = Table(
 entries = Table(
     "entries",
     metadata,
+    Column("session_id", Id, primary_key=True),  # Empty for those of the whole server.
     Column("space", Id, primary_key=True),
     Column("key", Id, primary_key=True),
     Column("value", LargeBinary, nullable=False),

@@ -46,8 +46,12 @@ async def session_memory(message: Message, options: MemoryOptions, context: Cont
     conversation = (options.session_id or _LOADED_ID).fill_text(message, context)
     if not conversation.strip():
         raise BadInput("The sessionId is empty, and everyone without one would share a history")
-    space = "conversations" + (f"/{context.session_id}" if options.scope == "session" else "")
-    entry = Entry(space, conversation, ttl=context.settings.session_memory.ttl or None)
+    entry = Entry(
+        "conversations",
+        conversation,
+        shared=options.scope == "server",
+        ttl=context.settings.session_memory.ttl or None,
+    )
     if options.mode == "load" and options.message:
         turn = {"role": "user", "content": options.message.fill_text(message, context)}
     else:

@@ -27,6 +27,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "entries",
+        sa.Column("session_id", Id, primary_key=True),
         sa.Column("space", Id, primary_key=True),
         sa.Column("key", Id, primary_key=True),
         sa.Column("value", sa.LargeBinary, nullable=False),

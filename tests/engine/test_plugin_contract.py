@@ -361,3 +361,15 @@ async def test_a_replayed_generator_that_yields_before_a_step_keeps_it(virtual_c
     async with rigged(**setup) as rig:
         assert (await rig.adopt(run).end()).results == [1, 2]
     assert sorted(paid) == [1, 2]
+
+
+async def test_states_too_large_to_store_together_end_only_their_run(virtual_clock, monkeypatch):
+    monkeypatch.setattr("yukta.store._journal._LONGEST_LINE", 3 * 2**20)
+    monkeypatch.setattr("yukta.engine._node._LARGEST_MEMORY", 5 * 2**19)
+
+    @yukta.processor("HOARD", effect="none")
+    def hoard(message, options, context):
+        context.state["text"] = "x" * 2**21
+
+    end = await finished(chain(node("a", hoard), node("b", hoard)), plugins=[hoard])
+    assert "context.state may hold" in end.error

@@ -54,7 +54,8 @@ if TYPE_CHECKING:
     from ._waits import Wait
 
 START: Ticket = ("", 0)  # A trigger's one input.
-_LARGEST_MEMORY = 256 * 2**20
+_LARGEST_MEMORY = 200 * 2**20  # Of a whole run, whose last states must fit one line of the journal.
+_SMALL_MEMORY = 64 * 2**10
 _UNSTEERED = ValveState()  # Shared, so never changed: `valve_to_change` replaces it first.
 
 
@@ -200,9 +201,15 @@ class Node:
                 memory = encode_json(self.stamper.mask_all(self.memory))
             except (TypeError, ValueError, RecursionError) as error:
                 raise BadInput(f"context.state must hold only JSON: {error}") from error
-            if len(memory) > _LARGEST_MEMORY:
-                raise BadInput(f"context.state may hold {_LARGEST_MEMORY >> 20} MB, and no more")
+            if len(memory) > _SMALL_MEMORY:
+                self._require_room_for(memory)
             self.state.memory = Raw(memory)
+
+    def _require_room_for(self, memory: bytes) -> None:
+        held = sum(len(state.memory) for state in self.run.record.states.values())
+        if held - len(self.state.memory) + len(memory) > _LARGEST_MEMORY:
+            most = _LARGEST_MEMORY >> 20
+            raise BadInput(f"context.state may hold {most} MB, over all the nodes of a run")
 
     def rewind_memory(self) -> None:
         """Undo what a failed attempt did to the plugin's state."""

@@ -1,6 +1,5 @@
 """Admission, runs, the wrapper around each node, commands and recovery."""
 
-from . import commands
 from ._admission import Limits
 from ._catalogue import Applied, Catalogue
 from ._control import SCHEDULER, Review, Reviewer
@@ -58,7 +57,6 @@ __all__ = [
     "Snapshot",
     "Task",
     "Turns",
-    "commands",
     "decode_detail",
     "holds",
     "invoke",

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from yukta import commands
 from yukta import service as ops
-from yukta.engine import commands
 from yukta.model import as_text
 
 from ._route import Route

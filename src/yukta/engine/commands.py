@@ -1,3 +1,0 @@
-"""Moved to `yukta.commands`."""
-
-from yukta.commands import *  # noqa: F403

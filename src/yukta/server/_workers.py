@@ -14,7 +14,7 @@ from ._guard import key_in
 
 
 async def open_door(service: Service) -> "WorkerDoor":
-    pools = await service.engine.runtime.shared.get(open_pools)
+    pools = await service.engine.shared(open_pools)
     hosts = service.workers = pools.seating.hosts
     service.meters.worker_capacities = lambda: [host.hello.capacity for host in hosts]
     return WorkerDoor(service, pools)

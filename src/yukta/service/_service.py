@@ -61,9 +61,7 @@ class Service:
         self.waiting = Curfew()  # For callers who wait for a run's end.
 
     def unfinished_runs(self) -> list[RunRow]:
-        runtime = self.engine.runtime
-        records = [*(run.record for run in runtime.live.values()), *runtime.stranded.values()]
-        return [record.row for record in records]
+        return [record.row for record in self.engine.unfinished_runs()]
 
     async def wind_down(self) -> None:
         """End the streams, let calls in flight land, and then answer those who still wait."""

@@ -3,8 +3,8 @@
 import msgspec
 import trio
 
-from yukta.graph import Inspection, inspect_workflow
-from yukta.model import ERROR_PORT, Edge, Json, JsonObject, Node, Problem, Status, Workflow
+from yukta.graph import Graph, Inspection, inspect_workflow
+from yukta.model import ERROR_PORT, Edge, Invalid, Json, JsonObject, Node, Problem, Status, Workflow
 from yukta.plugin import Category, NodeType
 from yukta.store import RunFilter
 
@@ -101,22 +101,29 @@ async def get_workflow(call: Call, *, session_id: str, workflow_id: str) -> Work
 async def get_graph(call: Call, *, session_id: str, workflow_id: str) -> WorkflowGraph:
     """Read a workflow's nodes with their ports, its edges, and the order of the nodes."""
     catalogue = call.engine.catalogue
-    workflow = await catalogue.current(session_id, workflow_id)
-    found = await _inspect(call, msgspec.to_builtins(workflow))
+    try:
+        graph, _ = await catalogue.prepare(session_id, workflow_id)
+    except Invalid:  # A node type or a setting has changed since it was saved.
+        workflow = await catalogue.current(session_id, workflow_id)
+        found = await _inspect(call, msgspec.to_builtins(workflow))
+        ports, order, error_edges = found.ports, found.order, []
+    else:
+        workflow = graph.workflow
+        ports, order, error_edges = dict(graph.ports), list(graph.vertices), _error_edges(graph)
     return WorkflowGraph(
         workflow_id=workflow_id,
         description=workflow.description,
         nodes=[
-            _graph_node(node, catalogue.registry.get(node.type), found) for node in workflow.nodes
+            _graph_node(node, catalogue.registry.get(node.type), ports) for node in workflow.nodes
         ],
         edges=workflow.edges,
-        error_edges=await _error_edges(call, session_id, workflow) if not found.problems else [],
-        topological_order=found.order,
+        error_edges=error_edges,
+        topological_order=order,
     )
 
 
-async def _error_edges(call: Call, session_id: str, workflow: Workflow) -> list[Edge]:
-    graph, _ = await call.engine.catalogue.prepare(session_id, workflow.workflow_id)
+def _error_edges(graph: Graph) -> list[Edge]:
+    workflow = graph.workflow
     handler = graph.vertices.get(workflow.on_error or "")
     links = [link for link in (handler.inbound if handler else ()) if link.carries(ERROR_PORT)]
     edges = (Edge(link.source, link.target, ERROR_PORT) for link in links)
@@ -130,11 +137,11 @@ async def _inspect(call: Call, document: Json) -> Inspection:
     )
 
 
-def _graph_node(node: Node, node_type: NodeType | None, found: Inspection) -> GraphNode:
+def _graph_node(node: Node, node_type: NodeType | None, ports: dict[str, list[str]]) -> GraphNode:
     return GraphNode(
         node_id=node.node_id,
         type=node.type,
         category=node_type.category if node_type else None,
         description=node_type.description.partition("\n\n")[0] if node_type else None,
-        output_ports=found.ports.get(node.node_id, []),
+        output_ports=ports.get(node.node_id, []),
     )

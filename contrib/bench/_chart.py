@@ -8,8 +8,8 @@ from ._report import number
 
 COLUMNS = 2
 PANEL_WIDTH = 480
-LABEL_WIDTH = 190
-LONGEST_BAR = 200
+LABEL_WIDTH = 205
+LONGEST_BAR = 190
 LINE = 20
 MARGIN = 20
 # It has a background of its own, since a page's theme need not be the system's.

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from yukta.graph import Locator, as_session_document, parse_document
+from yukta.graph import Document, as_session_document, parse_document
 from yukta.model import Invalid
 
 JSON_VALUES = st.recursive(
@@ -147,9 +147,9 @@ def test_a_single_workflow_becomes_a_session():
 )
 def test_a_path_leads_to_its_line_and_column(path, position):
     text = b"nodes:\n  - nodeId: a\n  - nodeId: b\n    config:\n      a.b: 1\n"
-    assert Locator(text, "flow.yaml").find(path) == position
+    assert Document(text, "flow.yaml").position(path) == position
 
 
 def test_paths_are_found_in_json_too():
     text = b'{"workflows": {"w": {"nodes": [1,\r\n  {"type": "X"}]}}}'
-    assert Locator(text, "s.json").find("workflows.w.nodes[1].type") == (2, 4)
+    assert Document(text, "s.json").position("workflows.w.nodes[1].type") == (2, 4)

@@ -54,7 +54,7 @@ def heartbeat(workflow: str, node: str) -> None:
 @click.argument("source", metavar="JSON|FILE", type=click.Path(readable=False, allow_dash=True))
 def command(workflow: str, node: str, source: str) -> None:
     """Send a node a command of its own kind, and show its reply."""
-    from ._documents import Document  # It brings the whole validator with it.
+    from ._documents import Input  # It brings the whole validator with it.
 
     path = path_of("/api/control/workflows/{}/nodes/{}/command", workflow, node)
-    report_record(connect().request("POST", path, Document.given(source).value))
+    report_record(connect().request("POST", path, Input.given(source).value))

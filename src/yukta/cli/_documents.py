@@ -2,20 +2,17 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import click
-
 from yukta.graph import (
     MAX_DOCUMENT_BYTES,
-    Locator,
+    Document,
     Registry,
     as_session_document,
     check_session,
-    parse_document,
 )
 from yukta.model import Invalid, Json, Problem, Session
 from yukta.settings import Settings
@@ -30,34 +27,26 @@ class Checked(NamedTuple):
     warnings: list[Problem]
 
 
-class Document:
-    """Some JSON or YAML, and the name to call it by."""
-
-    def __init__(self, data: bytes, source: str) -> None:
-        self.source = source
-        self.value = parse_document(data, source)
-        self._data = data
+class Input(Document):
+    """A document that a command was given: as a file, on standard input or as an argument."""
 
     @classmethod
-    def read(cls, path: str) -> "Document":
+    def named(cls, path: str) -> "Input":
         """`-` is standard input."""
-        try:
-            with click.open_file(path, "rb") as file:
-                data = file.read(MAX_DOCUMENT_BYTES + 1)
-        except OSError as error:
-            raise Invalid(f"Cannot read {path}: {error.strerror}") from error
-        return cls(data, "stdin" if path == "-" else path)
+        if path != "-":
+            return cls.read(path)
+        return cls(sys.stdin.buffer.read(MAX_DOCUMENT_BYTES + 1), "stdin")
 
     @classmethod
-    def inline(cls, text: str, name: str) -> "Document":
+    def inline(cls, text: str, name: str) -> "Input":
         return cls(text.encode(errors="surrogateescape"), name)
 
     @classmethod
-    def given(cls, argument: str) -> "Document":
+    def given(cls, argument: str) -> "Input":
         """A file or, if there is none and the argument opens as JSON does, the argument itself."""
         if argument.lstrip().startswith(("{", "[")) and not os.access(argument, os.F_OK):
             return cls.inline(argument, "argument")
-        return cls.read(argument)
+        return cls.named(argument)
 
     @property
     def session(self) -> Json:
@@ -78,12 +67,7 @@ class Document:
 
     def _locate(self, problems: Iterable[Problem]) -> list[Problem]:
         """The same problems in the order of the file, with `file:line:column` for a path."""
-        placed = [(self._locator.find(problem.path), problem) for problem in problems]
         return [
-            Problem(f"{self.source}:{line}:{column}", _WHICH_WORKFLOW.sub("", str(problem)))
-            for (line, column), problem in sorted(placed, key=lambda pair: pair[0])
+            Problem(self.place(problem.path), _WHICH_WORKFLOW.sub("", str(problem)))
+            for problem in sorted(problems, key=lambda problem: self.position(problem.path))
         ]
-
-    @cached_property
-    def _locator(self) -> Locator:
-        return Locator(self._data, self.source)

@@ -21,16 +21,16 @@ def payload_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def read_payload(inline: str | None, path: str | None) -> JsonObject:
     if inline is None and path is None:
         return {}
-    from ._documents import Document  # It brings the whole validator with it.
+    from ._documents import Input  # It brings the whole validator with it.
 
     if path is None:
         try:
-            return _as_object(Document.inline(str(inline), "--payload").value, "--payload")
+            return _as_object(Input.inline(str(inline), "--payload").value, "--payload")
         except Invalid as error:
             raise click.UsageError(str(error)) from error
     if inline is not None:
         raise click.UsageError("Give --payload or --payload-file, not both.")
-    return _as_object(Document.read(path).value, path)
+    return _as_object(Input.named(path).value, path)
 
 
 def _as_object(value: object, source: str) -> JsonObject:

@@ -19,7 +19,7 @@ from yukta.supervisors import Watcher, reviewer
 from yukta.telemetry import observed_engine
 
 from ._attendant import Attendant
-from ._documents import Document
+from ._documents import Input
 from ._job import Job
 from ._local import Configurable, config_option, plugin_option, private_settings
 from ._output import say
@@ -63,7 +63,7 @@ def run(
       yukta run orders.yaml --workflow import --payload-file today.json > imported.jsonl
     """
     start_payload = read_payload(payload, payload_file)
-    document = Document.read(file)
+    document = Input.named(file)
     load_credentials()
     loaded = load_plugins(plugins)
     registry = loaded.registry()

@@ -15,7 +15,7 @@ from yukta.model import Invalid, Json
 from yukta.settings import Settings
 from yukta.supervisors import Watcher
 
-from ._documents import Document
+from ._documents import Input
 from ._local import Configurable, config_option, plugin_option, settings_from
 from ._output import say
 
@@ -65,31 +65,31 @@ def _announce(url: str) -> None:
     say(f"Yukta is listening on {url}")
 
 
-def _documents(paths: Iterable[Path]) -> Iterator[Document]:
+def _documents(paths: Iterable[Path]) -> Iterator[Input]:
     """A folder may hold other files beside its sessions, such as payloads and tests."""
     for path in paths:
         if not path.is_dir():
-            yield Document.read(str(path))
+            yield Input.named(str(path))
             continue
         files = sorted(
             file
             for file in path.iterdir()
             if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".")
         )
-        documents = [found for file in files if _is_session(found := Document.read(str(file)))]
+        documents = [found for file in files if _is_session(found := Input.named(str(file)))]
         if not documents:
             raise Invalid(f"{path} holds no session or workflow in a .json or .yaml file")
         yield from documents
 
 
-def _is_session(document: Document) -> bool:
+def _is_session(document: Input) -> bool:
     return isinstance(document.session, dict) and "workflows" in document.session
 
 
 def _checked_sessions(
-    documents: Iterable[Document], registry: Registry, settings: Settings
+    documents: Iterable[Input], registry: Registry, settings: Settings
 ) -> list[Json]:
-    by_id: dict[str, Document] = {}
+    by_id: dict[str, Input] = {}
     for document in documents:
         session, warnings = document.check(registry, settings)
         for warning in warnings:

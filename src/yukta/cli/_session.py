@@ -55,9 +55,9 @@ def apply(source: str) -> None:
     Workflows that it no longer has are removed. A lone workflow becomes a session that is named
     after its file.
     """
-    from ._documents import Document  # It brings the whole validator with it.
+    from ._documents import Input  # It brings the whole validator with it.
 
-    document = Document.given(source)
+    document = Input.given(source)
     try:
         applied = connect().apply(document.session)
     except Invalid as error:

@@ -11,7 +11,7 @@ from yukta.model import Invalid, Problem
 from yukta.settings import Settings
 
 from ._command import wants_json
-from ._documents import Document
+from ._documents import Input
 from ._local import Configurable, config_option, plugin_option, private_settings
 from ._output import counted, labelled, one_line, show_json, show_line
 
@@ -52,7 +52,7 @@ def validate(
 
 def _judge(file: str, registry: Registry, settings: Settings) -> _Verdict:
     try:
-        return _Verdict(file, True, [], Document.read(file).check(registry, settings).warnings)
+        return _Verdict(file, True, [], Input.named(file).check(registry, settings).warnings)
     except Invalid as error:
         return _Verdict(file, False, error.problems or [Problem(file, error.summary)], [])
 

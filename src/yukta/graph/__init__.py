@@ -2,7 +2,14 @@
 
 from ._compile import Inspection, check_session, check_workflow, compile_workflow, inspect_workflow
 from ._configure import configure_alone
-from ._documents import MAX_DOCUMENT_BYTES, Locator, Position, as_session_document, parse_document
+from ._documents import (
+    MAX_DOCUMENT_BYTES,
+    Document,
+    Locator,
+    Position,
+    as_session_document,
+    parse_document,
+)
 from ._graph import Graph, Link, Vertex
 from ._policy import Concurrency, FailureBudget, JoinRule, OnDoubt, OnError, OnLimit, Policy, Retry
 from ._registry import Registry, StandIn
@@ -12,6 +19,7 @@ from ._wiring import usual_ports
 __all__ = [
     "MAX_DOCUMENT_BYTES",
     "Concurrency",
+    "Document",
     "FailureBudget",
     "Graph",
     "Inspection",

@@ -4,7 +4,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 from yukta.model import Invalid, Json, JsonObject, Problem, Steps, extend_path, quoted
 
@@ -20,6 +21,36 @@ class Position(NamedTuple):
 
     line: int
     column: int
+
+
+class Document:
+    """Some JSON or YAML that can say where in its text a path leads. Raises as `parse_document`."""
+
+    def __init__(self, data: bytes, source: str) -> None:
+        self.source = source
+        self.value = parse_document(data, source)
+        self._data = data
+
+    @classmethod
+    def read(cls, path: str | Path) -> Self:
+        try:
+            with Path(path).open("rb") as file:
+                data = file.read(MAX_DOCUMENT_BYTES + 1)
+        except OSError as error:
+            raise Invalid(f"Cannot read {path}: {error.strerror}") from error
+        return cls(data, str(path))
+
+    def position(self, path: str) -> Position:
+        """Where the path leads or, if its end is missing from the text, as far as it leads."""
+        return self._locator.find(path)
+
+    def place(self, path: str) -> str:
+        """`source:line:column`."""
+        return "{}:{}:{}".format(self.source, *self.position(path))
+
+    @cached_property
+    def _locator(self) -> "Locator":
+        return Locator(self._data, self.source)
 
 
 def parse_document(data: bytes, source: str) -> Json:
@@ -128,7 +159,7 @@ class _Reader:
 
 
 class Locator(_Reader):
-    """Finds the paths of problems in a file that `parse_document` accepts."""
+    """A second reading, which notes where each key and item stands."""
 
     def __init__(self, data: bytes, source: str) -> None:
         super().__init__(data, source)
@@ -136,7 +167,6 @@ class Locator(_Reader):
         self._may_be_wrapped = _is_workflow(self.read())
 
     def find(self, path: str) -> Position:
-        """Where the path leads or, if its end is missing from the file, as far as it leads."""
         if self._may_be_wrapped and (wrapper := _WORKFLOW_OF_SESSION.match(path)):
             path = path[wrapper.end() :]
         while path not in self._offsets:

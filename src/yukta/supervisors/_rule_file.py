@@ -9,7 +9,7 @@ from msgspec import structs
 
 from yukta import commands
 from yukta.expressions import Expression, ParseError
-from yukta.graph import Locator, parse_document
+from yukta.graph import Document
 from yukta.model import Invalid, Json, Problem, Status, StopMode, choose, quoted
 from yukta.plugin import OptionError, option, problems_in, structure_options
 from yukta.settings import Settings
@@ -131,13 +131,10 @@ def read_rules(path: Path, settings: Settings) -> list[Rule]:
         data = path.read_bytes()
     except OSError as error:
         raise Invalid(f"Cannot read the rule file {path}: {error.strerror}") from error
-    rules: list[Rule] = []
-    if problems := list(_collect(parse_document(data, str(path)), settings, rules)):
-        locator = Locator(data, str(path))
-        raise Invalid(
-            "The supervisor rules are invalid",
-            [Problem("{}:{}:{}".format(path, *locator.find(p.path)), str(p)) for p in problems],
-        )
+    document, rules = Document(data, str(path)), list[Rule]()
+    if problems := list(_collect(document.value, settings, rules)):
+        placed = [Problem(document.place(problem.path), str(problem)) for problem in problems]
+        raise Invalid("The supervisor rules are invalid", placed)
     return rules
 
 

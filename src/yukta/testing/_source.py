@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 
-from yukta.graph import MAX_DOCUMENT_BYTES, Locator, Position, parse_document
+from yukta.graph import Document, Position
 from yukta.model import Invalid, Json, Problem
 from yukta.plugin import problems_in
 
@@ -41,20 +40,11 @@ class Source:
 
 class SourceFile(Source):
     def __init__(self, path: Path) -> None:
-        try:
-            with path.open("rb") as file:
-                self._data = file.read(MAX_DOCUMENT_BYTES + 1)
-        except OSError as error:
-            raise Invalid(f"Cannot read {path}: {error.strerror}") from error
-        super().__init__(parse_document(self._data, str(path)), str(path))
+        self._document = Document.read(path)
+        super().__init__(self._document.value, self._document.source)
 
     def locate(self, problem: Problem, within: str = "") -> Problem:
-        line, column = self._position(problem)
-        return Problem(f"{self.name}:{line}:{column}", str(super().locate(problem, within)))
+        return Problem(self._document.place(problem.path), str(super().locate(problem, within)))
 
     def _position(self, problem: Problem) -> Position:
-        return self._locator.find(problem.path)
-
-    @cached_property
-    def _locator(self) -> Locator:
-        return Locator(self._data, self.name)
+        return self._document.position(problem.path)

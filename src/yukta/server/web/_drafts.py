@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from yukta.graph import Locator, parse_document
+from yukta.graph import Document
 from yukta.model import DEFAULT_PORT, Edge, Invalid, Json, JsonObject, Node, Problem, Workflow
 
 from ._text import Format
@@ -30,7 +30,7 @@ class Draft:
 
     def read(self) -> JsonObject:
         """Raises `Invalid`."""
-        document = parse_document(self._data, self._source)
+        document = self._document.value
         if not isinstance(document, dict):
             raise Invalid("Cannot read the text", [Problem("", "expected an object with fields")])
         return document
@@ -42,13 +42,13 @@ class Draft:
                 _, line, column = problem.path.split(":")
                 findings.append(Finding(int(line), int(column), "", problem.message))
             else:
-                position = self._locator.find(problem.path)
+                position = self._document.position(problem.path)
                 findings.append(Finding(*position, problem.path, problem.message, is_warning))
         return sorted(findings)
 
     @cached_property
-    def _locator(self) -> Locator:
-        return Locator(self._data, self._source)
+    def _document(self) -> Document:
+        return Document(self._data, self._source)
 
 
 def sketch(document: JsonObject) -> Workflow | None:

@@ -5,7 +5,7 @@ import pytest
 from tests.composition.test_schedules import tick
 from tests.mcp.support import connect
 from tests.support.command_line import invoke
-from tests.support.server import Server
+from tests.support.server import Server, eventually
 from tests.support.workflows import SESSION, chain, each, graph, line, node, session
 
 KEY = "dummy-key-of-the-schedule-tests"
@@ -50,6 +50,25 @@ def test_the_command_line_suspends_and_resumes(server, capfd):
     assert schedule("suspend", SESSION, "main").out == "Schedule suspended: main\n"
     assert schedule("list", SESSION).rows[1] == ["main", "@yearly", "-", "true", "0", "-", "-"]
     assert schedule("resume", SESSION, "main").out.endswith("-01-01T00:00:00.000Z\n")
+
+
+def test_a_standby_fires_nothing_until_it_leads_and_then_counts_on(tmp_path, database_url):
+    flag = f"--database-url={database_url}"
+
+    def ticks(server):
+        return server.get(f"{PATH}/schedules")[0]["ticks"]
+
+    with Server(tmp_path / "a", flag) as leader:
+        leader.apply(session(line(tick(seconds=0.2), OUT)))
+        with Server(tmp_path / "b", flag) as standby:
+            eventually(lambda: ticks(standby))
+            leader.kill()
+            before = ticks(standby)
+            eventually(lambda: ticks(standby) > before + 1)
+            count = standby.post(f"{PATH}/workflows/main/schedule/suspend")["ticks"]
+            runs = standby.get(f"/api/workflow/{SESSION}/history")
+            fired = [standby.results(run["executionId"])[0]["tick"] for run in runs]
+    assert sorted(fired) == list(range(1, count + 1))
 
 
 def test_the_graph_and_the_diff_show_a_fallback(server):

@@ -99,6 +99,7 @@ async def test_a_rates_key_is_shared_within_a_session_and_no_further(virtual_clo
         await rig.apply(paced("c"), "theirs")
         for names in [("main",), ("other",), ("main", "theirs")]:
             await rig.start({}, *names)
+            await settle()
         await trio.sleep(5)
     assert {call.node_id: round(call.time) for call in rig.calls} == {"a": 0, "b": 1, "c": 0}
 

@@ -10,7 +10,8 @@ import yukta
 from tests.engine.rig import Calls, Rig, finished, rigged, scripted_types, sink, work
 from tests.support.crashes import Cut, until_crash
 from tests.support.workflows import SESSION, chain, graph, line, node
-from yukta.commands import SetLimits
+from yukta.commands import SetLimits, SuspendSchedule
+from yukta.engine import SCHEDULER
 from yukta.schedules import scheduling
 
 
@@ -118,6 +119,15 @@ async def test_a_suspension_outlasts_a_crash_and_a_save_and_owes_nothing(tmp_pat
         await scheduler.set_suspended(SESSION, "main", False)
         await trio.sleep(20)
     assert fired(calls) == [(1, 60)]
+
+
+async def test_a_reviewer_can_refuse_a_suspension(virtual_clock):
+    veto = yukta.reviewer("veto")(lambda review: "Not tonight")
+    async with rigged(ticking(), plugins=[veto]) as rig:
+        with pytest.raises(yukta.Forbidden, match="Not tonight"):
+            await rig.engine.command(SCHEDULER, SuspendSchedule(SESSION, "main"))
+        await trio.sleep(15)
+    assert fired(rig.calls) == [(1, 10)]
 
 
 async def test_a_tick_that_finds_no_room_starts_once_there_is(virtual_clock):

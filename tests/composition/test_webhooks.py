@@ -18,7 +18,8 @@ SEEN = node("seen", "MAPPER", mode="PROJECTION", mapping={"metadata": "metadata"
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     secrets = {"YUKTA_SECRET_HOOK": SECRET, "YUKTA_SECRET_BLANK": ""}
-    with Server(tmp_path_factory.mktemp("hooks"), env=secrets) as server:
+    forgetful = "--start.idempotency-ttl=1ms"  # A delivery id must outlast it.
+    with Server(tmp_path_factory.mktemp("hooks"), forgetful, env=secrets) as server:
         yield server
         assert "Traceback" not in server.output
 

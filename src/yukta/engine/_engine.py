@@ -53,6 +53,7 @@ class Engine:
         payload: JsonObject | None = None,
         *,
         idempotency_key: str | None = None,
+        idempotency_ttl: float | None = None,
         metadata: JsonObject | None = None,
         with_it: Callable[[], None] | None = None,
     ) -> Execution:
@@ -61,7 +62,7 @@ class Engine:
         The triggers' messages begin with `metadata`. What `with_it` writes to the store is
         committed together with the new run.
         """
-        order = Order(session_id, workflow_id, idempotency_key, with_it)
+        order = Order(session_id, workflow_id, idempotency_key, with_it, key_ttl=idempotency_ttl)
         return (await self._starter.start(order, [payload], metadata or {}))[0]
 
     async def start_batch(
@@ -135,10 +136,6 @@ class Engine:
         """The ids of a live run and of all below it."""
         run = self.runtime.live.get(execution_id)
         return [member.id for member in run.family()] if run else []
-
-    def has_open_waits(self, execution_id: str) -> bool:
-        run = self.runtime.live.get(execution_id)
-        return run is not None and any(node.waits for node in run.nodes.values())
 
     async def shared(
         self, opener: Callable[[Settings], AbstractAsyncContextManager[Resource]]

@@ -76,6 +76,7 @@ class Order(NamedTuple):
     idempotency_key: str | None = None
     with_it: Callable[[], None] | None = None
     continued_from: str | None = None
+    key_ttl: float | None = None
 
     @property
     def stored_key(self) -> str | None:
@@ -106,7 +107,7 @@ class Starter:
             return await self.launch(order, await self._prepared(order, checked, metadata))
 
         async with self._key_turns.take(key):
-            since = now() - self._runtime.settings.start.idempotency_ttl
+            since = now() - (order.key_ttl or self._runtime.settings.start.idempotency_ttl)
             if earlier := await self._runtime.store.runs.started_with(key, since):
                 return [Execution(self._runtime, execution_id) for execution_id in earlier]
             starts = await self._prepared(order, checked, metadata)

@@ -1,6 +1,7 @@
 """Webhooks: the one way in that takes no key. Its secret starts its own workflow, and no more."""
 
 import logging
+import math
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -44,6 +45,7 @@ async def deliver(
         metadata=metadata,
         # With a prefix, a sender cannot name a run that was started through the API.
         idempotency_key=f"webhook/{delivery_id}" if delivery_id else None,
+        idempotency_ttl=math.inf,  # Senders retry for days.
     )
     if hook.respond == "result":
         with service.waiting.move_on_after(hook.wait_seconds), suppress(Unavailable):

@@ -32,6 +32,7 @@ Settings: TypeAlias = dict[str, str]
 
 LONG_RUNS = 5
 STARTERS = 32
+POLL_SECONDS = 0.1
 IDLE_SECONDS = 2.0
 
 
@@ -130,7 +131,8 @@ async def waiting(settings: Settings, count: int) -> Figures:
 async def come_back(settings: Settings, count: int, launched: float) -> Figures:
     """In a new process: back means that all waits are listed, and an approved run has ended."""
     async with _open(settings) as engine:
-        approvals = await engine.approvals(SESSION)
+        while len(approvals := await engine.approvals(SESSION)) < count:  # noqa: ASYNC110
+            await trio.sleep(POLL_SECONDS)
         last = approvals[-1]
         approve = yukta.commands.SignalNode(last.node_id, last.name, "approve")
         outcome = await (await engine.command(last.execution_id, approve)).wait()

@@ -1,6 +1,7 @@
 """A wheel in an environment of its own has only what the package declares and ships."""
 
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -61,6 +62,12 @@ def test_it_serves_and_its_own_command_line_reaches_it(installed):
             client = outside_the_checkout(installed, "--url", url, *start, "--wait")
             assert subprocess.check_output(**client).endswith('{"greeting":"Hello, Ada"}\n')
             for path in ("/v3/api-docs", "/schema/session.json", "/actuator/prometheus"):
+                assert httpx.get(url + path, trust_env=False).status_code == 200
+            page = httpx.get(
+                f"{url}/sessions/greetings/workflow/greet", trust_env=False, timeout=60
+            )
+            assert 'data-node="map"' in page.text
+            for path in ("/", *re.findall(r'"(/assets/.*?)"', page.text)):
                 assert httpx.get(url + path, trust_env=False).status_code == 200
         finally:
             server.terminate()

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from itertools import pairwise
-from statistics import fmean
 from typing import NamedTuple
 
 import trio
@@ -29,6 +28,7 @@ class Port(NamedTuple):
     x: int
     room: int
     is_used: bool
+    leads_right: bool  # So its label is on the left.
 
 
 class Box(NamedTuple):
@@ -98,7 +98,7 @@ def _draw(
     boxes = []
     for node in workflow.nodes:
         x, y = layout.centres[numbers[node.node_id]]
-        outlets = _ports(ports.get(node.node_id, ()), headings[node.node_id])
+        outlets = _ports(ports.get(node.node_id, ()), headings[node.node_id], x)
         category = categories.get(node.type, "UNKNOWN")
         boxes.append(Box(node, category, x - WIDTH // 2, y - HEIGHT // 2, outlets))
     by_id = {box.node.node_id: box for box in sorted(boxes, key=lambda box: (box.y, box.x))}
@@ -106,16 +106,24 @@ def _draw(
     return Drawing(workflow, by_id, curves)
 
 
-def _ports(offered: Sequence[str], headings: Mapping[str, list[int]]) -> list[Port]:
+def _ports(offered: Sequence[str], headings: Mapping[str, list[int]], middle: int) -> list[Port]:
     """In the order of where their edges lead, so that these do not cross; unused ones last."""
-    names = sorted(headings, key=lambda name: fmean(headings[name]))
-    names += [name for name in offered if name not in headings]
-    pitch = WIDTH / max(1, len(names))
-    room = int((pitch - 10) / _LETTER)
-    return [
-        Port(name, round(pitch * (place + 0.5)), room, name in headings)
-        for place, name in enumerate(names)
-    ]
+    targets = {name: sum(xs) / len(xs) - middle + WIDTH / 2 for name, xs in headings.items()}
+    unused = [name for name in offered if name not in targets]
+    pitch = WIDTH / max(1, len(targets))
+    ports = []
+    for place, name in enumerate(sorted(targets, key=targets.__getitem__)):
+        x = pitch * (place + 0.5)
+        ports.append(Port(name, round(x), _letters(pitch), True, targets[name] > x))
+    start = ports[-1].x if ports else 0
+    pitch = (WIDTH - start) / (len(unused) + 1)
+    for place, name in enumerate(unused, 1):
+        ports.append(Port(name, round(start + pitch * place), _letters(pitch + 16), False, False))
+    return ports
+
+
+def _letters(width: float) -> int:
+    return int((width - 10) / _LETTER)
 
 
 def _curve(source: Box, edge: Edge, route: list[Point]) -> str:

@@ -11,11 +11,11 @@ import trio
 
 from yukta import service as ops
 from yukta.graph import as_session_document
-from yukta.model import Invalid, Json, JsonObject, Problem, Stale, extend_path
+from yukta.model import Invalid, Json, JsonObject, Problem, Session, Stale, extend_path
 
 from ._drafts import Draft, faulty_nodes, sketch
 from ._links import session_url, workflow_url
-from ._text import Format, diff, write
+from ._text import Format, as_written, diff, write
 from ._visit import Page, Redirect, Visit
 
 _UNSAVED = "none"
@@ -29,7 +29,7 @@ _STARTER = {
             "type": "MAPPER",
             "config": {
                 "mode": "PROJECTION",
-                "mapping": {"greeting": "'Hello, ' + (payload.name ?: 'world')"},
+                "mapping": {"greeting": "'Hello, ' + (payload['name'] ?: 'world')"},
             },
         },
         {"nodeId": "done", "type": "CONSOLE_TERMINAL"},
@@ -156,13 +156,18 @@ async def _stored(visit: Visit, session_id: str, workflow_id: str | None) -> _St
     call = visit.call
     async with call.service.edits.take(session_id):
         config = await ops.get_session_config(call, session_id=session_id)
-        session = msgspec.to_builtins(config.value)
+        session = await trio.to_thread.run_sync(_as_written, config.value)
         if workflow_id is None:
             return _Stored(session, config.etag, session, config.etag)
         if workflow_id not in session["workflows"]:
             return _Stored(session, config.etag, None, _UNSAVED)
         newest, *_ = await ops.list_versions(call, session_id=session_id, workflow_id=workflow_id)
         return _Stored(session, config.etag, session["workflows"][workflow_id], newest.id)
+
+
+def _as_written(session: Session) -> JsonObject:
+    workflows = {key: as_written(each) for key, each in session.workflows.items()}
+    return {**msgspec.to_builtins(session), "workflows": workflows}
 
 
 def _workflows_in(document: JsonObject, workflow_id: str | None) -> dict[str, JsonObject]:

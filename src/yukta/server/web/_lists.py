@@ -91,6 +91,7 @@ async def control(visit: Visit) -> Page:
         "info": await ops.get_info(visit.call),
         "limits": await ops.get_limits(visit.call),
         "supervisors": await ops.list_supervisors(visit.call),
+        "workers": await ops.list_workers(visit.call),
         "audit": await ops.list_audit(visit.call),
     }
     return Page("control.html", context)

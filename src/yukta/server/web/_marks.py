@@ -59,7 +59,7 @@ def compact(count: int) -> str:
     for size, suffix in ((10**9, "B"), (10**6, "M"), (10**3, "k")):
         if count >= max(size, 10_000):
             return f"{count * 10 // size / 10:g}{suffix}"
-    return str(count)
+    return f"{count:,}"
 
 
 def _mark(task: Task, run_is_paused: bool, waits: int, doubts: int) -> Mark:
@@ -74,17 +74,24 @@ def _mark(task: Task, run_is_paused: bool, waits: int, doubts: int) -> Mark:
         f"{doubts} in doubt": doubts,
         f"{compact(facts['failed'])} failed": facts["failed"],
         f"{waits} waiting": waits,
+        "waiting for a worker": facts.get("waitingForPool"),
         "step mode": facts.get("stepping"),
         "paused": facts.get("paused"),
         "breakpoint": facts.get("breakpoint"),
         "skipping": facts.get("skipping"),
     }
-    moved = ((facts["received"], "in"), (facts["emitted"], "out"))
     return Mark(
         state=state,
         icon=ICONS[state],
-        counts=" · ".join(f"{compact(count)} {way}" for count, way in moved if count),
+        counts=_counts(facts["received"], facts["emitted"]),
         flag=" · ".join(text for text, is_on in flags.items() if is_on),
         has_received=facts["received"] > 0,
         has_emitted=facts["emitted"] > 0,
     )
+
+
+def _counts(received: int, emitted: int) -> str:
+    """One number, unless what went in and what came out differ."""
+    if received in (0, emitted):
+        return compact(emitted) if emitted else ""
+    return f"{compact(received)} → {compact(emitted)}"

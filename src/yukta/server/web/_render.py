@@ -1,5 +1,6 @@
 """Templates, loaded on first use, and how they write numbers and times."""
 
+import re
 from datetime import datetime
 from functools import cache, partial
 from typing import Any
@@ -15,6 +16,7 @@ from ._marks import ICONS, compact
 from ._text import as_json
 
 _RETRYABLE = FAILED - {Status.UPSTREAM_FAILED}
+_LINK_INTO_THE_MANUAL = re.compile(r"\[([^][]+)\]\([\w-]*(\.md|#)[^()]*\)")
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
 
@@ -63,6 +65,7 @@ def _environment() -> Environment:
         "counted": _counted,
         "duration": duration,
         "grouped": "{:,}".format,
+        "unlinked": partial(_LINK_INTO_THE_MANUAL.sub, r"\1"),
         "words": lambda name: name.replace("_", " ").capitalize(),
     }
     environment.tests["unfinished"] = UNFINISHED.__contains__

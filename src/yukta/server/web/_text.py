@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
-from yukta.model import Json, encode_json
+from yukta.model import DEFAULT_PORT, Json, JsonObject, Workflow, encode_json
 
 Format: TypeAlias = Literal["yaml", "json"]
 
@@ -23,11 +23,21 @@ class DiffLine(NamedTuple):
     text: str = ""
 
 
+def as_written(workflow: Workflow) -> JsonObject:
+    """Without the defaults that saving filled in."""
+    document: JsonObject = msgspec.to_builtins(workflow)
+    for key, field, default in (("nodes", "config", {}), ("edges", "sourcePort", DEFAULT_PORT)):
+        for item in document[key]:
+            if item[field] == default:
+                del item[field]
+    return document
+
+
 def as_json(value: object) -> str:
     return msgspec.json.format(encode_json(value), indent=2).decode()
 
 
-def as_yaml(value: object) -> str:
+def as_yaml(value: Json) -> str:
     from ruamel.yaml import YAML
     from ruamel.yaml.representer import SafeRepresenter
 
@@ -36,11 +46,12 @@ def as_yaml(value: object) -> str:
             return True
 
     Representer.add_representer(str, _represent_text)
+    Representer.add_representer(dict, _represent_object)
     yaml, text = YAML(typ="safe", pure=True), StringIO()
     yaml.Representer, yaml.default_flow_style, yaml.width = Representer, False, 2**20
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(msgspec.to_builtins(value), text)
+    yaml.dump(value, text)
     return text.getvalue()
 
 
@@ -65,6 +76,12 @@ def diff(old: Json, new: Json, text_format: Format = "yaml") -> list[DiffLine]:
                 lines += [DiffLine("removed", n + 1, None, before[n]) for n in range(i, i_end)]
                 lines += [DiffLine("added", None, n + 1, after[n]) for n in range(j, j_end)]
     return lines[1:]
+
+
+def _represent_object(representer: Any, fields: JsonObject) -> Any:
+    """An edge takes one line."""
+    is_edge = {"source", "target"} <= fields.keys() <= {"source", "target", "sourcePort"}
+    return representer.represent_mapping("tag:yaml.org,2002:map", fields, flow_style=is_edge)
 
 
 def _represent_text(representer: Any, text: str) -> Any:

@@ -7,7 +7,7 @@ import trio
 
 from yukta import service as ops
 
-from ._text import diff
+from ._text import as_written, as_yaml, diff
 from ._visit import Page, Visit
 
 
@@ -24,7 +24,7 @@ async def versions(
     ids = [each.id for each in saved]
     version = version or ids[0]
     read = partial(ops.get_version, call, **where)
-    chosen = await read(version=version)
+    chosen = as_written(await read(version=version))
     against = against or next((each for each in ids if each < version), None)
     session = await ops.get_session(call, session_id=session_id)
     context: dict[str, Any] = {
@@ -32,9 +32,11 @@ async def versions(
         "current": ids[0] if workflow_id in session.workflow_ids else None,
         "version": version,
         "against": against,
-        "chosen": chosen,
     }
     if against is not None:
         context["summary"] = await ops.diff_versions(call, **where, from_=against, to=version)
-        context["lines"] = await trio.to_thread.run_sync(diff, await read(version=against), chosen)
+        other = as_written(await read(version=against))
+        context["lines"] = await trio.to_thread.run_sync(diff, other, chosen)
+    else:
+        context["text"] = await trio.to_thread.run_sync(as_yaml, chosen)
     return Page("versions.html", {**where, **context})

@@ -43,6 +43,8 @@ async def workflow(
     context: dict[str, Any] = {"session_id": session_id, "workflow_id": workflow_id}
     if exec is None:
         drawing = await _current(visit, session_id, workflow_id)
+        schedules = await ops.list_schedules(call, session_id=session_id)
+        context["schedule"] = {each.workflow_id: each for each in schedules}.get(workflow_id)
     else:
         run = await ops.get_run(call, execution_id=exec, session_id=session_id)
         if run.workflow_id != workflow_id:

@@ -3,7 +3,7 @@
 import { $, on } from "./dom.js";
 
 const MARGIN = 32;
-const [SMALLEST, READABLE, LARGEST] = [0.01, 0.6, 2];
+const [SMALLEST, READABLE, COMFORTABLE, LARGEST] = [0.01, 0.5, 0.8, 2];
 const LEAST_FOR_TEXT = 0.3;
 const DRAG = 4; // Pixels, below which it is a click.
 
@@ -15,9 +15,11 @@ const pointers = new Map();
 let travelled = 0;
 let isPlacedByHand = false;
 
+const clamp = (least, value, most) => Math.max(least, Math.min(value, most));
+
 function move(x, y, scale = view.scale) {
   Object.assign(view, { x, y, scale });
-  scene.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+  scene.style.transform = `translate(${x}px, ${y}px) scale(${scale})`;
   scene.classList.toggle("far", scale < LEAST_FOR_TEXT);
 }
 
@@ -29,18 +31,19 @@ function pan(dx, dy) {
 function zoom(factor, point) {
   const frame = viewport.getBoundingClientRect();
   const [x, y] = point ? [point.x - frame.x, point.y - frame.y] : [frame.width / 2, frame.height / 2];
-  const ratio = Math.min(LARGEST, Math.max(SMALLEST, view.scale * factor)) / view.scale;
+  const ratio = clamp(SMALLEST, view.scale * factor, LARGEST) / view.scale;
   isPlacedByHand = true;
   move(x - (x - view.x) * ratio, y - (y - view.y) * ratio, view.scale * ratio);
 }
 
-/** Shows all of the graph or, if that would be smaller than `least`, its beginning. */
-function fit(least) {
+/** Shows all of the graph or, if that would be too small to read, its beginning. */
+function fit(mustBeReadable) {
   const { width, height } = viewport.getBoundingClientRect();
   const box = scene.getBBox();
   if (!box.width || !width) return;
-  const whole = Math.min(1, (width - 2 * MARGIN) / box.width, (height - 2 * MARGIN) / box.height);
-  const scale = Math.max(least, whole);
+  const across = (width - MARGIN) / box.width;
+  const whole = Math.min(1, across, (height - 2 * MARGIN) / box.height);
+  const scale = mustBeReadable && whole < READABLE ? clamp(READABLE, across, COMFORTABLE) : whole;
   const first = $(".node", scene);
   const firstMiddle = first.transform.baseVal[0].matrix.e + $("rect", first).width.baseVal.value / 2;
   const middle = box.width * scale > width ? firstMiddle : box.x + box.width / 2;
@@ -48,7 +51,7 @@ function fit(least) {
   move(width / 2 - middle * scale, top - box.y * scale, scale);
 }
 
-export const frame = () => isPlacedByHand || fit(READABLE);
+export const frame = () => isPlacedByHand || fit(true);
 
 export function reveal(node) {
   const [outer, inner] = [viewport, $("rect", node)].map((each) => each.getBoundingClientRect());
@@ -64,7 +67,7 @@ const KEYS = {
   "+": () => zoom(1.25),
   "=": () => zoom(1.25),
   "-": () => zoom(0.8),
-  0: () => fit(SMALLEST),
+  0: () => fit(false),
   ArrowLeft: () => pan(60, 0),
   ArrowRight: () => pan(-60, 0),
   ArrowUp: () => pan(0, 60),
@@ -84,7 +87,7 @@ on("keydown", ".viewport", (_, event) => {
 viewport.addEventListener("wheel", (event) => {
   event.preventDefault();
   if (!event.ctrlKey && !event.metaKey) pan(-event.deltaX, -event.deltaY);
-  else zoom(Math.exp(-Math.max(-25, Math.min(25, event.deltaY)) / 100), event);
+  else zoom(Math.exp(-clamp(-25, event.deltaY, 25) / 100), event);
 });
 
 viewport.addEventListener("pointerdown", (event) => {

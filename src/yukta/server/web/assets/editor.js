@@ -75,6 +75,7 @@ async function save(tag) {
   } else if ($("#choice", page)) {
     $("#conflict").replaceChildren($("#choice", page));
     $("#conflict").showModal();
+    check();
   } else {
     show(page);
     toast("Nothing was saved: the text has problems.", true);

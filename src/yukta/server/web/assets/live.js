@@ -38,7 +38,7 @@ async function fetchPage() {
 
 function show(page) {
   decorate(page);
-  for (const fresh of $$("[data-live]", page)) morph(document.getElementById(fresh.id), fresh);
+  for (const old of $$("[data-live]")) morph(old, page.getElementById(old.id) ?? old);
   document.dispatchEvent(new Event("refreshed"));
 }
 

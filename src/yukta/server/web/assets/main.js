@@ -23,6 +23,7 @@ on("input", "#search", (search) => {
   }
 });
 
+on("submit", "[action='/sign-out']", () => sessionStorage.clear());
 on("change", "[data-submits-on-change]", (form) => form.requestSubmit());
 
 // People pick times in their own zone, and URLs hold them in UTC.

@@ -52,6 +52,11 @@ on("keydown", "body", (_, event) => {
   goSoftly($("#close").href);
 });
 
+// The next start is often the last one again. It is kept for this tab only, until signing out.
+const payload = $("#start textarea");
+if (payload) payload.value = sessionStorage.getItem(location.pathname);
+on("submit", "#start form", () => sessionStorage.setItem(location.pathname, payload.value));
+
 frame();
 paint();
 document.addEventListener("refreshed", paint);

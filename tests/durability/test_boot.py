@@ -428,3 +428,23 @@ async def test_a_node_that_was_stopped_takes_no_newer_input_after_a_crash(virtua
         await trio.sleep(5)
     async with boot() as rig:
         assert set((await rig.adopt(run).end()).calls.payloads("a")) == {1}
+
+
+async def test_a_recovery_does_not_displace_a_newer_run(virtual_clock, boot):
+    cap = {"limit": 1, "onLimit": "CANCEL_OLDEST"}
+    workflow = over_items(work(seconds=1, hangOn=[1], times=1), concurrency=cap)
+    run = await started_and_crashed(boot, workflow)
+    async with boot() as rig:
+        newer = await rig.start()
+        await rig.adopt(run).send(commands.Recover())
+        assert (await newer.end()).status == "SUCCESS"
+
+
+async def test_a_recovery_that_never_left_the_queue_can_be_asked_for_again(virtual_clock, boot):
+    workflow = over_items(work(seconds=9, hangOn=[1], times=1), concurrency={"limit": 1})
+    run = await started_and_crashed(boot, workflow)
+    async with boot(settings={"execution.queue-timeout": "5s"}) as rig:
+        rival = await rig.start()
+        assert (await (await rig.adopt(run).send(commands.Recover())).end()).status == "TIMED_OUT"
+        await rival.end()
+        assert (await (await rig.adopt(run).send(commands.Recover())).end()).status == "SUCCESS"

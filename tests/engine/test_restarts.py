@@ -13,7 +13,7 @@ from tests.engine.rig import (
     ticks,
     work,
 )
-from tests.support.workflows import chain, line
+from tests.support.workflows import chain, line, node
 from yukta.commands import (
     Restart,
     RestartFromNode,
@@ -177,6 +177,27 @@ async def test_a_retry_behind_a_lenient_join_repeats_no_call_that_succeeded(virt
         new = await rerun(run, RetryNode("b"))
     assert sorted(new.results) == [1, 1, 2, 2, 3, 3]
     assert new.calls.payloads("out") == [2, 3]
+
+
+async def test_a_run_whose_retry_succeeded_is_not_retried_again(virtual_clock):
+    async with running(over_items(work(failOn=[2], times=1))) as run:
+        await rerun(run, RetryNode("a"))
+        with pytest.raises(yukta.Conflict, match="already continued"):
+            await run.send(RetryNode("a"))
+
+
+async def test_a_retry_finds_the_state_as_it_was_before_the_failed_message(virtual_clock):
+    failures = [OSError()]
+
+    @yukta.processor("COUNT", effect="none")
+    def count(message, options, context):
+        context.state["n"] = context.state.get("n", 0) + 1
+        if message.payload == 2 and failures:
+            raise failures.pop()
+        return context.state["n"]
+
+    async with running(over_items(node("a", count)), plugins=[count]) as run:
+        assert (await rerun(run, RetryNode("a"))).results == [1, 2, 3]
 
 
 async def test_a_retry_waits_for_the_run_to_end(virtual_clock):

@@ -126,7 +126,8 @@ class Admission:
         """Give a run a slot or a place in the queue. One restored at boot keeps which it had."""
         status, lane, cap = run.record.row.status, _lane(run), run.graph.concurrency
         is_new = status is Status.PENDING
-        if cap is not None and cap.on_limit is OnLimit.CANCEL_OLDEST:
+        # One that goes on from an older run is not the newer one, so it displaces none.
+        if cap and cap.on_limit is OnLimit.CANCEL_OLDEST and not run.record.detail.continued_from:
             self._displace_oldest(run, lane, cap)
         if cap and is_new and _may_be_skipped(run, cap) and not self._room_in(lane, cap):
             run.record.move(Status.QUEUED)

@@ -113,8 +113,12 @@ def _one_by_one(
         if is_interruption(error):
             raise
         begun = Begun(error=error)
-        if may_fail_alone:
-            node.rewind_memory()
+        had_state = bool(node.memory)
+        node.rewind_memory()
+        if had_state and done and not may_fail_alone:
+            # The state of the messages before this one went with it, so they are computed again.
+            redone, earlier = _one_by_one(node, context, messages[:done])
+            return redone, begun if redone == done else earlier
     node.record(Columns.of(outputs))
     node.state.dropped += 0 if node.is_trigger else dropped
     return done, begun

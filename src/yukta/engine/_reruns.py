@@ -7,6 +7,7 @@ from typing import Any
 from yukta import commands
 from yukta.graph import Graph
 from yukta.model import (
+    UNFINISHED,
     Conflict,
     ControlState,
     Invalid,
@@ -80,6 +81,8 @@ class Reruns:
                 f"Execution {row.id} is still active; let it end, or stop it, and then retry"
             )
 
+        await self._refuse_a_second_retry(old.row)
+
         if command.latest:
             graph, _ = await catalogue.prepare(row.session_id, row.workflow_id)
         else:
@@ -97,6 +100,12 @@ class Reruns:
         return await self._continue(
             old, Plan(graph, downstream(graph, changed | stale), pardoned=node_id)
         )
+
+    async def _refuse_a_second_retry(self, row: RunRow) -> None:
+        """Only a retry that did not succeed may be followed by another, so no call is doubled."""
+        earlier = row.recovered_by and await self._runtime.store.runs.get(row.recovered_by)
+        if earlier and earlier.status in (*UNFINISHED, Status.SUCCESS, Status.ABORTED):
+            raise Conflict(f"Execution {row.id} was already continued, as {earlier.id}")
 
     async def _recover(self, row: RunRow, _: commands.Recover) -> str:
         if row.status is not Status.ABORTED:
@@ -134,7 +143,7 @@ class Reruns:
         except Overloaded:
             await runtime.store.retention.clear_out([execution_id])
             raise
-        self._supersede(row, execution_id)
+        self._supersede(row, execution_id, is_retry=plan.pardoned is not None)
         try:
             await self._starter.make_known([continuation.make_live(runtime)])
         except Unavailable:
@@ -144,9 +153,10 @@ class Reruns:
             raise
         return execution_id
 
-    def _supersede(self, row: RunRow, successor: str) -> None:
+    def _supersede(self, row: RunRow, successor: str, is_retry: bool = False) -> None:
         """An aborted run is dealt with once, which also lets retention remove it."""
-        if row.status is Status.ABORTED and row.recovered_by is None and row.root_id == row.id:
+        awaits_recovery = row.status is Status.ABORTED and row.recovered_by is None
+        if is_retry or (awaits_recovery and row.root_id == row.id):
             row.recovered_by = successor
             self._runtime.store.runs.save(row)
 

@@ -193,14 +193,21 @@ class Run:
         del self.runtime.live[self.id]
         if self.parent is None:
             self.runtime.admission.leave(self)
-            if detail.continued_from is not None:  # Aborted children that it never came back to.
-                self.store.runs.release_tree(detail.continued_from, self.id)
+            self._settle_with_predecessor()
         else:
             del self.parent.children[self.id]
             if self.deadlines.frozen:
                 spread_holds(self.parent)
         self.caller = None
         self.nodes = {}  # They point back here, and a cycle would have to wait for the collector.
+
+    def _settle_with_predecessor(self) -> None:
+        if (predecessor := self.record.detail.continued_from) is None:
+            return
+        if self.has_slot.is_set():  # Aborted children that it never came back to may now go.
+            self.store.runs.release_tree(predecessor, self.id)
+        else:  # It did nothing, so it has not used up the one recovery.
+            self.store.runs.withdraw_successor(predecessor, self.id)
 
     def _skip_what_was_not_sent(self, node: Node) -> None:
         """So that going on from here does not ask for output that left by other ports."""

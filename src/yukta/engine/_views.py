@@ -183,7 +183,7 @@ def snapshot_of(row: RunRow, detail: RunDetail, states: dict[str, NodeState]) ->
         in_doubt=list(detail.in_doubt),
         paused=detail.paused and not detail.stop and row.status in UNFINISHED,
         error=detail.error,
-        recovered_by=row.recovered_by,
+        recovered_by=row.recovered_by if row.status is Status.ABORTED else None,
     )
 
 

@@ -88,6 +88,10 @@ class Runs:
         )
         self._database.submit(aborted.values(recovered_by=recovered_by))
 
+    def withdraw_successor(self, run_id: str, successor: str) -> None:
+        continued = update(runs).where(runs.c.id == run_id, runs.c.recovered_by == successor)
+        self._database.submit(continued.values(recovered_by=None))
+
     async def get(self, run_id: str) -> RunRow | None:
         return next(iter(await self._fetch(_ONE, {"id": run_id})), None)
 

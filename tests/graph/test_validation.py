@@ -217,6 +217,16 @@ def test_problems_of_shape_graph_and_options_come_together():
     assert found["workflows.greet.nodes[1].config.mapping.greeting"].startswith("node 'b': ")
 
 
+def test_an_unknown_key_hides_neither_a_types_own_checks_nor_its_ports():
+    found = dict(problems(flow("a>b b:x>c", {"colour": "red"}, b="LOOP")))
+    assert set(found) == {"nodes[1].config.colour", "nodes[1].config.target", "edges[1].sourcePort"}
+
+
+def test_a_faulty_policy_hides_no_port_but_leaves_the_error_port_unjudged():
+    found = dict(problems(flow("a>b b:x>c b:error>c", {"engine": {"onError": "ROOT"}})))
+    assert set(found) == {"nodes[1].config.engine.onError", "edges[1].sourcePort"}
+
+
 def test_a_workflow_needs_a_trigger_and_a_terminal():
     said = [text for path, text in problems(flow(a="STEP", c="STEP")) if path == "nodes"]
     assert said == ["the workflow needs a trigger node", "the workflow needs a terminal node"]
@@ -291,7 +301,7 @@ def test_prepare_sees_the_surroundings_and_decides_the_options():
 @pytest.mark.parametrize(
     ("edges", "config", "path", "said"),
     [
-        ("a>b b:x>c", {}, ".target", "needs an edge"),
+        ("a>b b:error>c", {"engine": {"onError": "ROUTE"}}, ".target", "needs an edge"),
         ("a>b b>c", {"target": "END"}, "", "not a processor"),
         ("a>b b>c", {"target": "NONE"}, "", "Plugin not found"),
         ("a>b b>c", {"inner": {"engine": {}}}, ".engine", "belongs to a node"),

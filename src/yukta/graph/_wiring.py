@@ -33,17 +33,24 @@ def check_connected(junction: Junction, category: Category) -> None:
         junction.report.refuse("no edge leaves it, and it is not a terminal")
 
 
-def check_ports(junction: Junction, plugin: Configured, policy: Policy) -> None:
-    """Each edge names a port that the node has, and each port has an edge."""
-    routes = policy.routing_key
+def check_ports(
+    junction: Junction, node_type: NodeType, plugin: Configured | None, policy: Policy | None
+) -> None:
+    """Each edge names a port that the node has, and each port has an edge.
+
+    With faulty options or a faulty policy, it checks what does not depend on them.
+    """
+    routes = policy.routing_key if policy else None
     if routes and not junction.is_wired(ERROR_PORT):
         report = junction.report.at("config", "engine", routes)
         report.refuse("ROUTE needs an edge whose sourcePort is 'error'")
-    if plugin.ports is None or plugin.type.category is Category.TERMINAL:
+    own = plugin.ports if plugin else node_type.ports
+    if own is None or callable(own) or node_type.category is Category.TERMINAL:
         return
-    ports = dict.fromkeys(offered_ports(junction, plugin, policy))
+    ports = dict.fromkeys([*own, ERROR_PORT] if routes else own)
+    unjudged = (EVERY_PORT,) if policy else (EVERY_PORT, ERROR_PORT)
     for edge, report in junction.edges_out:
-        if edge.source_port != EVERY_PORT and edge.source_port not in ports:
+        if edge.source_port not in unjudged and edge.source_port not in ports:
             report.about(edge.source).at("sourcePort").refuse(_no_port(edge.source_port, ports))
     for port in ports:
         if not junction.is_wired(port):

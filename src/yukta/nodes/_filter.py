@@ -14,7 +14,7 @@ from yukta.expressions import (
     Text,
     compile_regex,
 )
-from yukta.model import DEFAULT_PORT, Json, Message
+from yukta.model import DEFAULT_PORT, Json, Message, quoted
 from yukta.plugin import DROP, KEEP, Context, Marker, OptionError, Output, Site, option, processor
 
 Test = Callable[[Message, Context], Json]
@@ -40,7 +40,9 @@ class FilterOptions:
         None, doc="Port for messages that do not pass; without it they are dropped"
     )
     allow_after_heavy: bool = option(
-        False, doc="Says that this filter follows costly nodes on purpose; it changes nothing"
+        False,
+        doc="Silences the warning that this filter could stand before the node that feeds it, "
+        "whose result (`engine.into`) it does not read",
     )
     test: Test = attrs.field(init=False, repr=False)
     mismatch: Output | Marker = attrs.field(init=False, default=DROP)
@@ -48,9 +50,10 @@ class FilterOptions:
 
 def _prepare(options: FilterOptions, site: Site) -> FilterOptions:
     condition = options.condition
+    text = condition if isinstance(condition, str) else condition.text
     try:
         if options.engine == "SIMPLE":
-            options.test = _simple_test(condition if isinstance(condition, str) else condition.text)
+            options.test = _simple_test(text)
         elif isinstance(condition, str):  # It did not parse, and this says why.
             options.test = Expression(condition, max_length=site.settings.spel.max_length).evaluate
         else:
@@ -59,7 +62,23 @@ def _prepare(options: FilterOptions, site: Site) -> FilterOptions:
         raise OptionError("condition", str(error)) from error
     if options.discard_port:
         options.mismatch = Output(port=options.discard_port)
+    if not options.allow_after_heavy and not options.discard_port:
+        _advise_on_place(text, site)
     return options
+
+
+def _advise_on_place(condition: str, site: Site) -> None:
+    """A parent that only adds a field is called in vain for what is dropped on other grounds."""
+    parents = site.parents()
+    for node in (node for node in site.other_nodes() if [node.node_id] == parents):
+        match node.config:
+            case {"engine": {"into": str(field)}} if not (
+                field in condition or "metadata" in condition
+            ):
+                site.warn(
+                    f"it does not read {quoted(field)}, so before {quoted(node.node_id)} it would "
+                    "spare that node work; set allowAfterHeavy if the order is meant"
+                )
 
 
 def _simple_test(condition: str) -> Test:

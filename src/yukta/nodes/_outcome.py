@@ -4,8 +4,8 @@ from typing import Literal
 
 import attrs
 
-from yukta.model import Message
-from yukta.plugin import Context, option, terminal
+from yukta.model import Message, did_you_mean, quoted
+from yukta.plugin import Context, OptionError, Site, option, terminal
 
 
 @attrs.frozen(kw_only=True)
@@ -17,7 +17,15 @@ class OutcomeOptions:
     reason: str | None = option(None, doc="Why the run ended here")
 
 
-@terminal("OUTCOME_TERMINAL", options=OutcomeOptions, effect="none", careful=True)
+def _prepare(options: OutcomeOptions, site: Site) -> OutcomeOptions:
+    known = [node.node_id for node in site.other_nodes()]  # Of which a worker sees none.
+    if known and (wanted := options.restart_from) not in (None, "START", *known):
+        hint = did_you_mean(wanted, known)
+        raise OptionError("restartFrom", f"there is no other node {quoted(wanted)}{hint}")
+    return options
+
+
+@terminal("OUTCOME_TERMINAL", options=OutcomeOptions, prepare=_prepare, effect="none", careful=True)
 def outcome_terminal(message: Message, options: OutcomeOptions, context: Context) -> None:
     """Labels an exit of the workflow, for supervisor rules and a parent `SUB_WORKFLOW` to act on.
 

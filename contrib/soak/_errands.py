@@ -86,10 +86,8 @@ def _pause(server: Server, dice: Random) -> None:
     run = server.start_run({"items": [1, 2, 3]}, "slow")
     target = f"/api/executions/{run}" + dice.choice(["", "/nodes/delay"])
     for action in ("pause", "resume"):
-        assert server.client.post(f"{target}/{action}").status_code in (
-            200,
-            409,
-        )  # Or it has ended.
+        answer = server.client.post(f"{target}/{action}")
+        assert answer.status_code in (200, 404, 409), answer.text  # It may have ended already.
     assert server.results(run) == [1, 2, 3]
 
 

@@ -10,11 +10,12 @@ from tests.support.workflows import chain, each, node, session
 MOST_MEMORY = 512 * 2**20  # On top of what the idle server has.
 MOST_SECONDS = 15  # Of processor time in one test, so a busy machine does not matter.
 _FLAGS = ("--process.allow-any=true", "--script.timeout-ms=300")
+_PLUGINS = ("tests.limits.rig", "contrib.soak._census")
 
 
 @pytest.fixture(scope="session")
 def capped_server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("limits"), *_FLAGS, plugins=["tests.limits.rig"]) as server:
+    with Server(tmp_path_factory.mktemp("limits"), *_FLAGS, plugins=_PLUGINS) as server:
         process = psutil.Process(server.process.pid)
         if hasattr(process, "rlimit"):
             process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + MOST_MEMORY,) * 2)

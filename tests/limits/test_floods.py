@@ -10,7 +10,7 @@ import pytest
 from tests.limits.conftest import MOST_MEMORY, MOST_SECONDS
 from tests.limits.rig import endless_answer
 from tests.support.command_line import YUKTA
-from tests.support.workflows import node
+from tests.support.workflows import chain, node, session
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"transfer-encoding: chunked\r\n\r\n"
@@ -69,6 +69,21 @@ def test_the_placeholders_of_an_option_share_one_limit(arena):
     copies = {"copies": ["-${payload.text}"] * 20_000}
     child = node("x", "SUB_WORKFLOW", workflowId="other", payload=copies)
     assert "32,000,000" in arena.error_of(child, payload=MANY)
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"mapping": {f"f{n}": "payload.a" for n in range(4000)}}, "too much for one node"),
+        ({"mapping": {}} | {f"mapping{n}": 1 for n in range(2000)}, "unknown key"),
+    ],
+    ids=["fields", "unknown keys"],
+)
+def test_a_node_with_a_huge_config_is_refused_briefly(arena, config, cause):
+    document = session(chain(node("x", "MAPPER", mode="PROJECTION", **config)))
+    answer = arena.server.client.post("/api/sessions", json=document).text
+    assert cause in answer
+    assert len(answer) < 100_000
 
 
 def _bomb():

@@ -10,6 +10,8 @@ from tests.support.http_mock import Answer, HttpMock
 from tests.support.server import eventually
 from tests.support.workflows import SESSION, chain, node, session
 from yukta.client import Client
+from yukta.graph import parse_document
+from yukta.model import Invalid
 
 TEXTS = [
     "",
@@ -130,6 +132,13 @@ def test_a_count_of_tokens_that_cannot_be_true_is_estimated(arena, tokens):
         model = {"provider": "ollama", "baseUrl": mock.url(), "model": "any", "prompt": "Hi"}
         [result] = arena.run(node("x", "LLM_CALL", **model))["results"]
     assert result["usage"]["estimated"]
+
+
+@pytest.mark.parametrize("source", ["file.json", "file.yaml"])
+@pytest.mark.parametrize("text", [rb'["\ud800"]', rb'{"\udc00": 1}'], ids=["value", "key"])
+def test_half_a_surrogate_pair_in_any_file_is_refused_with_its_place(source, text):
+    with pytest.raises(Invalid, match=f"{source}:1:2: .*half of a surrogate pair"):
+        parse_document(text, source)
 
 
 def test_a_limit_may_be_any_size(arena):

@@ -31,6 +31,9 @@ class Code:
         self._numbers = count()
         self._globals: dict[str, object] = {item.__name__: item for item in _BUILTINS}
 
+    def __len__(self) -> int:
+        return len(self._lines)
+
     def constant(self, value: object) -> str:
         name = f"c{next(self._numbers)}"
         self._globals[name] = value

@@ -14,6 +14,7 @@ from ._roots import MESSAGE_FIELDS
 from ._scope import Scope
 
 _QUOTED_LENGTH = 200
+_MOST_LINES = 25_000  # Python takes about 7 kB to compile each, and holds the GIL meanwhile.
 
 
 class Evaluate(Protocol):
@@ -74,12 +75,15 @@ class Projection:
     def __init__(self, fields: Mapping[str, Expression]) -> None:
         _check_names(fields)
         compiler = Compiler()
-        values = {
-            name: compiler.guarded(
-                field._tree, field._describe(f" for '{name}'"), depth=1 + name.count(".")
-            )
-            for name, field in fields.items()
-        }
+        values = {}
+        for name, field in fields.items():
+            if len(compiler.code) > _MOST_LINES:
+                raise ParseError(
+                    f"The fields from '{shorten(name)}' on are too much for one node; "
+                    "move them to another"
+                )
+            description = field._describe(f" for '{name}'")
+            values[name] = compiler.guarded(field._tree, description, depth=1 + name.count("."))
 
         def assemble(part: JsonObject | Value) -> Value:
             if isinstance(part, Value):

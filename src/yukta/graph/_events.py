@@ -83,7 +83,7 @@ def json_events(text: str) -> Iterator[Event]:
         if token in _BRACKETS:
             yield Event(_BRACKETS[token], offset)
         elif token[0] == '"':
-            yield Event(Kind.TEXT, offset, json.loads(token))
+            yield Event(Kind.TEXT, offset, _whole(json.loads(token), offset))
         elif token in ("NaN", "Infinity", "-Infinity"):
             raise Unreadable(_not_finite(token), offset)
         else:
@@ -147,7 +147,7 @@ def _parse_yaml(text: str) -> Iterator[tuple[Event, str | None]]:
                 yield Event(Kind.ALIAS, offset, str(anchor)), None
             elif isinstance(parsed, events.ScalarEvent):
                 kind = Kind.TEXT if parsed.style or tag else Kind.PLAIN
-                yield Event(kind, offset, _with_pairs_joined(parsed.value)), anchor
+                yield Event(kind, offset, _whole(parsed.value, offset)), anchor
             elif type(parsed) in kinds:
                 yield Event(kinds[type(parsed)], offset), anchor
     except error.MarkedYAMLError as marked:
@@ -159,9 +159,12 @@ def _parse_yaml(text: str) -> Iterator[tuple[Event, str | None]]:
         raise Unreadable("not valid YAML: a bad %YAML version or escape follows", offset) from None
 
 
-def _with_pairs_joined(text: str) -> str:
-    """YAML takes in all of JSON, which escapes an emoji as two surrogates."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+def _whole(text: str, offset: int) -> str:
+    """With its surrogates paired. JSON escapes an emoji as two, and YAML takes in all of JSON."""
+    try:
+        return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        raise Unreadable("the text has half of a surrogate pair", offset) from None
 
 
 def _not_finite(text: str) -> str:

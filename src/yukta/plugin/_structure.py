@@ -35,6 +35,8 @@ from ._options import Declared, Notes, OptionError, declared_options
 Options = TypeVar("Options")
 Hook = Callable[[Json, Any], Any]
 
+_MOST_UNKNOWN_KEYS = 100  # Each costs a search for what was meant.
+
 _JSON_TYPES: dict[str, tuple[str, Callable[[Json], bool]]] = {
     "string": ("text", lambda value: isinstance(value, str)),
     "number": ("a number", lambda value: _is_number(value)),
@@ -113,7 +115,8 @@ class _Builder:
     def record(self, value: JsonObject, cls: type, other_keys: Collection[str] = ()) -> Any:
         declared = declared_options(cls)
         known = list(dict.fromkeys([*declared, *other_keys]))
-        problems = [_unknown(key, known) for key in value if key not in known]
+        unknown = [key for key in value if key not in known]
+        problems = [_unknown(key, known) for key in unknown[:_MOST_UNKNOWN_KEYS]]
         try:
             record = self._generated(cls)(value, cls)
         except cattrs.ClassValidationError as group:

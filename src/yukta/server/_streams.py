@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import trio
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from yukta.engine import Turns
 from yukta.model import Refusal, encode_json
@@ -19,6 +19,7 @@ EVENT_STREAM = "text/event-stream"
 _PING_INTERVAL = 15.0
 _PIECE = 32 * 2**10  # Bytes in one write.
 _CACHED = 16 * 2**20
+_SHARED_FOR = 30.0  # Seconds. Most streams have one follower, and are never read again.
 _ENTRY_SIZE = 400
 _POSITION = re.compile(r"[0-9]{1,15}")
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
@@ -37,8 +38,8 @@ class Streams:
         self._curfew = curfew
         self._pace = Pace()
         self._reads = Turns()
-        self._parcels = LRUCache[tuple[Hashable, int], _Parcel](
-            _CACHED, lambda parcel: len(parcel.frames) + _ENTRY_SIZE
+        self._parcels = TTLCache[tuple[Hashable, int], _Parcel](
+            _CACHED, _SHARED_FOR, getsizeof=lambda parcel: len(parcel.frames) + _ENTRY_SIZE
         )
 
     async def frames(self, trail: Trail[object], last_id: str) -> AsyncGenerator[bytes, None]:

@@ -5,7 +5,7 @@ import json
 import trio
 
 from tests.support.http_mock import Answer
-from yukta.nodes._http import Reply
+from yukta.nodes.http._call import Reply
 
 PATHS = {"openai": "/v1/chat/completions", "anthropic": "/v1/messages", "ollama": "/api/chat"}
 

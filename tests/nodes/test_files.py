@@ -9,7 +9,7 @@ import trio
 import yukta
 from tests.nodes.rig import through
 from tests.support.workflows import chain, node, start
-from yukta.nodes._folder import append_to_file, replace_file
+from yukta.nodes.files._folder import append_to_file, replace_file
 
 
 @pytest.fixture

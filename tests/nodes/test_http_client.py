@@ -12,7 +12,7 @@ import trio
 
 from tests.support.http_mock import Answer, HttpMock
 from yukta.model import BadInput, CallFailed, now
-from yukta.nodes._http import Call, NoReply, open_client, seconds_to_wait
+from yukta.nodes.http._call import Call, NoReply, open_client, seconds_to_wait
 from yukta.settings import HttpSettings, Settings
 
 

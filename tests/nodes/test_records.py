@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from yukta.model import BadInput
-from yukta.nodes._csv import csv_rows
-from yukta.nodes._records import Chunks, Lines, json_values
+from yukta.nodes.files._csv import csv_rows
+from yukta.nodes.files._records import Chunks, Lines, json_values
 
 ROWS = [{"sku": "A1", "name": "Bolt, small"}, {"sku": "B2", "name": "Écrou"}]
 

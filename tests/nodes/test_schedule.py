@@ -11,7 +11,7 @@ from tests.support.crashes import Crashes, until_crash, without
 from tests.support.workflows import line, node, run, session, start
 from yukta import commands
 from yukta.model import StopMode, now
-from yukta.nodes._ticks import Cron, Interval
+from yukta.nodes.triggers._ticks import Cron, Interval
 from yukta.testing import VirtualClock
 
 NEW_YORK = "America/New_York"

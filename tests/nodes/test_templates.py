@@ -7,7 +7,7 @@ from tests.support.crashes import Crashes
 from tests.support.workflows import chain, node
 from yukta.expressions import EvaluationError, ParseError
 from yukta.nodes import _template
-from yukta.nodes._template import Template
+from yukta.nodes.data._template import Template
 
 DATA = {
     "tag": "<a href='x'>",

@@ -18,7 +18,7 @@ from yukta.model import InDoubt, JsonObject, Message
 from yukta.plugin import Context, option
 from yukta.settings import Settings
 
-from .._http import check_url, open_client
+from ..http import check_url, open_client
 from ._chat import Tool
 from ._credentials import bearer, concealed, credential
 

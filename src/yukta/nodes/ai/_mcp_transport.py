@@ -12,8 +12,8 @@ import httpx2
 from yukta.model import CallFailed
 
 from .._common import DEFAULT_MAX_BYTES
-from .._http import seconds_to_wait
-from .._http_client import SENDING, chunks_of
+from ..http import seconds_to_wait
+from ..http.client import SENDING, chunks_of
 from ._guards import Refused
 
 

@@ -18,7 +18,7 @@ from yukta.model import CallFailed, Json, JsonObject, as_text, encode_json
 from yukta.plugin import Context, option
 from yukta.settings import Settings
 
-from .._http import Call, Reply, fetch
+from ..http import Call, Reply, fetch
 from ._answers import tidied
 from ._budget import Amounts, Budget
 from ._chat import Answer, Chat

@@ -7,7 +7,7 @@ from yukta.model import Message
 from yukta.plugin import Context, option
 
 from .._common import FailureMode, check_routing, routed_port, routed_ports
-from .._http import check_url
+from ..http import check_url
 from ._credentials import credential
 from ._model import Model
 from ._providers import Provider, endpoint

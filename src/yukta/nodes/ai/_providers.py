@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from yukta.model import BadInput, CallFailed, JsonObject, quoted
 
-from .._http import Reply, seconds_to_wait
+from ..http import Reply, seconds_to_wait
 from . import _anthropic, _ollama, _openai
 from ._chat import Answer, Chat
 from ._credentials import bearer

@@ -10,7 +10,7 @@ from yukta.expressions import Text
 from yukta.model import Message
 from yukta.plugin import Context, OptionError
 
-from ._common import checking
+from .._common import checking
 
 _SHELL = re.compile(r"(?:ba|da|a|z|k|mk|c|tc|fi)?sh|pwsh|powershell")
 _INTERPRETER = re.compile(rf"{_SHELL.pattern}|(?:python|perl|ruby|php|lua)[\d.]*|node(?:js)?")

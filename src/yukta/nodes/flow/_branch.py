@@ -9,7 +9,7 @@ from yukta.expressions import EvaluationError, Expression, to_text
 from yukta.model import BadInput, Message, quoted
 from yukta.plugin import DROP, Context, Marker, OptionError, Output, Site, option, processor
 
-from ._common import compile_each, failed
+from .._common import compile_each, failed
 
 
 @attrs.define(kw_only=True)

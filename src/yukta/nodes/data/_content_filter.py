@@ -9,7 +9,7 @@ from yukta.expressions import EvaluationError, Expression
 from yukta.model import DEFAULT_PORT, BadInput, Json, JsonObject, Message, quoted
 from yukta.plugin import DROP, Context, Many, Marker, OptionError, Output, Site, option, processor
 
-from ._common import compile_each, failed
+from .._common import compile_each, failed
 from ._paths import Paths, flatten
 
 _METADATA = ("metadata.", "headers.")

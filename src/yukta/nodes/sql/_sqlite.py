@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 from yukta.model import BadInput, CallFailed, Json, as_text
 
-from ._folder import confine
-from ._sql_job import Connection, Result, Values
-from ._sql_statement import Statement
+from ..files import confine
+from ._job import Connection, Result, Values
+from ._statement import Statement
 
 _IN_MEMORY = ":memory:"
 _LONGEST_LOCK_WAIT = 86_400

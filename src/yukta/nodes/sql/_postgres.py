@@ -18,10 +18,10 @@ from psycopg.types.string import TextLoader
 
 from yukta.model import BadInput, CallFailed, Json, as_text
 
-from ._hosts import require_allowed, require_safe
-from ._sql_job import Connection, Disconnected, Result, Values
-from ._sql_pool import Spares
-from ._sql_statement import Statement
+from .._hosts import require_allowed, require_safe
+from ._job import Connection, Disconnected, Result, Values
+from ._pool import Spares
+from ._statement import Statement
 
 _SECONDS_TO_CANCEL = 2.0
 _LONGEST_TIMEOUT_MS = 2**31 - 1

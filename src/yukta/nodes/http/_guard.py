@@ -12,7 +12,7 @@ import httpcore2
 import httpx2
 import trio
 
-from ._hosts import require_allowed, require_safe
+from .._hosts import require_allowed, require_safe
 
 _POOLS = 16
 _POOL_SIZE = 16

@@ -18,7 +18,7 @@ from yukta.expressions import (
 from yukta.model import Json, JsonObject, Message, extend_path
 from yukta.plugin import Bulk, Context, OptionError, Site, option, processor
 
-from ._common import compile_each
+from .._common import compile_each
 from ._scripts import Script
 from ._template import Template
 

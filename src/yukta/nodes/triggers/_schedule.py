@@ -10,8 +10,8 @@ import attrs
 from yukta.model import Json, iso_time, now, quoted
 from yukta.plugin import Context, Many, OptionError, Site, option, trigger
 
+from ._at_start import require_sole_starter
 from ._ticks import Cron, Interval, Schedule
-from ._triggers import require_sole_starter
 
 
 @attrs.define(kw_only=True)

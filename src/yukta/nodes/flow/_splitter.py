@@ -6,7 +6,7 @@ from yukta.expressions import EvaluationError, Expression
 from yukta.model import DEFAULT_PORT, BadInput, JsonObject, Message
 from yukta.plugin import DROP, Context, Many, Marker, Output, option, processor
 
-from ._common import failed
+from .._common import failed
 
 
 @attrs.frozen(kw_only=True)

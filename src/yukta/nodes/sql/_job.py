@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from yukta.model import BadInput, CallFailed, InDoubt, Json, JsonObject
 
-from ._sql_statement import Statement
-from ._sql_values import as_objects
+from ._statement import Statement
+from ._values import as_objects
 
 Values: TypeAlias = Sequence[Json]  # For the markers of a statement, in order.
 

@@ -24,7 +24,7 @@ from yukta.model import (
 )
 from yukta.plugin import Context, Effect, Many, OptionError, Output, Site, option, processor
 
-from ._common import (
+from .._common import (
     DEFAULT_MAX_BYTES,
     FailureMode,
     check_routing,
@@ -32,7 +32,7 @@ from ._common import (
     routed_port,
     routed_ports,
 )
-from ._http import Call, NoReply, check_url, fetch, is_json
+from ._call import Call, NoReply, check_url, fetch, is_json
 from ._paging import Paging
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"]

@@ -8,8 +8,8 @@ from yukta.expressions import Text
 from yukta.model import BadInput, CallFailed, InDoubt, Message, as_text, encode_json
 from yukta.plugin import Context, OptionError, option, terminal
 
-from ._common import FailureMode
-from ._http import Call, NoReply, fetch
+from .._common import FailureMode
+from ..http import Call, NoReply, fetch
 
 _PRIVATE_URL = re.compile(
     r"https://|http://(?:localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::\d+)?(?:[/?#]|\Z)",

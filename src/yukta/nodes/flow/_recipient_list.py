@@ -9,7 +9,7 @@ from yukta.expressions import Expression
 from yukta.model import BadInput, Message, quoted
 from yukta.plugin import DROP, Context, Marker, OptionError, Output, option, processor
 
-from ._common import failed
+from .._common import failed
 
 
 @attrs.frozen(kw_only=True)

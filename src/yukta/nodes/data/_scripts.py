@@ -21,7 +21,7 @@ from yukta.model import CallFailed, Json, JsonObject, encode_json, read_json
 from yukta.plugin import Context, in_thread
 from yukta.settings import ScriptSettings, Settings
 
-from ._environment import basic_environment
+from .._environment import basic_environment
 
 _WORKER = Path(__file__).with_name("_script_worker.py")
 

@@ -18,10 +18,10 @@ from yukta.model import CallFailed, Json, now, read_json
 from yukta.plugin import Context, OptionError
 from yukta.settings import Settings
 
-from ._common import DEFAULT_MAX_BYTES
+from .._common import DEFAULT_MAX_BYTES
 
 if TYPE_CHECKING:
-    from ._http_client import Client
+    from .client import Client
 
 _QUOTED_CHARACTERS = 2000
 
@@ -96,7 +96,7 @@ async def open_client(settings: Settings) -> AsyncIterator["Client"]:
     """The opener for `Context.shared`."""
 
     def build() -> "Client":
-        from ._http_client import Client
+        from .client import Client
 
         return Client(settings.http.allowed_hosts)
 

@@ -21,10 +21,10 @@ from yukta.model import (
 )
 from yukta.plugin import Context, OptionError, Output, in_thread, option, processor
 
-from ._common import FailureMode, failed
-from ._sql_job import Connection, Database, Job, Values
-from ._sql_pool import Pool, Spares, open_pool
-from ._sql_statement import Statement
+from .._common import FailureMode, failed
+from ._job import Connection, Database, Job, Values
+from ._pool import Pool, Spares, open_pool
+from ._statement import Statement
 
 _POSTGRES = ("postgresql://", "postgres://")
 _SQLITE = "sqlite:"
@@ -127,7 +127,7 @@ def _database(message: Message, options: SqlOptions, pool: Pool, context: Contex
     url = options.url.fill_url(message, context).removeprefix("jdbc:")
     seconds = options.timeout_seconds
     if url.startswith(_SQLITE):
-        from ._sql_sqlite import connect
+        from ._sqlite import connect
 
         folder = Path(context.project_path or "")
         return partial(connect, url, folder, context.settings.data_dir, seconds)
@@ -142,7 +142,7 @@ def _database(message: Message, options: SqlOptions, pool: Pool, context: Contex
 def _postgres(
     url: str, credentials: dict[str, str], allowed: Collection[str], spares: Spares, seconds: float
 ) -> AbstractContextManager[Connection]:
-    from ._sql_postgres import connect  # Here, on the job's thread, the import holds no one up.
+    from ._postgres import connect  # Here, on the job's thread, the import holds no one up.
 
     return connect(url, credentials, allowed, spares, seconds)
 

@@ -9,7 +9,7 @@ from yukta.expressions import MASK, Expression
 from yukta.model import BadInput, Json, JsonObject, as_text, quoted
 from yukta.plugin import Context, Site, option
 
-from ._common import compile_each
+from .._common import compile_each
 
 _NAMES = ("body", "headers", "status", "links", "page", "payload", "start")
 _LINK = re.compile(r"""<([^<>]*)>[^<]*?;\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))""", re.IGNORECASE)

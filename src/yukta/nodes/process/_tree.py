@@ -19,7 +19,7 @@ from yukta.model import BadInput, CallFailed, InDoubt, decode_json, encode_json
 from yukta.plugin import Context
 from yukta.settings import Settings
 
-from ._environment import basic_environment
+from .._environment import basic_environment
 
 _KEEPER = Path(__file__).with_name("_keeper.py")
 _STOP = b"."

@@ -26,9 +26,7 @@ from yukta.model import (
 from yukta.plugin import KEEP, Context, OptionError, Output, option, processor
 from yukta.settings import Settings
 
-from ._capture import Capture
-from ._command import Command
-from ._common import (
+from .._common import (
     DEFAULT_MAX_BYTES,
     FailureMode,
     check_routing,
@@ -36,8 +34,10 @@ from ._common import (
     routed_port,
     routed_ports,
 )
-from ._environment import inherited_environment
-from ._process_tree import Ending, Program, run_program
+from .._environment import inherited_environment
+from ._capture import Capture
+from ._command import Command
+from ._tree import Ending, Program, run_program
 
 _LONGEST_TIMEOUT = 365 * 86_400
 _LINES_QUOTED = 20

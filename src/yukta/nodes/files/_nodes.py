@@ -22,7 +22,7 @@ from yukta.model import (
 )
 from yukta.plugin import KEEP, Context, Many, Marker, OptionError, Output, option, processor
 
-from ._common import DEFAULT_MAX_BYTES, FailureMode, failed
+from .._common import DEFAULT_MAX_BYTES, FailureMode, failed
 from ._csv import csv_rows
 from ._folder import append_to_file, confine, replace_file
 from ._records import Chunks, Lines, json_values, read_text

@@ -9,7 +9,7 @@ from yukta.expressions import Expression
 from yukta.model import JsonObject
 from yukta.plugin import Context, OptionError, Site, option, trigger
 
-from ._triggers import require_sole_starter
+from ._at_start import require_sole_starter
 
 _REFERENCE = re.compile(r"decrypted:([^\s:{}]+)|\$\{decrypted:([^\s:{}]+)\}")
 

@@ -11,8 +11,8 @@ import trio
 
 from yukta.model import BadInput, CallFailed
 
-from ._http import Call, NoReply, Reply
-from ._http_guard import GuardedTransport
+from ._call import Call, NoReply, Reply
+from ._guard import GuardedTransport
 
 SENDING = "http11.send_request_headers.started"  # From this trace event on, it may have arrived.
 

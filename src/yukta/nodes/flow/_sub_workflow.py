@@ -8,7 +8,7 @@ from yukta.expressions import Fillable, MissingValue
 from yukta.model import DEFAULT_PORT, CallFailed, JsonObject, Message, Outcome, Status
 from yukta.plugin import Context, Output, option, processor
 
-from ._common import as_object
+from .._common import as_object
 
 _PORTS = {"SUCCESS": "success", "FAILED": "failure", "RETRY": "retry", "ESCALATE": "escalate"}
 

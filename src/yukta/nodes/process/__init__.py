@@ -1,0 +1,5 @@
+"""PROCESS_EXECUTOR."""
+
+from ._executor import process_executor
+
+__all__ = ["process_executor"]

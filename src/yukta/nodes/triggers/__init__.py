@@ -1,0 +1,15 @@
+"""The node types that begin a run."""
+
+from ._at_start import api_trigger, constant_source, runs_per_tick
+from ._schedule import ScheduleOptions, schedule_trigger
+from ._webhook import WebhookOptions, webhook_trigger
+
+__all__ = [
+    "ScheduleOptions",
+    "WebhookOptions",
+    "api_trigger",
+    "constant_source",
+    "runs_per_tick",
+    "schedule_trigger",
+    "webhook_trigger",
+]

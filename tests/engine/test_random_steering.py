@@ -18,7 +18,19 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import yukta
-from tests.engine.rig import Run, approval, child, rigged, sink, ticks, work
+from tests.engine.rig import (
+    Calls,
+    Rig,
+    Run,
+    approval,
+    child,
+    relay,
+    scripted_types,
+    sink,
+    ticks,
+    work,
+)
+from tests.support.crashes import until_crash
 from tests.support.workflows import graph, line, node, settle
 from yukta import Status, StopMode, commands
 from yukta.model import UNFINISHED
@@ -31,6 +43,19 @@ CHILD = line(ticks("n0", count=2), work("n1", seconds=1), approval("n2", timeout
 @yukta.trigger("BURST", effect="none")
 def burst(options, context):
     return yukta.Many(range(1, context.start["size"] + 1))
+
+
+@yukta.trigger("PAGES", effect="repeatable")
+async def pages(options, context):
+    for page in range(context.cursor or 0, 3):
+        yield yukta.Many([2 * page + 1, 2 * page + 2], cursor=page + 1)
+        await context.sleep(1)
+
+
+@yukta.processor("SHUFFLE", effect="none", concurrency=3, ordered=False)
+async def shuffle(message, options, context):
+    await context.sleep(3 * (message.payload in (1, 4)))
+    yield yukta.KEEP
 
 
 def some(**choices):
@@ -47,14 +72,29 @@ FAULTS = some(
     concurrency=[1, 3],
 )
 JOINS = some(trigger=["ALL_DONE", "ONE_SUCCESS"], deadlineMs=[8000])
-POLICIES = some(retry=[{"backoffMs": 2000}], onError=["CONTINUE", "ROUTE"], elementTimeoutMs=[3000])
-TRIGGERS = st.sampled_from([node("", "BURST"), ticks(count=4), ticks(count=6, seconds=3)])
+POLICIES = some(
+    retry=[{"backoffMs": 2000}],
+    onError=["CONTINUE", "ROUTE"],
+    elementTimeoutMs=[3000],
+    rateLimit=[{"perSecond": 2}],
+    onDoubt=["ROUTE"],
+)
+FIELDS = some(
+    timeoutSeconds=[20],
+    concurrency=[{"limit": 1, "onLimit": then} for then in ("QUEUE", "SKIP", "CANCEL_OLDEST")],
+)
+SETTINGS = some(**{"recovery.mode": ["manual"], "retention.max-node-output": [2000]})
+TRIGGERS = st.sampled_from(
+    [node("", "BURST"), node("", "PAGES"), ticks(count=4), ticks(count=6, seconds=3)]
+)
 PROCESSORS = st.one_of(
     FAULTS.map(lambda faults: work(**faults)),
     st.sampled_from(
         [
             node("", "FILTER", condition="payload != 3"),
             node("", "RELAY"),
+            node("", "SHUFFLE"),
+            node("", "MAPPER", mode="PROJECTION", mapping={"n": "payload"}),
             node("", "DELAY", delayMs=2000),
             approval(timeoutSeconds=9, onTimeout="CONTINUE", acceptEarly=True),
             child(concurrency=2),
@@ -82,6 +122,8 @@ def workflows(draw):
             }
         if triggers <= place < sources and kind["type"] != "RELAY":
             policy = policy | draw(POLICIES)
+            if policy.get("onError") == "CONTINUE":  # Or the counts could not tell what was routed.
+                policy.pop("onDoubt", None)
         nodes.append(node(name, kind["type"], **kind["config"], **only_if_any(engine=policy)))
     for place, name in enumerate(NAMES[:sources]):
         later = st.sampled_from(NAMES[max(place + 1, triggers) : len(kinds)])
@@ -89,7 +131,7 @@ def workflows(draw):
             edges.add(f"{name} {draw(later)}")
         if routes(nodes[place]):
             edges.add(f"{name} {draw(later)} error")
-    return graph(nodes, *sorted(edges), **draw(some(timeoutSeconds=[20])))
+    return graph(nodes, *sorted(edges), **draw(FIELDS))
 
 
 def only_if_any(**blocks):
@@ -97,7 +139,8 @@ def only_if_any(**blocks):
 
 
 def routes(definition):
-    return definition["config"].get("engine", {}).get("onError") == "ROUTE"
+    policy = definition["config"].get("engine", {})
+    return "ROUTE" in (policy.get("onError"), policy.get("onDoubt"))
 
 
 def commands_for(names):
@@ -109,6 +152,7 @@ def commands_for(names):
         commands.DisableStepMode,
         commands.ClearBreakpoint,
         commands.RestartFromNode,
+        commands.RetryNode,
     ]
     return st.one_of(
         *(st.builds(kind, name) for kind in plain),
@@ -117,6 +161,7 @@ def commands_for(names):
         st.builds(commands.SetPriority, st.integers(0, 2)),
         st.builds(commands.StopNode, name, st.booleans()),
         st.builds(commands.SkipNode, name, st.booleans()),
+        st.builds(commands.TellNode, name, st.just({})),
         st.builds(commands.StepNode, name, st.integers(1, 3)),
         st.builds(commands.SetBreakpoint, name, st.just("payload"), st.sampled_from("23")),
         st.builds(commands.SignalNode, name, st.just("go"), st.sampled_from(["approve", "reject"])),
@@ -144,7 +189,7 @@ class Steering(RuleBasedStateMachine):
         super().__init__()
         self.jobs, self.answers = SimpleQueue(), SimpleQueue()
         self.rig = self.folder = None
-        self.calls, self.seen = [], {}
+        self.calls, self.seen = Calls(), {}
         self.loop = Thread(target=self.serve, daemon=True)
         self.loop.start()
 
@@ -156,13 +201,13 @@ class Steering(RuleBasedStateMachine):
 
         self.answers.put(outcome.capture(trio.run, take_jobs, clock=VirtualClock()))
 
-    async def open(self, workflow=None):
-        if self.rig:
-            await self.opened.aclose()
-            self.calls += self.rig.calls
-        setup = {"plugins": [burst], "data_dir": self.folder and self.folder.name, "child": CHILD}
-        self.rig = await self.opened.enter_async_context(rigged(workflow, **setup))
-        self.engine = self.rig.engine
+    async def open(self):
+        await self.opened.aclose()
+        opener = until_crash if self.folder else yukta.open_engine
+        plugins = [*scripted_types(self.calls), relay, burst, pages, shuffle]
+        life = opener(self.folder and self.folder.name, plugins=plugins, settings=self.overrides)
+        self.engine = await self.opened.enter_async_context(life)
+        self.rig = Rig(self.engine, self.calls)
 
     async def send(self, execution_id, command):
         with suppress(yukta.Refusal):
@@ -174,11 +219,13 @@ class Steering(RuleBasedStateMachine):
 
     # What may happen
 
-    @initialize(workflow=workflows(), on_disk=st.sampled_from([False, False, True]))
+    @initialize(workflow=workflows(), on_disk=st.booleans(), overrides=SETTINGS)
     @on_the_loop
-    async def begin(self, workflow, on_disk):
+    async def begin(self, workflow, on_disk, overrides):
         self.workflow, self.folder = workflow, TemporaryDirectory() if on_disk else None
-        await self.open(workflow)
+        self.overrides = overrides
+        await self.open()
+        await self.rig.apply(workflow, child=CHILD)
         self.idle_tasks = task_count(trio.lowlevel.current_task())
         await self.rig.start({"size": 4})
 
@@ -201,12 +248,12 @@ class Steering(RuleBasedStateMachine):
             await self.send(execution_id, command)
             await trio.sleep(then)
 
-    @rule(age=st.integers(0, 2))
+    @rule(age=st.integers(0, 2), latest=st.booleans())
     @on_the_loop
-    async def retry_or_recover(self, age):
+    async def retry_or_recover(self, age, latest):
         snapshot = await self.engine.snapshot(await self.a_run(age))
         failed = [task.node_id for task in snapshot.tasks if "error" in task.metadata]
-        command = commands.RetryNode(failed[0]) if failed else commands.Recover()
+        command = commands.RetryNode(failed[0], latest) if failed else commands.Recover()
         await self.send(snapshot.execution_id, command)
 
     @rule(seconds=st.sampled_from([0.5, 1, 3, 40]))
@@ -220,10 +267,18 @@ class Steering(RuleBasedStateMachine):
         await self.engine.set_limits(commands.SetLimits(slots))
 
     @precondition(lambda self: self.folder)
-    @rule()
+    @rule(after=st.sampled_from([0, 0.5, 1.5, 5]), crashes=st.booleans(), recover=st.booleans())
     @on_the_loop
-    async def reopen(self):
+    async def reopen(self, after, crashes, recover):
+        await trio.sleep(after)
+        if not crashes:
+            await self.engine.wind_down()
+            self.engine.runtime.halt()
+            await settle()
         await self.open()
+        if recover:
+            for row in await self.rig.history(status=Status.ABORTED):
+                await self.send(row.execution_id, commands.Recover())
 
     # What must hold
 
@@ -245,7 +300,8 @@ class Steering(RuleBasedStateMachine):
     @on_the_loop
     async def no_run_waits_beside_a_free_slot(self):
         admission = self.engine.runtime.admission
-        assert not admission.queued or 0 < admission.limits.max_concurrent <= admission.running
+        slots = 1 if "concurrency" in self.workflow else admission.limits.max_concurrent
+        assert not admission.queued or 0 < slots <= admission.running
 
     def teardown(self):
         try:
@@ -272,8 +328,9 @@ class Steering(RuleBasedStateMachine):
                 ends[row.execution_id] = end
                 events = (await self.engine.history.results(row.execution_id)).events
                 check_counts(self.workflow, end)
+                check_success(end)
                 check_results(self.workflow, end, [e for e in events if e.kind == "RESULT"])
-        check_calls(self.workflow, ends, self.calls + self.rig.calls)
+        check_calls(self.workflow, ends, self.calls)
         await settle()
         runtime = self.engine.runtime
         assert [row for row in await self.rig.history() if row.status in UNFINISHED] == []
@@ -292,7 +349,17 @@ def check_counts(workflow, end):
         inbound = [edge for edge in workflow["edges"] if edge["target"] == name]
         if inbound:
             offered = sum(sent[edge["source"], edge["sourcePort"]] for edge in inbound)
-            assert offered == received == emitted + dropped, (name, end.snapshot)
+            assert offered == received <= emitted + dropped, (name, end.snapshot)
+            # A generator that was cut off has emitted for a message that it also dropped.
+            if definition["type"] != "SHUFFLE" or end.status_of(name) == "SUCCESS":
+                assert received == emitted + dropped, (name, end.snapshot)
+
+
+def check_success(end):
+    """No terminal of a run that succeeded was cut off."""
+    if end.status == "SUCCESS":
+        terminals = {task.status for task in end.snapshot.tasks if task.module == "SINK"}
+        assert terminals <= {Status.SUCCESS, Status.STOPPED}, end.snapshot
 
 
 def check_results(workflow, end, results):

@@ -6,7 +6,7 @@ from tests.nodes.rig import problems, through
 from tests.support.crashes import Crashes
 from tests.support.workflows import chain, node
 from yukta.expressions import EvaluationError, ParseError
-from yukta.nodes import _template
+from yukta.nodes.data import _template
 from yukta.nodes.data._template import Template
 
 DATA = {

@@ -1,7 +1,7 @@
 """MAPPER. Each mode compiles the options to one function from a message to its new payload."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Literal
 
 import attrs
@@ -18,7 +18,7 @@ from yukta.expressions import (
 from yukta.model import Json, JsonObject, Message, extend_path
 from yukta.plugin import Bulk, Context, OptionError, Site, option, processor
 
-from .._common import compile_each
+from .._common import checking, compile_each
 from ._scripts import Script
 from ._template import Template
 
@@ -54,19 +54,11 @@ class MapperOptions:
     handler: Handler | None = attrs.field(init=False, default=None, repr=False)
 
 
-@contextmanager
-def _in_mapping() -> Iterator[None]:
-    try:
-        yield
-    except ParseError as error:
-        raise OptionError("mapping", str(error)) from error
-
-
 def _projection(options: MapperOptions, site: Site) -> Transform:
     if isinstance(options.mapping, str):
         raise OptionError("mapping", "must be an object of expressions when mode is PROJECTION")
     fields = compile_each("mapping", options.mapping, site)
-    with _in_mapping():
+    with checking("mapping"):
         projection = Projection(fields)
     if options.strict_mode and options.drop_original:
         options.bulk = projection.evaluate_each
@@ -83,10 +75,7 @@ def _projection(options: MapperOptions, site: Site) -> Transform:
                 continue
             if value is not None or options.strict_mode:
                 values[name] = value
-        if options.drop_original:
-            return nest(values)
-        payload = message.payload
-        return nest(values, into=payload if isinstance(payload, dict) else {"value": payload})
+        return nest(values, into=None if options.drop_original else _original(message))
 
     return transform
 
@@ -123,14 +112,14 @@ def _template(options: MapperOptions, site: Site) -> Transform:
 
 def _check_names(names: Iterable[str]) -> None:
     """Fields nest as those of a projection do, so the same ones would overwrite each other."""
-    with _in_mapping():
+    with checking("mapping"):
         Projection(dict.fromkeys(names, Expression("null")))
 
 
 def _script(options: MapperOptions, site: Site) -> Transform:
     if not isinstance(options.mapping, str):
         raise OptionError("mapping", "must be the script's text when mode is SCRIPT")
-    with _in_mapping():
+    with checking("mapping"):
         script = Script(options.mapping, site.settings.script)
     options.handler = _awaited
 

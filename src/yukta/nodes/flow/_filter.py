@@ -15,7 +15,9 @@ from yukta.expressions import (
     compile_regex,
 )
 from yukta.model import DEFAULT_PORT, Json, Message, quoted
-from yukta.plugin import DROP, KEEP, Context, Marker, OptionError, Output, Site, option, processor
+from yukta.plugin import DROP, KEEP, Context, Marker, Output, Site, option, processor
+
+from .._common import checking
 
 Test = Callable[[Message, Context], Json]
 
@@ -51,15 +53,13 @@ class FilterOptions:
 def _prepare(options: FilterOptions, site: Site) -> FilterOptions:
     condition = options.condition
     text = condition if isinstance(condition, str) else condition.text
-    try:
+    with checking("condition"):
         if options.engine == "SIMPLE":
             options.test = _simple_test(text)
         elif isinstance(condition, str):  # It did not parse, and this says why.
             options.test = Expression(condition, max_length=site.settings.spel.max_length).evaluate
         else:
             options.test = condition.evaluate
-    except ParseError as error:
-        raise OptionError("condition", str(error)) from error
     if options.discard_port:
         options.mismatch = Output(port=options.discard_port)
     if not options.allow_after_heavy and not options.discard_port:

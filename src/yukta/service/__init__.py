@@ -34,14 +34,13 @@ from ._follow import (
 from ._hooks import Receipt, deliver
 from ._operation import Operation, Reach, View, operation
 from ._overview import (
-    Holds,
     create_session,
-    get_holds,
     get_run_definition,
     get_version,
     list_all_history,
     list_inbox,
     list_ports,
+    list_run_approvals,
 )
 from ._paging import Paged
 from ._runs import (
@@ -89,7 +88,6 @@ __all__ = [
     "Delivery",
     "Difference",
     "Finished",
-    "Holds",
     "Keyring",
     "Noted",
     "Operation",
@@ -124,7 +122,6 @@ __all__ = [
     "follow_status",
     "get_graph",
     "get_heartbeat",
-    "get_holds",
     "get_info",
     "get_limits",
     "get_log",
@@ -147,6 +144,7 @@ __all__ = [
     "list_inbox",
     "list_plugins",
     "list_ports",
+    "list_run_approvals",
     "list_runs",
     "list_schedules",
     "list_session_summaries",

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
-from typing import NamedTuple
 
 import msgspec
 import trio
@@ -18,13 +17,6 @@ from ._operation import Reach, operation
 from ._paging import Paged, page_of
 from ._runs import RunQuery
 from ._service import Call
-
-
-class Holds(NamedTuple):
-    """What keeps a run from going on. Its `controlState` tells only of the last command."""
-
-    is_paused: bool
-    waits: list[Approval]
 
 
 @operation(Role.ADMIN, Reach.SERVER)
@@ -63,12 +55,9 @@ async def list_ports(call: Call, *, workflow: Workflow) -> dict[str, list[str]]:
 
 
 @operation(Role.VIEWER, Reach.RUN)
-async def get_holds(call: Call, *, execution_id: str) -> Holds:
-    """Read whether a run is paused, and its open waits, oldest first."""
-    run = call.engine.live_run(execution_id)
-    if run is None:
-        return Holds(False, [])
-    return Holds(run.detail.paused, await call.engine.history.approvals_of(execution_id))
+async def list_run_approvals(call: Call, *, execution_id: str) -> list[Approval]:
+    """List a run's open waits, oldest first."""
+    return await call.engine.history.approvals_of(execution_id)
 
 
 @operation(Role.VIEWER, Reach.CATALOGUE)

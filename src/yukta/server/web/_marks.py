@@ -3,9 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from yukta.engine import Snapshot, Task
+from yukta.engine import Approval, Snapshot, Task
 from yukta.model import UNFINISHED
-from yukta.service import Holds
 
 # By state: a status, or the reason why a node or run that has not ended stands still.
 ICONS = {
@@ -39,19 +38,19 @@ class Mark(NamedTuple):
     has_emitted: bool
 
 
-def marks_of(run: Snapshot, holds: Holds) -> dict[str, Mark]:
-    waits = Counter(wait.node_id for wait in holds.waits)
+def marks_of(run: Snapshot, open_waits: list[Approval]) -> dict[str, Mark]:
+    waits = Counter(wait.node_id for wait in open_waits)
     doubts = Counter(doubt.node_id for doubt in run.in_doubt)
     return {
-        task.node_id: _mark(task, holds.is_paused, waits[task.node_id], doubts[task.node_id])
+        task.node_id: _mark(task, run.paused, waits[task.node_id], doubts[task.node_id])
         for task in run.tasks
     }
 
 
-def state_of(run: Snapshot, holds: Holds) -> str:
+def state_of(run: Snapshot) -> str:
     if run.status in UNFINISHED and run.control_state == "STOPPING":
         return "STOPPING"
-    return "PAUSED" if holds.is_paused else run.status
+    return "PAUSED" if run.paused else run.status
 
 
 def compact(count: int) -> str:

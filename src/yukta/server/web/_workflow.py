@@ -51,8 +51,8 @@ async def workflow(
             raise NotFound(f"Execution {exec} is a run of {run.workflow_id}, not of {workflow_id}")
         read = partial(ops.get_run_definition, call, execution_id=exec)
         drawing = await visit.drawings.saved(call, run.definition_version, read)
-        holds = await ops.get_holds(call, execution_id=exec)
-        context |= {"marks": marks_of(run, holds), "state": state_of(run, holds), "holds": holds}
+        waits = await ops.list_run_approvals(call, execution_id=exec)
+        context |= {"marks": marks_of(run, waits), "state": state_of(run), "open_waits": waits}
     box = drawing.boxes.get(node or "")
     if run and box and run.task(box.node.node_id).status in FAILED:
         context["is_edited"] = await _is_edited(visit, run, box)

@@ -39,9 +39,8 @@ from ._message import (
 )
 from ._outcome import Outcome
 from ._status import COMPLETED, FAILED, UNFINISHED, ControlState, Status, StopMode
-from ._structuring import choose, faults
 from ._time import follow_trio_clock, iso_time, now
-from ._wording import Steps, did_you_mean, extend_path, quoted, shorten
+from ._wording import Steps, choose, did_you_mean, extend_path, quoted, shorten
 
 __all__ = [
     "COMPLETED",
@@ -88,7 +87,6 @@ __all__ = [
     "digest",
     "encode_json",
     "extend_path",
-    "faults",
     "follow_trio_clock",
     "iso_time",
     "new_id",

@@ -3,10 +3,11 @@
 import difflib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import reduce
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
+Choice = TypeVar("Choice")
 Steps: TypeAlias = tuple[str | int, ...]  # The keys and indexes that lead to a value.
 
 _PLAIN_KEY = re.compile(r"[\w-]{1,256}")
@@ -46,3 +47,12 @@ def did_you_mean(name: object, known: Iterable[str], prefix: str = "") -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(str(name)[:_LONGEST_QUOTE].lower(), by_lower_case, n=1)
     return f"; did you mean {quoted(prefix + by_lower_case[nearest[0]])}?" if nearest else ""
+
+
+def choose(value: object, choices: Mapping[str, Choice]) -> Choice:
+    """The choice that a word names, in any letter case."""
+    for word, choice in choices.items():
+        if isinstance(value, str) and word.lower() == value.lower():
+            return choice
+    expected = f"expected one of {', '.join(choices)}, not {quoted(value)}"
+    raise ValueError(expected + did_you_mean(value, choices))

@@ -24,10 +24,9 @@ from yukta.model import (
     choose,
     did_you_mean,
     extend_path,
-    faults,
     quoted,
 )
-from yukta.settings import Settings
+from yukta.settings import Settings, faults
 
 from . import _forms as forms
 from ._options import Declared, Notes, OptionError, declared_options

@@ -8,8 +8,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from yukta.model import Invalid, Problem, Steps, did_you_mean, faults
+from yukta.model import Invalid, Problem, Steps, did_you_mean
 
+from ._faults import faults
 from ._keys import keys_of, spell
 from ._settings import Settings, default_data_dir
 from ._values import converter

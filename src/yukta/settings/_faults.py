@@ -1,22 +1,10 @@
-"""What settings and node options have in common as cattrs builds them."""
+"""The errors of cattrs, which builds both settings and node options, each at its place."""
 
-from collections.abc import Iterator, Mapping
-from typing import TypeVar
+from collections.abc import Iterator
 
 from cattrs.errors import AttributeValidationNote, IterableValidationNote
 
-from ._wording import Steps, did_you_mean, quoted
-
-Choice = TypeVar("Choice")
-
-
-def choose(value: object, choices: Mapping[str, Choice]) -> Choice:
-    """The choice that a word names, in any letter case."""
-    for word, choice in choices.items():
-        if isinstance(value, str) and word.lower() == value.lower():
-            return choice
-    expected = f"expected one of {', '.join(choices)}, not {quoted(value)}"
-    raise ValueError(expected + did_you_mean(value, choices))
+from yukta.model import Steps
 
 
 def faults(error: Exception, steps: Steps = ()) -> Iterator[tuple[Steps, Exception]]:

@@ -1,7 +1,8 @@
 """The engine's front door, and its lifetime."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import NamedTuple
 
 import trio
 
@@ -25,6 +26,17 @@ from ._starts import Execution, Order, Starter
 from ._views import Approval, Snapshot
 
 MOST_IN_A_BATCH = 1000
+
+
+class Figures(NamedTuple):
+    """What an engine holds now, and what it has counted since it was opened."""
+
+    running: int
+    queued: int
+    rejections: Mapping[str, int]  # By reason.
+    retries: Mapping[str, int]  # By node type.
+    dropped_log_lines: int
+    counters: Mapping[tuple[str, tuple[tuple[str, str], ...]], float]  # By name and labels.
 
 
 class Engine:
@@ -117,6 +129,17 @@ class Engine:
     @property
     def is_closing(self) -> bool:
         return self.runtime.is_closing
+
+    def figures(self) -> Figures:
+        runtime, admission = self.runtime, self.runtime.admission
+        return Figures(
+            running=admission.running,
+            queued=admission.queued,
+            rejections=admission.rejections,
+            retries=runtime.retries,
+            dropped_log_lines=runtime.dropped_log_lines,
+            counters=runtime.counters,
+        )
 
     def live_run(self, execution_id: str) -> RunRecord | None:
         run = self.runtime.live.get(execution_id)

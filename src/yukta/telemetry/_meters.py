@@ -51,7 +51,7 @@ class Meters:
         self.mcp_calls = defaultdict[tuple[str, str], Timer](Timer)  # By tool and outcome.
         self.worker_capacities: Callable[[], list[int]] = list
         self._supervision = supervision
-        self._runtime = supervision.engine.runtime
+        self._engine = supervision.engine
         self._node_ends = defaultdict[tuple[str, Status], int](int)
         self._dropped_messages = Counter[str]()
         self._node_times = defaultdict[str, Timer](Timer)
@@ -59,12 +59,12 @@ class Meters:
         self._queue_waits = Timer()
         self._queued: set[str] = set()
         self._stored_bytes = 0
-        self._runtime.observers.append(self._observe)
+        self._engine.observers.append(self._observe)
 
     def _observe(self, row: RunRow, event: Event) -> None:
         if type(event) is NodeChanged:
-            if event.status not in UNFINISHED and (run := self._runtime.live.get(row.id)):
-                state = run.record.states[event.node_id]
+            if event.status not in UNFINISHED and (run := self._engine.live_run(row.id)):
+                state = run.states[event.node_id]
                 self._node_ends[state.type, event.status] += 1
                 if state.started_at is not None:
                     self._node_times[state.type].add(event.time - state.started_at)
@@ -86,7 +86,7 @@ class Meters:
         """The text that Prometheus scrapes."""
         from prometheus_client import generate_latest
 
-        store = self._runtime.store
+        store = self._engine.store
         # The last size will do: in an outage the other meters are wanted most.
         with trio.move_on_after(_SIZE_PATIENCE), suppress(SQLAlchemyError):
             if store.outage is None:
@@ -107,10 +107,10 @@ class Meters:
             yield _histogram(_metric(f"{name}.seconds", doc, "histogram"), timers)
 
     def _counters(self) -> dict[str, tuple[str, _Series]]:
-        runtime, supervision = self._runtime, self._supervision
-        rejections = {**dict.fromkeys(_REJECTIONS, 0), **runtime.admission.rejections}
+        figures, supervision = self._engine.figures(), self._supervision
+        rejections = {**dict.fromkeys(_REJECTIONS, 0), **figures.rejections}
         drops: _Series = [
-            ({"type": "log"}, runtime.dropped_log_lines),
+            ({"type": "log"}, figures.dropped_log_lines),
             ({"kind": "supervisor"}, supervision.feed.dropped),
         ]
         commands: _Series = [
@@ -121,22 +121,25 @@ class Meters:
         ]
         counters: dict[str, tuple[str, _Series]] = {
             "yukta.node.executions": ("Nodes that ended", _by(self._node_ends, "module", "status")),
-            "yukta.node.retries": ("Calls tried again", _by(runtime.retries, "module")),
+            "yukta.node.retries": ("Calls tried again", _by(figures.retries, "module")),
             "yukta.executions.rejected": ("Starts refused", _by(rejections, "reason")),
             "yukta.tracker.dropped": ("Log lines and feed events dropped", drops),
             "yukta.messages.dropped": ("Messages dropped", _by(self._dropped_messages, "module")),
-            "yukta.checkpoint.errors": ("Failed commits", [({}, runtime.store.failed_commits)]),
+            "yukta.checkpoint.errors": (
+                "Failed commits",
+                [({}, self._engine.store.failed_commits)],
+            ),
             "yukta.supervisor.commands": ("Commands from supervisors", commands),
         }
-        for (name, labels), value in runtime.counters.items():
+        for (name, labels), value in figures.counters.items():
             counters.setdefault(name, ("Counted by nodes", []))[1].append((dict(labels), value))
         return counters
 
     def _gauges(self) -> dict[str, tuple[str, float]]:
-        admission, capacities = self._runtime.admission, self.worker_capacities()
+        figures, capacities = self._engine.figures(), self.worker_capacities()
         return {
-            "yukta.executions.running": ("Runs that hold a slot", admission.running),
-            "yukta.executions.queued": ("Runs that wait for a slot", admission.queued),
+            "yukta.executions.running": ("Runs that hold a slot", figures.running),
+            "yukta.executions.queued": ("Runs that wait for a slot", figures.queued),
             "yukta.tracker.queue.depth": (
                 "Events not yet handed out",
                 self._supervision.feed.depth,
@@ -146,7 +149,7 @@ class Meters:
             "yukta.worker.slots": ("Attempts that they can make at once", sum(capacities)),
             "yukta.leader": (
                 "1 on the server that owns the store",
-                int(not self._runtime.store.is_standby),
+                int(not self._engine.store.is_standby),
             ),
         }
 

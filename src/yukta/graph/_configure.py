@@ -6,6 +6,7 @@ import attrs
 
 from yukta.model import Edge, Invalid, JsonObject, Node, quoted
 from yukta.plugin import (
+    COMMON_KEYS,
     Category,
     Configured,
     NodeType,
@@ -114,9 +115,7 @@ class NodeSite:
             del own["engine"]
         declared = declared_options(node_type.options)
         with report.catching():  # Apart, so that an unknown key hides no other problem.
-            structure_options(
-                NoOptions, own, self.settings, other_keys=(*declared, "timeoutSeconds", "engine")
-            )
+            structure_options(NoOptions, own, self.settings, other_keys=(*declared, *COMMON_KEYS))
         if "timeoutSeconds" not in declared:
             with report.catching():
                 given = {"timeoutSeconds": config.get("timeoutSeconds")}

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from itertools import islice
 
 from yukta.model import ERROR_PORT, EVERY_PORT, JsonObject, did_you_mean, quoted
-from yukta.plugin import Category, Configured, NodeType, structure_options
+from yukta.plugin import COMMON_KEYS, Category, Configured, NodeType, structure_options
 from yukta.settings import Settings
 
 from ._policy import Policy
@@ -72,7 +72,7 @@ def usual_ports(node_type: NodeType, settings: Settings, config: JsonObject) -> 
         return list(node_type.ports or ())
     with Report().catching():
         options: object = structure_options(
-            node_type.options, config, settings, other_keys=("timeoutSeconds", "engine")
+            node_type.options, config, settings, other_keys=COMMON_KEYS
         )
         return list(node_type.ports(options) or ())
     return []

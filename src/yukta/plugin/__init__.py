@@ -14,7 +14,7 @@ from ._node_type import (
     terminal,
     trigger,
 )
-from ._options import OptionError, declared_options, option
+from ._options import COMMON_KEYS, OptionError, declared_options, option
 from ._output import DROP, KEEP, Many, Marker, Output
 from ._schemas import describe_options, options_schema
 from ._signals import Question, Signal
@@ -22,6 +22,7 @@ from ._structure import problems_in, structure_options
 from ._threads import in_thread, threads_are_busy
 
 __all__ = [
+    "COMMON_KEYS",
     "DROP",
     "KEEP",
     "Bulk",

@@ -9,6 +9,9 @@ import attrs
 
 from yukta.model import YuktaError
 
+# In any node's `config`, whatever options its type declares.
+COMMON_KEYS = ("timeoutSeconds", "engine")
+
 
 class OptionError(YuktaError, ValueError):
     """Raise it from `__attrs_post_init__` or `prepare` to refuse an option, named as in `config`.

@@ -5,7 +5,7 @@ from msgspec import Struct, structs
 
 from yukta.model import Node, now
 from yukta.nodes import ScheduleOptions
-from yukta.plugin import structure_options
+from yukta.plugin import COMMON_KEYS, structure_options
 from yukta.settings import Settings
 
 
@@ -56,6 +56,4 @@ class Schedule:
 
 
 def _options_of(trigger: Node, settings: Settings) -> ScheduleOptions:
-    return structure_options(
-        ScheduleOptions, trigger.config, settings, other_keys=("timeoutSeconds", "engine")
-    )
+    return structure_options(ScheduleOptions, trigger.config, settings, other_keys=COMMON_KEYS)

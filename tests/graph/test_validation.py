@@ -7,6 +7,7 @@ import attrs
 import msgspec
 import pytest
 
+from tests.support import workflows
 from yukta.expressions import Expression
 from yukta.graph import OnError, Registry, check_session, check_workflow, compile_workflow
 from yukta.model import Invalid, JsonObject, Workflow, encode_json
@@ -351,3 +352,9 @@ def test_a_registry_lists_each_type_once_and_knows_aliases():
 def test_a_name_declared_twice_is_refused():
     with pytest.raises(Invalid, match=r"start is declared twice, by \S+handler"):
         Registry([START, terminal("start")(handler)])
+
+
+@pytest.mark.parametrize("node_id", [".", ".."])
+async def test_a_node_id_that_a_url_would_resolve_away_is_refused(node_id):
+    with pytest.raises(Invalid, match=r"must not be \. or \.\."):
+        await workflows.run(workflows.chain(workflows.node(node_id, "DELAY", delayMs=1)))

@@ -7,6 +7,7 @@ from typing import Any
 from yukta import commands
 from yukta.graph import Graph
 from yukta.model import (
+    FAILED_ITSELF,
     UNFINISHED,
     Conflict,
     ControlState,
@@ -30,8 +31,6 @@ from ._run import Run
 from ._runtime import Runtime
 from ._starts import Order, Starter
 from ._stored import find_row
-
-_RETRYABLE = (Status.FAILURE, Status.TIMED_OUT, Status.ERROR)
 
 
 class Reruns:
@@ -72,7 +71,7 @@ class Reruns:
         old = self._runtime.unfinished(row.id) or await self._ended(row)
         if node_id not in old.states:
             raise NotFound(f"Node not found: {node_id}")
-        if (status := old.states[node_id].status) not in _RETRYABLE:
+        if (status := old.states[node_id].status) not in FAILED_ITSELF:
             raise Invalid(
                 f"Only a node that failed or timed out can be retried; {node_id} is {status}"
             )

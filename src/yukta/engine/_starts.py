@@ -133,13 +133,13 @@ class Starter:
         details = [self._detail(order, prepared, given) for prepared, given in starts]
         groups = [detail.concurrency_key for detail in details]
         runtime.admission.require_room(order.session_id, starts[0][0].graph, groups)
+        if order.with_it is not None:
+            order.with_it()
         runs: list[Run] = []
         for ((graph, _), given), detail in zip(starts, details, strict=True):
             record = runtime.new_record(detail.origin, order.session_id, graph, given, detail)
             record.row.idempotency_key = key and f"{key}/{len(runs):06}"
             runs.append(Run(runtime, record, graph))
-        if order.with_it is not None:
-            order.with_it()
         return await self.make_known(runs)
 
     def _detail(self, order: Order, prepared: Prepared, given: Input) -> RunDetail:

@@ -71,6 +71,8 @@ def name_fault(text: str) -> str | None:
 
 
 def id_fault(text: str) -> str | None:
+    if text in (".", ".."):  # A client would resolve `/nodes/../stop` to stopping the whole run.
+        return "must not be . or .."
     return "must not contain / or \\" if "/" in text or "\\" in text else name_fault(text)
 
 

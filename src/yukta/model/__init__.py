@@ -38,7 +38,7 @@ from ._message import (
     Message,
 )
 from ._outcome import Outcome
-from ._status import COMPLETED, FAILED, UNFINISHED, ControlState, Status, StopMode
+from ._status import COMPLETED, FAILED, FAILED_ITSELF, UNFINISHED, ControlState, Status, StopMode
 from ._time import follow_trio_clock, iso_time, now
 from ._wording import Steps, choose, did_you_mean, extend_path, quoted, shorten
 
@@ -48,6 +48,7 @@ __all__ = [
     "ERROR_PORT",
     "EVERY_PORT",
     "FAILED",
+    "FAILED_ITSELF",
     "HISTORY_LIMIT",
     "UNFINISHED",
     "BadInput",

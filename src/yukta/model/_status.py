@@ -29,7 +29,8 @@ _LAST_STAGE = 3
 
 UNFINISHED = frozenset(_STAGES)
 COMPLETED = frozenset({Status.SUCCESS, Status.SKIPPED})
-FAILED = frozenset({Status.FAILURE, Status.ERROR, Status.TIMED_OUT, Status.UPSTREAM_FAILED})
+FAILED_ITSELF = frozenset({Status.FAILURE, Status.ERROR, Status.TIMED_OUT})
+FAILED = FAILED_ITSELF | {Status.UPSTREAM_FAILED}
 
 
 class ControlState(StrEnum):

@@ -8,14 +8,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from yukta import service
-from yukta.model import FAILED, UNFINISHED, Status, now
+from yukta.model import FAILED_ITSELF, UNFINISHED, Status, now
 
 from ._drawings import HEIGHT, WIDTH
 from ._links import session_url, url, workflow_url
 from ._marks import ICONS, compact
 from ._text import as_json
 
-_RETRYABLE = FAILED - {Status.UPSTREAM_FAILED}
 _LINK_INTO_THE_MANUAL = re.compile(r"\[([^][]+)\]\([\w-]*(\.md|#)[^()]*\)")
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
@@ -71,7 +70,7 @@ def _environment() -> Environment:
     environment.tests["unfinished"] = UNFINISHED.__contains__
     shared: dict[str, Any] = environment.globals
     shared |= {"ops": service, "Status": Status, "ICONS": ICONS, "partial": partial}
-    shared |= {"BOX_WIDTH": WIDTH, "BOX_HEIGHT": HEIGHT, "RETRYABLE": _RETRYABLE}
+    shared |= {"BOX_WIDTH": WIDTH, "BOX_HEIGHT": HEIGHT, "RETRYABLE": FAILED_ITSELF}
     shared |= {each.__name__: each for each in (url, session_url, workflow_url, seconds_between)}
     shared["ui"] = environment.get_template("parts/ui.html").module
     return environment

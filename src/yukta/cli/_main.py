@@ -8,6 +8,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from ._command import Group
+from ._imports import importing_for_good
 from ._output import say
 
 # Each is the function of its name in the module given, which is imported only when it is called.
@@ -50,7 +51,8 @@ class _Root(Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _BY_NAME:
             return None
-        module = import_module(f"{__package__}.{_BY_NAME[cmd_name][0]}")
+        with importing_for_good():
+            module = import_module(f"{__package__}.{_BY_NAME[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name)
         return command
 

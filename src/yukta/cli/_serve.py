@@ -16,6 +16,7 @@ from yukta.settings import Settings
 from yukta.supervisors import Watcher
 
 from ._documents import Input
+from ._imports import importing_for_good
 from ._local import Configurable, config_option, plugin_option, settings_from
 from ._output import say
 
@@ -54,7 +55,8 @@ def serve(
     named = {"server.address": host, "server.port": port, "data-dir": data_dir}
     settings = settings_from(named | assigned, config)
     load_credentials()
-    loaded = load_plugins(plugins)
+    with importing_for_good():
+        loaded = load_plugins(plugins)
     registry, watchers = loaded.registry(), loaded.instances(Watcher)
     sessions = _checked_sessions(_documents(load), registry, settings)
     serving = partial(server.serve, sessions=sessions, watchers=watchers, on_ready=_announce)

@@ -36,6 +36,7 @@ from ._message import (
     Envelope,
     Failure,
     Message,
+    without_reserved_keys,
 )
 from ._outcome import Outcome
 from ._status import COMPLETED, FAILED, FAILED_ITSELF, UNFINISHED, ControlState, Status, StopMode
@@ -96,4 +97,5 @@ __all__ = [
     "read_json",
     "require_shallow",
     "shorten",
+    "without_reserved_keys",
 ]

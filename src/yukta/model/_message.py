@@ -16,6 +16,11 @@ EVERY_PORT = "*"
 HISTORY_LIMIT = 64
 
 
+def without_reserved_keys(payload: JsonObject) -> JsonObject:
+    """A start payload less its `yukta.*` keys, which speak to the engine and not to nodes."""
+    return {key: value for key, value in payload.items() if not key.startswith("yukta.")}
+
+
 class Failure(Struct, frozen=True, array_like=True):
     """Why a message was sent down a port for failures."""
 

@@ -8,7 +8,16 @@ import msgspec
 import trio
 
 from yukta.engine import SEVERAL, invoke, unroll
-from yukta.model import BadInput, Json, JsonObject, Message, Outcome, copy_json, encode_json
+from yukta.model import (
+    BadInput,
+    Json,
+    JsonObject,
+    Message,
+    Outcome,
+    copy_json,
+    encode_json,
+    without_reserved_keys,
+)
 from yukta.plugin import Configured, Context, Effect, Entry, LogLevel, Output, Question, Signal
 from yukta.settings import Settings
 
@@ -43,8 +52,7 @@ class RemoteContext:
 
     @property
     def start(self) -> JsonObject:
-        given = self.start_payload
-        return {key: value for key, value in given.items() if not key.startswith("yukta.")}
+        return without_reserved_keys(self.start_payload)
 
     @property
     def start_payload(self) -> JsonObject:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import parse_qs
 
-from yukta.model import Invalid, Json, JsonObject, Problem, read_json
+from yukta.model import Invalid, Json, JsonObject, Problem, read_json, without_reserved_keys
 
 from ._credentials import names_a_credential
 from ._signatures import Headers
@@ -29,7 +29,7 @@ class Delivery(NamedTuple):
             raise Invalid("Invalid request body", [Problem("body", str(error))]) from None
         fields = content if isinstance(content, dict) else {"body": content}
         return (
-            {key: value for key, value in fields.items() if not key.startswith("yukta.")},
+            without_reserved_keys(fields),
             {"http.headers": _harmless(self.headers), "http.query": _harmless(query)},
         )
 

@@ -5,7 +5,6 @@ from ._configure import configure_alone
 from ._documents import (
     MAX_DOCUMENT_BYTES,
     Document,
-    Locator,
     Position,
     as_session_document,
     parse_document,
@@ -25,7 +24,6 @@ __all__ = [
     "Inspection",
     "JoinRule",
     "Link",
-    "Locator",
     "OnDoubt",
     "OnError",
     "OnLimit",

@@ -49,8 +49,8 @@ class Document:
         return "{}:{}:{}".format(self.source, *self.position(path))
 
     @cached_property
-    def _locator(self) -> "Locator":
-        return Locator(self._data, self.source)
+    def _locator(self) -> "_Locator":
+        return _Locator(self._data, self.source)
 
 
 def parse_document(data: bytes, source: str) -> Json:
@@ -158,7 +158,7 @@ class _Reader:
         return Invalid(f"Cannot read {self._source}", problems)
 
 
-class Locator(_Reader):
+class _Locator(_Reader):
     """A second reading, which notes where each key and item stands."""
 
     def __init__(self, data: bytes, source: str) -> None:

@@ -2,15 +2,16 @@
 
 import functools
 import json
-import os
 import signal
 import statistics
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
+import psutil
 
 from ._environments import Environment, Unavailable
 from ._rows import Contender, Row
@@ -105,5 +106,8 @@ def _end(process: subprocess.Popen[bytes]) -> None:
     try:
         process.wait(CLEAN_UP_LIMIT)
     except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
+        for server in psutil.Process(process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                server.kill()
+        process.kill()
         process.wait()

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from yukta.expressions import Expression, ParseError
 from yukta.model import DEFAULT_PORT, BadInput, Failure, Json, JsonObject, extend_path
-from yukta.plugin import Context, OptionError, Output, Site
+from yukta.plugin import DROP, Context, Marker, OptionError, Output, Site
 
 FailureMode: TypeAlias = Literal["ERROR", "CONTINUE"]
 
@@ -16,6 +16,17 @@ DEFAULT_MAX_BYTES = 10 * 2**20
 def failed(port: str, error: Exception, context: Context) -> Output:
     """The message in hand, sent down `port` with its failure fields filled in."""
     return Output(port=port, failure=Failure(context.node_id, "PROCESSING_FAILED", str(error)))
+
+
+def set_aside(
+    error: BadInput, error_port: str | None, is_strict: bool, context: Context
+) -> Output | Marker:
+    """Send the message to `error_port` or, with none, fail it if strict and else drop it."""
+    if error_port:
+        return failed(error_port, error, context)
+    if is_strict:
+        raise error
+    return DROP
 
 
 def check_routing(option: str, routes: bool, failure_mode: FailureMode) -> None:

@@ -9,7 +9,7 @@ from yukta.expressions import Expression
 from yukta.model import BadInput, Message, quoted
 from yukta.plugin import DROP, Context, Marker, OptionError, Output, option, processor
 
-from .._common import failed
+from .._common import set_aside
 
 
 @attrs.frozen(kw_only=True)
@@ -63,11 +63,7 @@ def recipient_list(
     try:
         ports = _ports(options.source, message, context)
     except BadInput as error:
-        if options.error_port:
-            return failed(options.error_port, error, context)
-        if options.strict_mode:
-            raise
-        return DROP
+        return set_aside(error, options.error_port, options.strict_mode, context)
     if len(ports) > 1:
         return (Output(port=port) for port in dict.fromkeys(ports))
     return Output(port=ports[0]) if ports else DROP

@@ -6,7 +6,7 @@ from yukta.expressions import EvaluationError, Expression
 from yukta.model import DEFAULT_PORT, BadInput, JsonObject, Message
 from yukta.plugin import DROP, Context, Many, Marker, Output, option, processor
 
-from .._common import failed
+from .._common import set_aside
 
 
 @attrs.frozen(kw_only=True)
@@ -49,11 +49,7 @@ def splitter(
         items = items if isinstance(items, list) else [items]
         return Many(items, metadata=_headers(message, options, context), sequence_size=len(items))
     except BadInput as error:
-        if options.error_port:
-            return failed(options.error_port, error, context)
-        if options.strict_mode:
-            raise
-        return DROP
+        return set_aside(error, options.error_port, options.strict_mode, context)
 
 
 def _headers(message: Message, options: SplitterOptions, context: Context) -> JsonObject | None:

@@ -5,9 +5,9 @@ from ._catalogue import Applied, Catalogue
 from ._control import SCHEDULER, Review, Reviewer
 from ._engine import MOST_IN_A_BATCH, Engine, running_engine
 from ._failures import holds, sole
+from ._feeds import Event, Logged, NodeChanged, RunChanged
 from ._history import History
 from ._invoke import SEVERAL, invoke, unroll
-from ._lines import Event, Logged, NodeChanged, RunChanged
 from ._record import RunRecord, decode_detail
 from ._shared import SharedResources
 from ._starts import Execution

@@ -11,6 +11,7 @@ from yukta.model import (
     copy_json,
     derived_id,
     new_id,
+    without_reserved_keys,
 )
 
 from ._clocks import Clock, ran_out
@@ -64,7 +65,7 @@ async def _spawn(context: CallContext, workflow_id: str, payload: JsonObject) ->
         )
     graph, project_path = await parent.runtime.catalogue.prepare(context.session_id, workflow_id)
     own = context.node.stamper.clean(payload)
-    start = {key: value for key, value in own.items() if not key.startswith("yukta.")}
+    start = without_reserved_keys(own)
     start |= {"yukta.depth": depth, "yukta.parentExecutionId": parent.id}
     origin = derived_id(f"{context.call_key}/{context.attempt}")
     detail = RunDetail(origin, project_path)

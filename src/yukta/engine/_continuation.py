@@ -13,8 +13,8 @@ from yukta.graph import Graph, OnDoubt
 from yukta.model import COMPLETED, NotFound, Status, encode_json
 from yukta.store import Feed, RunRow
 
+from ._feeds import LEDGER, OUTPUT, RESULTS, SPILL, Reached, decode_results
 from ._ledger import Ledger
-from ._lines import LEDGER, OUTPUT, RESULTS, SPILL, Reached, decode_results
 from ._record import RunRecord
 from ._run import Run
 from ._state import NO_MEMORY, NodeState, RunDetail, ValveState

@@ -8,8 +8,8 @@ from yukta.model import Json, Message, encode_json
 from yukta.store import Feed
 
 from ._batches import BATCH_SIZE, Columns, Packed, decode_columns
+from ._feeds import SPILL
 from ._ledger import PARDON, SENT, Pardon, Returned, Sent
-from ._lines import SPILL
 
 if TYPE_CHECKING:
     from ._call import Call

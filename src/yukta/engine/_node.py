@@ -39,10 +39,10 @@ from yukta.plugin import Effect
 from ._batches import Batch, Columns
 from ._clocks import Clock, ClockGroup
 from ._failures import Abandoned
+from ._feeds import LEDGER, OUTPUT
 from ._holds import save_steering, spread_holds
 from ._inbox import Inbox
 from ._ledger import Ledger
-from ._lines import LEDGER, OUTPUT
 from ._outlet import Outlet
 from ._stamps import Stamper
 from ._state import NO_MEMORY, Ticket, ValveState, Verdict

@@ -19,7 +19,7 @@ from yukta.model import (
 from yukta.settings import Settings
 from yukta.store import Journal, RunRow, Store
 
-from ._lines import (
+from ._feeds import (
     EVENTS,
     NODES,
     OUTPUT,

@@ -12,6 +12,7 @@ from msgspec import MsgspecError
 
 from yukta.graph import Graph, OnDoubt
 from yukta.model import Invalid, NotFound, Status, StopMode, Workflow
+from yukta.plugin import threads_are_busy
 from yukta.store import Journal, RunRow
 
 from ._ledger import Ledger
@@ -160,7 +161,7 @@ def _go_on(runtime: Runtime, tree: list[_Loaded]) -> None:
         run = Run(runtime, record, graph, parent, ledgers)
         run.pick_up()
         if parent is None:
-            runtime.launch(run)
+            runtime.launch([run])
 
 
 async def _let_waits_reopen(runtime: Runtime) -> None:
@@ -170,6 +171,6 @@ async def _let_waits_reopen(runtime: Runtime) -> None:
         left = sum(max(0, run.waits_to_reopen) for run in runtime.live.values())
         if not left:
             return
-        stalled = stalled + 1 if left == fewest else 0
+        stalled = stalled + 1 if left == fewest and not threads_are_busy() else 0
         fewest = left
         await trio.sleep(_POLL)

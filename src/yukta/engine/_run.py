@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from yukta.graph import Graph
-from yukta.model import JsonObject, Status, StopMode
+from yukta.model import JsonObject, Status, StopMode, without_reserved_keys
 from yukta.store import waits_out_outages
 
 from ._clocks import Clock, ClockGroup, ran_out
@@ -61,19 +61,22 @@ class Run:
         self.open_waits = 0
         self.cleanups: set[trio.CancelScope] = set()
 
-        self.nodes = {
-            node_id: Node(self, vertex, ledgers.get(node_id) if ledgers else None)
-            for node_id, vertex in graph.vertices.items()
-        }
-        self.terminals_left = 0
-        for node in self.nodes.values():
-            self.terminals_left += node.is_terminal
-            for link in node.vertex.outbound:
-                child = self.nodes[link.target]
-                node.outlet.wires.append(Wire(link, child.inbox, child.state))
+        self.terminals_left = graph.terminal_count
+        self._ledgers = ledgers or {}
         runtime.live[self.id] = self
         if parent is not None:
             parent.children[self.id] = self
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        """Made on first use, so that a run which waits for its turn is small."""
+        vertices, ledgers = self.graph.vertices, self._ledgers
+        nodes = {name: Node(self, vertex, ledgers.get(name)) for name, vertex in vertices.items()}
+        for node in nodes.values():
+            for link in node.vertex.outbound:
+                child = nodes[link.target]
+                node.outlet.wires.append(Wire(link, child.inbox, child.state))
+        return nodes
 
     def pick_up(self) -> None:
         """Stand where the journal says that the run stood."""
@@ -100,11 +103,7 @@ class Run:
 
     @cached_property
     def start(self) -> JsonObject:
-        return {
-            key: value
-            for key, value in self.record.input.payload.items()
-            if not key.startswith("yukta.")
-        }
+        return without_reserved_keys(self.record.input.payload)
 
     async def execute(self) -> None:
         """Run to the end. Cancelled from outside, it ends too, unless the engine is halting."""

@@ -1,6 +1,7 @@
 """What all the runs of one engine share."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import trio
 from cachetools import LRUCache
@@ -13,7 +14,7 @@ from yukta.store import RunRow, Store
 from ._admission import Admission
 from ._catalogue import Catalogue
 from ._context import Heartbeat
-from ._lines import INPUT
+from ._feeds import INPUT
 from ._pacing import Pacer
 from ._record import Recorder, RunRecord
 from ._run import Run
@@ -23,6 +24,7 @@ from ._turns import Turns
 
 _PLUGIN_THREADS = 512
 _HEARTBEATS_KEPT = 10_000
+_LAUNCHES_PER_TICK = 4
 _POLL = 0.02
 
 
@@ -82,9 +84,20 @@ class Runtime(Recorder):
         journal[INPUT].append(encode_json(given))
         return RunRecord(self, row, detail, graph.workflow, journal, given)
 
-    def launch(self, run: Run) -> None:
-        self.admission.enter(run)
-        self._runs.start_soon(run.execute, name=run.id)
+    def launch(self, runs: Sequence[Run]) -> None:
+        for run in runs:
+            self.admission.enter(run)
+        for run in runs[:_LAUNCHES_PER_TICK]:
+            self._runs.start_soon(run.execute, name=run.id)
+        if len(runs) > _LAUNCHES_PER_TICK:
+            self._runs.start_soon(self._launch_gradually, runs[_LAUNCHES_PER_TICK:])
+
+    async def _launch_gradually(self, runs: Sequence[Run]) -> None:
+        """A thousand at once would hold the loop, and each would find the CPU's cache cold."""
+        for place, run in enumerate(runs):
+            if place % _LAUNCHES_PER_TICK == 0:
+                await trio.lowlevel.cancel_shielded_checkpoint()
+            self._runs.start_soon(run.execute, name=run.id)
 
     async def wind_down(self) -> None:
         """Take no new runs and begin no new calls, and give those in flight time to land."""

@@ -157,8 +157,7 @@ class Starter:
     async def make_known(self, runs: Sequence[Run]) -> list[Execution]:
         """Launch the runs. Unless the store takes them, they end before they can act."""
         executions = [Execution(self._runtime, run.id) for run in runs]
-        for run in runs:
-            self._runtime.launch(run)
+        self._runtime.launch(runs)
         try:
             await self._runtime.store.confirm()
         except Unavailable:

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 from yukta.model import UNFINISHED, Json, NotFound, Outcome, Workflow
 from yukta.store import Feed, Journal, RunRow, Store
 
-from ._ledger import Asked, Intent, Ledger
-from ._lines import (
+from ._feeds import (
     INPUT,
     LEDGER,
     NODES,
@@ -19,6 +18,7 @@ from ._lines import (
     decode_state,
     decode_states,
 )
+from ._ledger import Asked, Intent, Ledger
 from ._record import Ending, Recorder, RunRecord, decode_detail
 from ._state import Doubt, NodeState
 

@@ -9,7 +9,7 @@ from msgspec import structs
 from yukta.model import UNFINISHED, Status
 from yukta.store import Page
 
-from ._lines import Logged, NodeChanged, RunChanged, decode_events
+from ._feeds import Logged, NodeChanged, RunChanged, decode_events
 from ._state import NodeState
 from ._views import Snapshot, Task, node_metadata, task_of
 

@@ -7,8 +7,8 @@ from msgspec import UNSET, Struct, UnsetType, structs
 from yukta.model import UNFINISHED, ControlState, Json, JsonObject, Message, Status, iso_time
 from yukta.store import RunRow
 
+from ._feeds import Event, Logged, NodeChanged
 from ._ledger import Asked
-from ._lines import Event, Logged, NodeChanged
 from ._state import Counts, Doubt, NodeState, RunDetail, ValveState
 
 

@@ -55,3 +55,7 @@ class Graph:
     warnings: tuple[Problem, ...]
     concurrency: Concurrency | None
     ports: Mapping[str, list[str]]  # The output ports that each node offers.
+
+    @cached_property
+    def terminal_count(self) -> int:
+        return sum(not vertex.outbound for vertex in self.vertices.values())

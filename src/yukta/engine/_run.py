@@ -203,9 +203,10 @@ class Run:
     def _settle_with_predecessor(self) -> None:
         if (predecessor := self.record.detail.continued_from) is None:
             return
-        if self.has_slot.is_set():  # Aborted children that it never came back to may now go.
+        if self.has_slot.is_set() or self.record.detail.stop:
+            # Aborted children that it never came back to may now go.
             self.store.runs.release_tree(predecessor, self.id)
-        else:  # It did nothing, so it has not used up the one recovery.
+        else:  # It never got its turn, so it has not used up the one recovery.
             self.store.runs.withdraw_successor(predecessor, self.id)
 
     def _skip_what_was_not_sent(self, node: Node) -> None:

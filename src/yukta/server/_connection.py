@@ -45,7 +45,8 @@ class Connection(TCPServer):
             while data := await self.stream.receive_some():
                 await self.protocol.handle(RawData(bytes(data)))
                 # Hypercorn takes the preface of HTTP/2 for a request that is still being answered.
-                if self._idle.deadline == math.inf and getattr(self.protocol.protocol, "idle", None):
+                is_idle = getattr(self.protocol.protocol, "idle", False)
+                if is_idle and self._idle.deadline == math.inf:
                     await self.protocol_send(Updated(idle=True))
             await self.protocol.handle(RawData(b""))
         await self.protocol.handle(Closed())

@@ -47,7 +47,7 @@ def modules_loaded_by(code):
 
 def test_every_problem_of_every_file_is_listed_with_its_place(yukta, saved):
     Path("faulty.yaml").write_text(FAULTY)
-    Path("broken.json").write_text('{\n  "nodes": [1,]\n}')
+    Path("broken.json").write_text('{\n  "nodes": [1,?]\n}')
     ran = yukta("validate", "faulty.yaml", "broken.json", saved(chain()), "absent.json")
     places = ["faulty.yaml:4:5:", "faulty.yaml:9:20:", "broken.json:2:15:", "flow.json:"]
     assert [row[0] for row in ran.rows] == [*places, "absent.json:"]

@@ -13,9 +13,10 @@ from msgspec.json import Decoder
 
 from yukta.model import Json, encode_json, now
 from yukta.plugin import Question, Signal
-from yukta.store import Feed
+from yukta.store import Feed, Journal
 
 from ._batches import Packed
+from ._feeds import LEDGER
 from ._state import NodeState, Ticket
 
 # The names of the notes on the call as a whole. Those of its steps start with a digit.
@@ -118,12 +119,22 @@ _decode = Decoder(tuple[Ticket, str, Note]).decode_lines
 class Ledger:
     """The notes of one node."""
 
-    __slots__ = ("_first", "feed", "notes")
+    __slots__ = ("_first", "_journal", "_node_id", "is_open", "notes")
 
-    def __init__(self, feed: Feed) -> None:
-        self.feed = feed
+    def __init__(self, journal: Journal, node_id: str) -> None:
+        self.is_open = False  # Most nodes never have a note, and so need no feed.
+        self._journal = journal
+        self._node_id = node_id
         self.notes: dict[Ticket, dict[str, Note]] = {}
         self._first: dict[Ticket, int] = {}  # Where each ticket's notes begin, lowest first.
+
+    @property
+    def feed(self) -> Feed:
+        self.is_open = True
+        return self._journal[LEDGER + self._node_id]
+
+    def move_to(self, journal: Journal) -> None:
+        self._journal = journal
 
     async def load(self, state: NodeState) -> None:
         # A copy with no notes left in it has no row to say where it ends.
@@ -136,9 +147,10 @@ class Ledger:
 
     def trim(self, keep: int) -> int:
         """Drop old notes, and say from where a replay would need them."""
-        first = next(iter(self._first.values()), self.feed.end)
-        if self.feed.size > keep:
-            self.feed.trim(keep, lambda: first)
+        feed = self.feed
+        first = next(iter(self._first.values()), feed.end)
+        if feed.size > keep:
+            feed.trim(keep, lambda: first)
         return first
 
     def find(self, ticket: Ticket, name: str) -> Note | None:
@@ -148,8 +160,9 @@ class Ledger:
     def write(self, ticket: Ticket, name: str, note: Note, *, remember: bool = True) -> None:
         """File a note. One that only a replay will want need not stay in memory."""
         line = encode_json((ticket, name, note))
-        self._first.setdefault(ticket, self.feed.end)
-        self.feed.append(line)
+        feed = self.feed
+        self._first.setdefault(ticket, feed.end)
+        feed.append(line)
         notes = self.notes.setdefault(ticket, {})
         if remember:
             notes[name] = note

@@ -41,6 +41,7 @@ async def run_node(node: Node) -> None:
 
 
 async def _drive(node: Node, stall: Stall | None) -> None:
+    node.scope = trio.CancelScope(deadline=node.ends_by)
     if not node.is_inline:  # Its scope serves as the idle clock's too, which saves entering two.
         node.idle = Clock(node.plugin.idle_timeout, node.clocks, reasons=0, scope=node.scope)
     if limit := node.vertex.policy.deadline_ms:

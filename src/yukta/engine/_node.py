@@ -39,7 +39,7 @@ from yukta.plugin import Effect
 from ._batches import Batch, Columns
 from ._clocks import Clock, ClockGroup
 from ._failures import Abandoned
-from ._feeds import LEDGER, OUTPUT
+from ._feeds import OUTPUT
 from ._holds import save_steering, spread_holds
 from ._inbox import Inbox
 from ._ledger import Ledger
@@ -75,7 +75,7 @@ class Node:
 
         self.inbox = Inbox(vertex, state)
         self.outlet = Outlet(record.journal[OUTPUT + vertex.id], state, run.store.durable)
-        self.ledger: Ledger = ledger or Ledger(record.journal[LEDGER + vertex.id])
+        self.ledger: Ledger = ledger or Ledger(record.journal, vertex.id)
         self.stamper = Stamper(vertex, state.origin)
         self.valve = Valve(
             record.detail.valves.get(vertex.id, _UNSTEERED),
@@ -91,7 +91,7 @@ class Node:
         self.abandons_waits = False
         self.is_sending = False
         self.changed = trio.lowlevel.ParkingLot()  # Whoever waits for this node's state parks here.
-        self.scope = trio.CancelScope()
+        self.scope: trio.CancelScope | None = None  # Made once it waits for more than input.
         self.deadline: Clock | None = None
         self._interruptible: set[trio.CancelScope] = set()
         self.ends_by = math.inf
@@ -107,7 +107,7 @@ class Node:
             return
         self.lets_output_out = let_output_out
         self.verdict = self.verdict or verdict
-        self.scope.cancel()
+        self._cancel_work()
         self.inbox.close()
 
     def give_up(self, verdict: Verdict, *, let_output_out: bool = False) -> None:
@@ -121,7 +121,7 @@ class Node:
         deadline = self.ends_by = min(self.ends_by, trio.current_time() + seconds)
         if self.idle is not None:
             self.idle.cap(deadline)
-        else:
+        elif self.scope is not None:
             self.scope.deadline = deadline
 
     def end(self, verdict: Verdict) -> None:
@@ -218,7 +218,7 @@ class Node:
 
     def save(self) -> None:
         state, run = self.state, self.run
-        if self.ledger.feed.end:
+        if self.ledger.is_open:
             state.ledger_from = self.ledger.trim(run.kept_per_feed)
         if run.store.durable:
             if self.deadline:
@@ -303,9 +303,13 @@ class Node:
     def wake(self) -> None:
         if self.is_landing and not self._has_calls_to_land():
             self.is_landing = False
-            self.scope.cancel()
+            self._cancel_work()
         if self.changed:
             self.changed.unpark_all()
+
+    def _cancel_work(self) -> None:
+        if self.scope is not None:
+            self.scope.cancel()
 
     def _has_calls_to_land(self) -> bool:
         calls = self.in_flight.items()

@@ -23,7 +23,8 @@ class Link:
         return port in self.ports or (port != ERROR_PORT and EVERY_PORT in self.ports)
 
 
-@attrs.frozen(eq=False)
+# With slots, a cached property would slow the reading of every attribute.
+@attrs.frozen(eq=False, slots=False)
 class Vertex:
     """One node, ready to run."""
 
@@ -45,7 +46,7 @@ class Vertex:
         return self.plugin.effect == "none" and not (self.plugin.is_async or self.policy.rate_limit)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Graph:
     """A compiled workflow."""
 

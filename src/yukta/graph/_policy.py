@@ -99,7 +99,7 @@ class Placement:
             raise OptionError("pool", "must be 1 to 256 characters, with no comma or outer space")
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Policy:
     retry: Retry | None = option(None, doc="Try a failed message again")
     on_error: OnError = option(OnError.FAIL, doc="What follows a message's last failed attempt")

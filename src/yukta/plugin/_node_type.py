@@ -143,7 +143,7 @@ class NodeType:
         )
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.frozen(kw_only=True, eq=False, slots=False)
 class Configured:
     """A node type with one node's options."""
 

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Executable, Table
 from ._schema import journal, runs
 
 _ROWS_PER_STATEMENT = 100
+_NEWLINE = bytearray(b"\n")  # SQLite's driver binds a bytearray as it is, but adapts bytes.
 Values = tuple[object, ...]
 
 
@@ -42,7 +43,7 @@ class Commit:
 
     def write(self, connection: Connection) -> None:
         rows = [
-            (row.run_id, row.feed, row.position, row.count, b"\n".join(row.lines), row.state)
+            (row.run_id, row.feed, row.position, row.count, _NEWLINE.join(row.lines), row.state)
             for row in self.rows
         ]
         _upsert(connection, runs, list(self.runs.values()))

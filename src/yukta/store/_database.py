@@ -145,9 +145,10 @@ class Database:
     async def write_forever(self) -> None:
         while True:
             await self.pending.filled.wait()
-            with trio.move_on_after(_LINGER):
-                await self.pending.wanted.wait()
-            for _ in range(_TICKS_TO_CATCH_UP):
+            if not self.pending.wanted.is_set():
+                with trio.move_on_after(_LINGER):
+                    await self.pending.wanted.wait()
+            for _ in range(_TICKS_TO_CATCH_UP if self.pending.runs else 0):
                 await trio.lowlevel.checkpoint()
             await self._commit(self._take_pending())
 

@@ -70,20 +70,17 @@ class Page(NamedTuple):
 class Feed:
     """One sequence within a journal."""
 
-    # Defaults on the class, since a run makes many feeds and leaves half of them empty.
-    start = 0  # The first position that was stored when the journal was loaded.
-    end = 0
-    size = 0
-    state: bytes | None = None
-    _row: OpenRow
-    _row_is_in = 0  # The number of the commit to which `_row` belongs, while it has room.
-    _grown: trio.Event | None = None
-    _preloaded: list[Page] | None = None
-
     def __init__(self, database: Database, run_id: str, name: str) -> None:
         self.name = name
+        self.start = 0  # The first position that was stored when the journal was loaded.
+        self.end = self.size = 0
+        self.state: bytes | None = None
         self._database = database
         self._run_id = run_id
+        self._row: OpenRow
+        self._row_is_in = 0  # The number of the commit to which `_row` belongs, while it has room.
+        self._grown: trio.Event | None = None
+        self._preloaded: list[Page] | None = None
 
     def append(self, line: bytes, length: int = 1) -> None:
         commit, size = self._database.pending, len(line)

@@ -25,6 +25,7 @@ _WRITER_PRAGMAS = """
 """
 # The files shrink only at a checkpoint, which must not wait for a long reader such as a backup.
 _SHRINK = "PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000;"
+_MEMORY_PRAGMAS = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA secure_delete = OFF"
 
 
 class _Sqlite(Backend):
@@ -119,7 +120,7 @@ class SqliteInMemory(_Sqlite):
 
     def open(self) -> None:
         self._connect()
-        self._driver.executescript("PRAGMA auto_vacuum = INCREMENTAL")
+        self._driver.executescript(_MEMORY_PRAGMAS)
         self.commit(0, metadata.create_all)
 
 

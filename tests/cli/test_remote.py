@@ -82,6 +82,13 @@ def test_a_session_is_applied_from_a_file_or_inline_and_read_back(yukta, saved):
     assert name in [summary.get("name") for summary in yukta("session", "summaries").json]
 
 
+def test_a_lone_workflow_with_no_file_to_name_its_session_is_refused(yukta):
+    ran = yukta("session", "apply", json.dumps(chain()))
+    assert ran.code == 1
+    assert "needs a file to name its session" in ran.err
+    assert ["argument"] not in yukta("session", "list").rows
+
+
 def test_the_servers_objections_are_placed_in_the_file(yukta, saved):
     ran = yukta("session", "apply", saved(chain(node("odd", "FILTR"))))
     assert ran.code == 1

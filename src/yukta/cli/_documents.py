@@ -53,6 +53,10 @@ class Input(Document):
         """A lone workflow becomes a session that is named after its file."""
         return as_session_document(self.value, Path(self.source).stem)
 
+    @property
+    def is_unnamed_workflow(self) -> bool:
+        return self.source in ("stdin", "argument") and self.session is not self.value
+
     def check(self, registry: Registry, settings: Settings) -> Checked:
         try:
             session, graphs = check_session(self.session, registry, settings)

@@ -32,7 +32,7 @@ class _Verdict(NamedTuple):
 def test(paths: tuple[str, ...], only: str, plugins: tuple[str, ...]) -> None:
     """Run workflow tests: with stubbed nodes, scripted signals and virtual time.
 
-    A folder, by default the current one, stands for every *.test.yaml and *.test.json in it.
+    A folder, by default the current one, stands for each *.test.yaml, .yml and .json in it.
 
     \b
     Examples:

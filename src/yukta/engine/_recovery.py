@@ -77,7 +77,7 @@ async def _load(
     try:
         record = await load_record(runtime, row, definition.workflow, journal)
         return _Loaded(record, definition.graph, await load_ledgers(journal, record.states))
-    except (MsgspecError, NotFound) as error:
+    except (MsgspecError, NotFound, RecursionError) as error:
         blank = RunRecord(runtime, row, RunDetail(row.id), definition.workflow, journal, Input({}))
         return _Loaded(
             blank, Damaged(f"What is stored of run {row.id} cannot be read: {error}"), {}

@@ -141,7 +141,7 @@ class ExecutionSettings:
     on_limit: Literal["QUEUE", "REJECT"] = setting(
         "QUEUE", doc="Whether a start past a limit waits (`QUEUE`) or is refused (`REJECT`)"
     )
-    queue_capacity: int = setting(100, doc="Starts that may wait on the server")
+    queue_capacity: int = setting(100, doc="Starts that may wait on the server; 0 is no queue")
     queue_capacity_per_workflow: int = setting(
         0, doc="Starts that may wait for one workflow; 0 is no limit"
     )

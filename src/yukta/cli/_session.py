@@ -59,7 +59,7 @@ def apply(source: str) -> None:
 
     document = Input.given(source)
     if document.is_unnamed_workflow:  # All of those would share a session, and replace each other.
-        raise Invalid('A lone workflow needs a file to name its session. Or put it in a session.')
+        raise Invalid("A lone workflow needs a file to name its session. Or put it in a session.")
     try:
         applied = connect().apply(document.session)
     except Invalid as error:

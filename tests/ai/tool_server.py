@@ -3,6 +3,7 @@
 import logging
 import socket
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 
 import hypercorn.trio
@@ -44,7 +45,7 @@ class ToolServer:
         return self
 
     def __exit__(self, *_):
-        if self._thread.is_alive():
+        with suppress(trio.RunFinishedError):  # The tool `crash` has ended it already.
             self._token.run_sync_soon(self._life.cancel)
         self._thread.join()
 

@@ -46,6 +46,7 @@ async def test_a_draft_with_a_cycle_is_still_laid_out():
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(values, texts, texts)
 @example({"<<": [2**200, "no", "0o7", ".5e3", "2027-01-31", "null", 1e22]}, " a\n", "a\n\n")
+@example(None, "?a", ":0")
 def test_what_the_editor_writes_reads_back_the_same(value, source, target):
     document = {"value": value, "edge": {"source": source, "target": target}}
     for text_format in ("yaml", "json"):

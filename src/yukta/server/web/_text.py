@@ -11,7 +11,7 @@ from yukta.model import DEFAULT_PORT, Json, JsonObject, Workflow, encode_json
 Format: TypeAlias = Literal["yaml", "json"]
 
 _CONTEXT = 3
-_NUMBER_LIKE = re.compile(r"[-+.\d]")
+_MISREAD_START = re.compile(r"[-+.\d:?]")
 
 
 class DiffLine(NamedTuple):
@@ -85,9 +85,9 @@ def _represent_object(representer: Any, fields: JsonObject) -> Any:
 
 
 def _represent_text(representer: Any, text: str) -> Any:
-    """Lines as a block, and in quotes what could be taken for a number or lose a character."""
+    """Lines as a block, and in quotes what could be misread or lose a character."""
     style = None
-    if not text.replace("\n", "").isprintable() or _NUMBER_LIKE.match(text):
+    if not text.replace("\n", "").isprintable() or _MISREAD_START.match(text):
         style = '"'
     elif "\n" in text:
         style = '"' if text[0].isspace() else "|"

@@ -6,6 +6,7 @@ from tests.engine.rig import HOUR, approval, child, over_items, rigged, running,
 from tests.support.workflows import chain, node
 from yukta import StopMode
 from yukta.commands import Restart, SignalNode, StopWorkflow
+from yukta.model import new_id
 
 
 @pytest.mark.parametrize(
@@ -130,3 +131,10 @@ async def test_an_aborted_run_counts_the_messages_that_it_held(virtual_clock, tm
     async with rigged(data_dir=tmp_path) as rig:
         end = await rig.adopt(run).end()
     assert (end.status, end.counts("a")) == ("ABORTED", (3, 1, 2, 0))
+
+
+def test_ids_made_within_one_millisecond_sort_by_arrival(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time_ns", iter(range(10**18, 10**18 + 10**6, 10**4)).__next__)
+        ids = [new_id() for _ in range(100)]
+    assert ids == sorted(ids)

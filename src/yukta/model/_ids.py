@@ -7,7 +7,9 @@ from hashlib import blake2b
 
 def new_id() -> str:
     """A version 7 UUID. They sort by time, which keeps the store's writes on few pages."""
-    return _as_uuid(f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}", version="7")
+    ms, ns = divmod(time.time_ns(), 1_000_000)
+    fraction = ns * 4096 // 1_000_000  # Runs queued in one millisecond keep their order by it.
+    return _as_uuid(f"{ms:012x}{fraction:04x}{os.urandom(8).hex()}", version="7")
 
 
 def derived_id(recipe: str) -> str:

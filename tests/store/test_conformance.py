@@ -10,7 +10,7 @@ from sqlalchemy.exc import IntegrityError
 import yukta
 from tests.support.crashes import settings_for
 from tests.support.workflows import SESSION, chain, node, session, start
-from yukta.model import Status, encode_json
+from yukta.model import Status, decode_json, encode_json
 from yukta.store import AuditEntry, RunFilter, RunRow, backend_for, open_store
 from yukta.store._schema import metadata, sessions
 
@@ -66,10 +66,10 @@ async def test_a_loaded_feed_has_its_end_and_its_newest_state(store):
     for step in (b"1", b"2", None, b"3", None, None):
         if step:
             feed.append(step, 10)
-        feed.save(b"state %d" % feed.size)
+        feed.save({"size": feed.size})
         await store.barrier()
     loaded = (await store.journals(["run"]))["run"]["feed"]
-    assert (loaded.start, loaded.end, loaded.state) == (0, 30, feed.state)
+    assert (loaded.start, loaded.end, decode_json(loaded.state)) == (0, 30, feed.state)
     loaded.append(b"4")
     assert await lines_of(store, loaded) == [b"1", b"2", b"3", b"4"]
 

@@ -2,7 +2,6 @@
 
 import traceback
 from collections import Counter
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import trio
@@ -47,9 +46,9 @@ class Begun(NamedTuple):
 class Call:
     """When `conclude` returns, the call has a `failure`, was abandoned, or has its output."""
 
-    def __init__(self, line: "Line", ticket: Ticket, message: Message) -> None:
+    def __init__(self, line: "Line", node: Node, ticket: Ticket, message: Message) -> None:
         self.line = line
-        self.node: Node = line.node
+        self.node = node
         self.ticket = ticket
         self.message = message
         self.attempt = 1
@@ -57,42 +56,45 @@ class Call:
         self.was_abandoned = False
         self.is_doubtful = False
         self.is_finished = False
-        self.place = self.node.valve.admitted
+        self.place = node.valve.admitted
         self.dispatch = Dispatch(self)
-        self.context = CallContext(self.node, message, self, Activity(self.node, self.node.idle))
+        self.context = CallContext(node, Activity(node, node.idle), message, self)
         self._step_names: Counter[str] | None = None
         self._has_spare_turn = False
 
     async def conclude(self, begun: Begun | None) -> None:
+        if self.ticket in self.node.ledger.notes and self._pick_up():
+            return
+        while True:
+            try:
+                if self.failure is not None:
+                    if self.failure.retry_at is None:
+                        return
+                    await self._back_off(self.failure.retry_at)
+                    begun = None
+                await (self._attempt_in_room() if self.node.plugin.room else self._attempt(begun))
+                return
+            except BaseException as error:
+                if is_interruption(error):
+                    raise
+                if holds(error, Abandoned):
+                    self.was_abandoned = True
+                    return
+                self.failure = self._note_failure(sole(error))
+
+    def _pick_up(self) -> bool:
+        """Stand where its notes say that the call stood, and say if it had already returned."""
         note = self.node.ledger.find(self.ticket, MAIN)
         if isinstance(note, Returned):
             self.dispatch.restore(note)
-            return
+            return True
         if isinstance(note, Cleared | Intent | Threw):
             self.attempt = note.attempt
         if isinstance(note, Intent):
             self.context.list_as_doubtful()
             note = self._note_failure(CutOffEarlier())
         self.failure = note if isinstance(note, Threw) else None
-        try:
-            if self.failure is None:
-                await self._try(begun)
-            while self.failure is not None and self.failure.retry_at is not None:
-                await self._back_off(self.failure.retry_at)
-                await self._try(None)
-        except Abandoned:
-            self.was_abandoned = True
-
-    async def _try(self, begun: Begun | None) -> None:
-        self.failure = self._step_names = None
-        try:
-            await (self._attempt_in_room() if self.node.plugin.room else self._attempt(begun))
-        except BaseException as error:
-            if is_interruption(error):
-                raise
-            if holds(error, Abandoned):
-                raise Abandoned from None
-            self.failure = self._note_failure(sole(error))
+        return False
 
     async def _attempt_in_room(self) -> None:
         while room := self.node.plugin.room:
@@ -103,23 +105,25 @@ class Call:
                     return
 
     async def _attempt(self, begun: Begun | None) -> None:
-        if self.node.vertex.policy.rate_limit:
+        node, context = self.node, self.context
+        policy, effect = node.vertex.policy, node.plugin.effect
+        if policy.rate_limit:
             await self.keep_pace(for_step=False)
-        if self.node.plugin.effect != "none":
-            await self.wait_while_paused()
-            await prepare(self.context, MAIN, self.node.plugin.effect)
-        with self.context.activity:
-            await self._within_limit(begun)
+        if effect != "none":
+            if node.clocks.frozen:
+                await self.wait_while_paused()
+            await prepare(context, MAIN, effect)
+        with context.activity:
+            if policy.element_timeout_ms is None:
+                await perform(context, effect, self._produce, begun)
+            else:
+                await self._produce_within(policy.element_timeout_ms / 1000, begun)
 
-    async def _within_limit(self, begun: Begun | None) -> None:
-        node = self.node
-        attempt = partial(perform, self.context, node.plugin.effect, partial(self._produce, begun))
-        if (limit := node.vertex.policy.element_timeout_ms) is None:
-            return await attempt()
+    async def _produce_within(self, limit: float, begun: Begun | None) -> None:
         self.is_doubtful = False
-        with Clock(limit / 1000, node.run.deadlines) as clock:
-            return await attempt()
-        timeout = TimeoutError(ran_out("element timeout", clock.limit, "engine.elementTimeoutMs"))
+        with Clock(limit, self.node.run.deadlines):
+            return await perform(self.context, self.node.plugin.effect, self._produce, begun)
+        timeout = TimeoutError(ran_out("element timeout", limit, "engine.elementTimeoutMs"))
         if self.is_doubtful:
             raise InDoubt(f"{timeout}. The call may or may not have happened") from timeout
         raise timeout
@@ -173,6 +177,7 @@ class Call:
             await trio.sleep(max(0, until - now()))
             await self.wait_while_paused()
         self.attempt += 1
+        self.failure = self._step_names = None
         self.dispatch = Dispatch(self)
 
     def skip(self) -> None:
@@ -190,7 +195,7 @@ class Call:
 
     async def wait_for_turn(self) -> None:
         while not self.has_the_turn:
-            await self.node.changed.park()
+            await self.node.change()
 
     @property
     def _is_held(self) -> bool:
@@ -198,7 +203,7 @@ class Call:
 
     async def wait_while_paused(self) -> None:
         while self._is_held:
-            await self.node.changed.park()
+            await self.node.change()
 
     async def keep_pace(self, for_step: bool) -> None:
         """Wait for the rate limit. An attempt's first step goes on the attempt's own turn."""

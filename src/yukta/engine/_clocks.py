@@ -5,16 +5,37 @@ from types import TracebackType
 from typing import Self
 
 import trio
+from msgspec import Struct, field
 
 
-class ClockGroup:
-    """Clocks that are frozen together."""
+class Winder:
+    """Gives clocks their deadlines one tick after they start, still counted from that start.
 
-    __slots__ = ("clocks", "frozen")
+    Moving a deadline is costly, and an idle clock may start and stop many times in one tick.
+    """
 
     def __init__(self) -> None:
-        self.frozen = False
-        self.clocks: set[Clock] = set()
+        self._started: set[Clock] = set()
+        self._rest = trio.lowlevel.ParkingLot()
+
+    def add(self, clock: "Clock") -> None:
+        if not self._started:
+            self._rest.unpark()
+        self._started.add(clock)
+
+    async def wind_forever(self) -> None:
+        while True:
+            while self._started:
+                self._started.pop().set_deadline()
+            await self._rest.park()
+
+
+class ClockGroup(Struct, eq=False):
+    """Clocks that are frozen together."""
+
+    winder: Winder
+    frozen: bool = False
+    clocks: set["Clock"] = set()
 
     def freeze(self, frozen: bool) -> None:
         if frozen != self.frozen:
@@ -23,34 +44,25 @@ class ClockGroup:
                 clock.adjust(0)
 
 
-class Clock:
+class Clock(Struct, eq=False):
     """Cancels its block after running for `limit` seconds.
 
     It runs while it has at least one reason to, and its group is not frozen.
     """
 
-    __slots__ = ("_group", "_latest", "_reasons", "_scope", "_since", "_spent", "limit")
-
-    def __init__(
-        self,
-        limit: float,
-        group: ClockGroup,
-        spent: float = 0,
-        reasons: int = 1,
-        scope: trio.CancelScope | None = None,
-    ) -> None:
-        self.limit = limit
-        self._group = group
-        self._spent = spent
-        self._reasons = reasons
-        self._since: float | None = None
-        self._scope = scope or trio.CancelScope()
-        self._latest = scope.deadline if scope else math.inf
+    limit: float
+    group: ClockGroup
+    already_spent: float = 0
+    reasons: int = 1
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    latest: float = math.inf  # It cancels by then, running or not.
+    _since: float | None = None
+    _has_deadline: bool = False
 
     def __enter__(self) -> Self:
-        self._scope.__enter__()
-        self._group.clocks.add(self)
-        if self._reasons:
+        self.scope.__enter__()
+        self.group.clocks.add(self)
+        if self.reasons:
             self.adjust(0)
         return self
 
@@ -60,41 +72,42 @@ class Clock:
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> bool:
-        self._group.clocks.discard(self)
-        return bool(self._scope.__exit__(kind, error, trace))
+        self.group.clocks.discard(self)
+        return bool(self.scope.__exit__(kind, error, trace))
 
     @property
     def ran_out(self) -> bool:
-        return self._scope.cancelled_caught
+        return self.scope.cancelled_caught
 
     @property
     def spent(self) -> float:
-        return self._spent + (0 if self._since is None else trio.current_time() - self._since)
+        lately = 0 if self._since is None else trio.current_time() - self._since
+        return self.already_spent + lately
 
     def adjust(self, reasons: int) -> None:
         """Add reasons to run, or take some away."""
-        self._reasons += reasons
-        self._spent = self.spent
-        self._wind()
+        self.restart(reasons, self.spent)
 
-    def restart(self, reasons: int = 0) -> None:
+    def restart(self, reasons: int = 0, spent: float = 0) -> None:
         """Like `adjust`, and count from zero again."""
-        self._reasons += reasons
-        self._spent = 0
-        self._wind()
+        self.reasons += reasons
+        self.already_spent, self._since = spent, None
+        if self._has_deadline:
+            self.set_deadline()
+        if self.reasons > 0 and not self.group.frozen:
+            self._since = trio.current_time()
+            self.group.winder.add(self)
 
     def cap(self, deadline: float) -> None:
-        """Cancel by then at the latest, running or not."""
-        self._latest = min(self._latest, deadline)
-        self.adjust(0)
+        self.latest = min(self.latest, deadline)
+        self.set_deadline()
 
-    def _wind(self) -> None:
-        if self._reasons > 0 and not self._group.frozen:
-            self._since = trio.current_time()
-            self._scope.deadline = min(self._latest, self._since + self.limit - self._spent)
-        else:
-            self._since = None
-            self._scope.deadline = self._latest
+    def set_deadline(self) -> None:
+        if self._since is not None:
+            due = self._since + self.limit - self.already_spent
+            self.scope.deadline, self._has_deadline = min(self.latest, due), True
+        elif self._has_deadline or self.latest < math.inf:
+            self.scope.deadline, self._has_deadline = self.latest, False
 
 
 def ran_out(clock: str, seconds: float, option: str) -> str:

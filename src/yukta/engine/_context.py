@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import trio
+from msgspec import Struct
 
 from yukta.expressions import Secrets
 from yukta.model import (
@@ -42,25 +43,22 @@ class Heartbeat(NamedTuple):
     time: float
 
 
-class CallContext:
+class CallContext(Struct, eq=False):
     """Serves a call, one of its steps or, with no call, a node that does not wait."""
 
-    __slots__ = ("_call", "_key", "activity", "message", "name", "node")
+    node: Node
+    activity: Activity
+    message: Message | None = None
+    _call: "Call | None" = None
+    name: str = MAIN
+    _key: str | None = None
 
-    def __init__(
-        self,
-        node: Node,
-        message: Message | None = None,
-        call: "Call | None" = None,
-        activity: Activity | None = None,
-        name: str = MAIN,
-    ) -> None:
-        self.node = node
-        self.message = message
-        self.name = name
-        self.activity = activity or Activity(node, None)
-        self._call = call
-        self._key: str | None = None
+    @classmethod
+    def without_call(cls, node: Node) -> "CallContext":
+        return cls(node, Activity(node, None))
+
+    def __repr__(self) -> str:
+        return f"<Context of node {self.node_id} in run {self.execution_id}>"
 
     @property
     def execution_id(self) -> str:
@@ -129,7 +127,7 @@ class CallContext:
         _on_the_loop(self.node.log, str(level), str(text), str(stream))
 
     def report(self, metadata: JsonObject) -> None:
-        _on_the_loop(self.node.state.report.update, self.node.stamper.clean(metadata))
+        _on_the_loop(self.node.state.report.update, self.node.stamper.clean(copy_json(metadata)))
 
     def report_doubt(self, reason: str) -> None:
         self.log(reason, "WARN")
@@ -239,7 +237,7 @@ class CallContext:
 
     def _inner(self, name: str) -> "CallContext":
         step_name = self.call.step_name(f"{self.name}/{name}")
-        return CallContext(self.node, self.message, self._call, self.activity, step_name)
+        return CallContext(self.node, self.activity, self.message, self._call, step_name)
 
     def _lend(self, payload: JsonObject) -> JsonObject:
         return payload if self.node.plugin.type.careful else copy_json(payload)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 import trio
+from msgspec import Struct
 
 from yukta.model import InDoubt
 from yukta.plugin import Effect
@@ -17,47 +18,39 @@ from ._node import Node
 if TYPE_CHECKING:
     from ._context import CallContext
 
+Given = TypeVar("Given")
 Result = TypeVar("Result")
 
 
-class Activity:
+class Activity(Struct, eq=False):
     """Keeps an idle clock running while a call works, and not while it waits."""
 
-    __slots__ = ("_clock", "_node", "_pauses")
-
-    def __init__(self, node: Node, clock: Clock | None) -> None:
-        self._node = node
-        self._clock = clock
-        self._pauses = 1  # Outside its `with` block, a call is not at work.
+    _node: Node
+    _clock: Clock | None
+    _pauses: int = 1  # Outside its `with` block, a call is not at work.
 
     @property
     def is_waiting(self) -> bool:
         return self._pauses > 0
 
-    def resume(self) -> None:
+    def __enter__(self) -> None:
         self._pauses -= 1
         if self._clock and not self._pauses:
             self._clock.restart(+1)
 
-    def pause(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._pauses += 1
         if self._clock and self._pauses == 1:
             self._clock.restart(-1)
         self._node.wake()
 
-    def __enter__(self) -> None:
-        self.resume()
-
-    def __exit__(self, *_: object) -> None:
-        self.pause()
-
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        self.pause()
+        self.__exit__()
         try:
             yield
         finally:
-            self.resume()
+            self.__enter__()
 
     def beat(self) -> None:
         if self._clock and not self._pauses:
@@ -84,13 +77,13 @@ async def prepare(context: "CallContext", name: str, effect: Effect) -> None:
 
 
 async def perform(
-    context: "CallContext", effect: Effect, work: Callable[[], Awaitable[Result]]
+    context: "CallContext", effect: Effect, work: Callable[[Given], Awaitable[Result]], given: Given
 ) -> Result:
     """Make a call that `prepare` has cleared."""
     node = context.node
     node.in_flight[context] = effect
     try:
-        return await work()
+        return await work(given)
     except BaseException as error:
         cut_off = is_interruption(error) and not node.run.runtime.is_halting
         if effect == "once" and (cut_off or isinstance(sole(error), InDoubt)):

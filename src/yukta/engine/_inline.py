@@ -29,7 +29,7 @@ async def sprint(node: Node) -> Stall | None:
 
     Most nodes of short runs never get that far, and so never pay for a cancel scope or a `Line`.
     """
-    context = CallContext(node)
+    context = CallContext.without_call(node)
     if node.is_trigger:
         await trio.lowlevel.checkpoint()  # After it, the children are waiting for input.
     while batch := await node.receive():
@@ -99,7 +99,7 @@ def _one_by_one(
             elif not isinstance(result, SEVERAL):
                 outputs.append(stamper.transformed(message, result))
             elif type(result) is Many and len(outputs) + len(result.payloads) <= BATCH_SIZE:
-                outputs += stamper.born(message, result, list(result.payloads), 0).messages()
+                outputs += stamper.born(message, result).messages()
                 dropped += not result.payloads
             else:
                 begun = Begun(result)

@@ -16,7 +16,6 @@ from yukta.plugin import Question, Signal
 from yukta.store import Feed, Journal
 
 from ._batches import Packed
-from ._feeds import LEDGER
 from ._state import NodeState, Ticket
 
 # The names of the notes on the call as a whole. Those of its steps start with a digit.
@@ -116,25 +115,19 @@ Note: TypeAlias = (
 _decode = Decoder(tuple[Ticket, str, Note]).decode_lines
 
 
-class Ledger:
+class Ledger(Struct, eq=False):
     """The notes of one node."""
 
-    __slots__ = ("_first", "_journal", "_node_id", "is_open", "notes")
-
-    def __init__(self, journal: Journal, node_id: str) -> None:
-        self.is_open = False  # Most nodes never have a note, and so need no feed.
-        self._journal = journal
-        self._node_id = node_id
-        self.notes: dict[Ticket, dict[str, Note]] = {}
-        self._first: dict[Ticket, int] = {}  # Where each ticket's notes begin, lowest first.
+    journal: Journal
+    _name: str
+    is_open: bool = False  # Most nodes never have a note, and so need no feed.
+    notes: dict[Ticket, dict[str, Note]] = {}
+    _first: dict[Ticket, int] = {}  # Where each ticket's notes begin, lowest first.
 
     @property
     def feed(self) -> Feed:
         self.is_open = True
-        return self._journal[LEDGER + self._node_id]
-
-    def move_to(self, journal: Journal) -> None:
-        self._journal = journal
+        return self.journal[self._name]
 
     async def load(self, state: NodeState) -> None:
         # A copy with no notes left in it has no row to say where it ends.

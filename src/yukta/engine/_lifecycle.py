@@ -11,12 +11,13 @@ from ._clocks import Clock, ran_out
 from ._endings import after_node_end
 from ._failures import explain, sole
 from ._inline import Stall, sprint
-from ._line import drive_messages
+from ._line import Line
 from ._node import Node
 from ._state import Verdict
 from ._stream import drive_stream
 
 _NO_CLOCK = nullcontext()
+_SUCCESS = Verdict(Status.SUCCESS)
 
 log = logging.getLogger("yukta.engine")
 
@@ -43,17 +44,21 @@ async def run_node(node: Node) -> None:
 async def _drive(node: Node, stall: Stall | None) -> None:
     node.scope = trio.CancelScope(deadline=node.ends_by)
     if not node.is_inline:  # Its scope serves as the idle clock's too, which saves entering two.
-        node.idle = Clock(node.plugin.idle_timeout, node.clocks, reasons=0, scope=node.scope)
-    if limit := node.vertex.policy.deadline_ms:
+        limit = node.plugin.idle_timeout
+        node.idle = Clock(limit, node.clocks, reasons=0, scope=node.scope, latest=node.ends_by)
+    if ms := node.vertex.policy.deadline_ms:
         has_begun = node.state.status is Status.RUNNING
-        node.deadline = Clock(limit / 1000, node.run.deadlines, node.state.spent, int(has_begun))
+        node.deadline = Clock(ms / 1000, node.run.deadlines, node.state.spent, int(has_begun))
     with node.idle or node.scope, node.deadline or _NO_CLOCK:
         if node.verdict is not None:
             return
         if node.plugin.type.takes_stream:
             await drive_stream(node)
+        elif node.is_inline or node.plugin.concurrency == 1:
+            await Line(node, None).take_input(stall)
         else:
-            await drive_messages(node, stall)
+            async with trio.open_nursery() as workers:
+                await Line(node, workers).take_input(stall)
 
 
 def _natural_verdict(node: Node) -> Verdict:
@@ -67,4 +72,4 @@ def _natural_verdict(node: Node) -> Verdict:
         return Verdict(Status.UPSTREAM_FAILED)
     if node.valve.state.stop:
         return Verdict(Status.STOPPED)
-    return Verdict(Status.SKIPPED if node.valve.state.skipping else Status.SUCCESS)
+    return Verdict(Status.SKIPPED) if node.valve.state.skipping else _SUCCESS

@@ -21,14 +21,6 @@ from ._node import Node
 from ._state import Ticket, Verdict
 
 
-async def drive_messages(node: Node, stall: Stall | None) -> None:
-    if node.is_inline or node.plugin.concurrency == 1:
-        await Line(node, None).take_input(stall)
-    else:
-        async with trio.open_nursery() as workers:
-            await Line(node, workers).take_input(stall)
-
-
 class Line:
     """The calls that a node has in hand, oldest first. Each keeps its place until it is settled."""
 
@@ -92,7 +84,7 @@ class Line:
         """Begin on the batch from `start`, and say how far that got."""
         node, notes = self.node, self.node.ledger.notes
         while len(self._calls) >= self._width or node.is_sending or node.verdict:
-            await node.changed.park()
+            await node.change()
         if (batch.source, batch.offsets[start]) in notes:  # It has passed the valve before.
             return await self._begin(batch, start)
 
@@ -104,7 +96,9 @@ class Line:
             return await self._begin(batch, start, Begun(skipped=True))
         if not in_bulk:
             return await self._begin(batch, start)
-        return await self._follow_up(batch, *compute(node, CallContext(node), batch, start, end))
+        return await self._follow_up(
+            batch, *compute(node, CallContext.without_call(node), batch, start, end)
+        )
 
     async def _follow_up(self, batch: Batch, done: int, begun: Begun | None) -> int:
         """After `compute`: send what it made, and see to the message that it stopped at."""
@@ -113,7 +107,7 @@ class Line:
 
     async def _begin(self, batch: Batch, place: int, begun: Begun | None = None) -> int:
         ticket = (batch.source, batch.offsets[place])
-        call = self._calls[ticket] = Call(self, ticket, batch.message(place))
+        call = self._calls[ticket] = Call(self, self.node, ticket, batch.message(place))
         self.node.valve.admitted += not self.node.is_trigger
         if begun is not None and begun.skipped:
             call.skip()
@@ -132,9 +126,9 @@ class Line:
     async def _wait_at_valve(self, messages: list[Message]) -> int:
         node = self.node
         if not node.is_trigger:
-            return await node.admit(messages, CallContext(node))
+            return await node.admit(messages, CallContext.without_call(node))
         while node.clocks.frozen and not node.valve.allowance(1, node.run.is_paused):
-            await node.changed.park()
+            await node.change()
         return 1
 
     async def _see_through(self, call: Call, begun: Begun | None) -> None:

@@ -39,7 +39,7 @@ from yukta.plugin import Effect
 from ._batches import Batch, Columns
 from ._clocks import Clock, ClockGroup
 from ._failures import Abandoned
-from ._feeds import OUTPUT
+from ._feeds import LEDGER, OUTPUT
 from ._holds import save_steering, spread_holds
 from ._inbox import Inbox
 from ._ledger import Ledger
@@ -75,22 +75,22 @@ class Node:
 
         self.inbox = Inbox(vertex, state)
         self.outlet = Outlet(record.journal[OUTPUT + vertex.id], state, run.store.durable)
-        self.ledger: Ledger = ledger or Ledger(record.journal, vertex.id)
-        self.stamper = Stamper(vertex, state.origin)
+        self.ledger: Ledger = ledger or Ledger(record.journal, LEDGER + vertex.id)
+        self.stamper = Stamper.of(vertex, state.origin)
         self.valve = Valve(
             record.detail.valves.get(vertex.id, _UNSTEERED),
             admitted=state.emitted + state.dropped if self.is_trigger else state.settled,
         )
         self.memory: JsonObject = {} if state.memory is NO_MEMORY else decode_json(state.memory)
 
-        self.clocks = ClockGroup()
+        self.clocks = ClockGroup(run.runtime.winder)
         self.idle: Clock | None = None
         self.waits: dict[str, Wait] = {}
         self.in_flight: dict[CallContext, Effect] = {}
         self.verdict: Verdict | None = None
         self.abandons_waits = False
         self.is_sending = False
-        self.changed = trio.lowlevel.ParkingLot()  # Whoever waits for this node's state parks here.
+        self._waiters: trio.lowlevel.ParkingLot | None = None
         self.scope: trio.CancelScope | None = None  # Made once it waits for more than input.
         self.deadline: Clock | None = None
         self._interruptible: set[trio.CancelScope] = set()
@@ -128,7 +128,7 @@ class Node:
         self.inbox.close()
         if verdict.status is not Status.SUCCESS or self.inbox.may_have_missed_some:
             self.run.record.count_leftovers(self.vertex)
-        self.run.record.move_node(self.id, verdict.status, verdict.error)
+        self.run.record.end_node(self.id, verdict.status, verdict.error)
         for wire in self.outlet.wires:
             self.run.nodes[wire.link.target].parent_ended(verdict.status)
 
@@ -145,7 +145,7 @@ class Node:
             if not self.is_trigger:
                 self.state.in_hand += len(batch.offsets)
             if self.state.status is not Status.RUNNING:
-                self.run.record.move_node(self.id, Status.RUNNING)
+                self.run.record.start_node(self.id)
                 self.save()
                 if self.deadline:
                     self.deadline.adjust(+1)
@@ -165,7 +165,7 @@ class Node:
                     return count
                 self.log("INFO", f"Paused at a breakpoint, before message {messages[0].id}")
                 save_steering(self.run, ControlState.NODE_PAUSED)
-            await self.changed.park()
+            await self.change()
         return len(messages)
 
     # Output
@@ -226,14 +226,14 @@ class Node:
             if run.clock:
                 state.run_spent = run.clock.spent
             feed = self.outlet.feed
-            feed.save(encode_json(state))
+            feed.save(state)
             if feed.size > run.kept_per_feed:
                 feed.trim(run.kept_per_feed, self.outlet.needed_from)
 
     async def flush(self) -> None:
         """Wait until the children, and the store, have taken what is recorded."""
         while self.is_sending:
-            await self.changed.park()
+            await self.change()
         if self.outlet.has_unsent:
             self.is_sending = True
             try:
@@ -300,12 +300,19 @@ class Node:
         if scope.cancelled_caught:
             raise Abandoned
 
+    async def change(self) -> None:
+        """Wait for the next `wake`."""
+        if self._waiters is None:
+            self._waiters = trio.lowlevel.ParkingLot()
+        await self._waiters.park()
+
     def wake(self) -> None:
         if self.is_landing and not self._has_calls_to_land():
             self.is_landing = False
             self._cancel_work()
-        if self.changed:
-            self.changed.unpark_all()
+        if self._waiters is not None:
+            self._waiters.unpark_all()
+            self._waiters = None
 
     def _cancel_work(self) -> None:
         if self.scope is not None:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import trio
+from msgspec import Struct
 
 from yukta.graph import Link
 from yukta.model import Envelope, encode_json
@@ -18,16 +19,13 @@ from ._state import NodeState
 _KEPT_IN_MEMORY = 1000
 
 
-class Wire:
+class Wire(Struct, eq=False):
     """One child's share of the output, until the child takes it."""
 
-    __slots__ = ("child", "inbox", "link", "unsent")
-
-    def __init__(self, link: Link, inbox: Inbox, child: NodeState) -> None:
-        self.link = link
-        self.inbox = inbox
-        self.child = child
-        self.unsent: list[Batch] = []
+    link: Link
+    inbox: Inbox
+    child: NodeState
+    unsent: list[Batch] = []
 
     def load(self, offsets: Sequence[int], columns: Columns, size: int) -> None:
         source = self.link.source
@@ -70,17 +68,14 @@ class Wire:
         return unsent[0]
 
 
-class Outlet:
+class Outlet(Struct, eq=False):
     """Routes by port. A message's offset is its place among all that the node has emitted."""
 
-    __slots__ = ("_durable", "_state", "feed", "has_unsent", "wires")
-
-    def __init__(self, feed: Feed, state: NodeState, durable: bool) -> None:
-        self.feed = feed
-        self.wires: list[Wire] = []
-        self.has_unsent = False
-        self._state = state
-        self._durable = durable
+    feed: Feed
+    _state: NodeState
+    _durable: bool
+    wires: list[Wire] = []
+    has_unsent: bool = False
 
     def record(self, columns: Columns) -> None:
         """Journal the messages and load the wires. The caller saves the state before it awaits."""

@@ -115,20 +115,21 @@ class RunRecord:
             self.row.size = self.journal.size + _ROW_SIZE
         self.save()
 
-    def move_node(self, node_id: str, status: Status, error: str | None = None) -> None:
-        """Advance a node's status, never back."""
+    def start_node(self, node_id: str) -> None:
         state = self.states[node_id]
-        if not state.status.precedes(status):
+        state.status, state.started_at = Status.RUNNING, (time := now())
+        self._publish(NodeChanged(time, node_id, state.status, state.counts(), state.report, None))
+
+    def end_node(self, node_id: str, status: Status, error: str | None = None) -> None:
+        """The first end stands."""
+        state = self.states[node_id]
+        if state.status not in UNFINISHED:
             return
-        time = now()
-        state.status = status
-        if status is Status.RUNNING:
-            state.started_at = time
-        else:
-            state.ended_at, state.error = time, error and storable(error)
-            if node_id not in self._sources:
-                state.report["reached"] = state.settled + state.in_hand > 0
-                self._results.append(encode_json(Ended(time, node_id, status)))
+        state.status, state.error = status, error and storable(error)
+        state.ended_at = time = now()
+        if node_id not in self._sources:
+            state.report["reached"] = state.settled + state.in_hand > 0
+            self._results.append(encode_json(Ended(time, node_id, status)))
         self._publish(NodeChanged(time, node_id, status, state.counts(), state.report, state.error))
 
     def count_leftovers(self, vertex: Vertex) -> None:
@@ -144,7 +145,7 @@ class RunRecord:
     def adopt(self, node_id: str, state: NodeState) -> None:
         """Take a node's progress over from the run that this one continues."""
         self.states[node_id] = state
-        self.journal[OUTPUT + node_id].save(encode_json(state))
+        self.journal[OUTPUT + node_id].save(state)
         if state.ended_at is not None:
             ended = NodeChanged(
                 state.ended_at, node_id, state.status, state.counts(), state.report, state.error
@@ -182,7 +183,7 @@ class RunRecord:
         """End the run, and with status `nodes` every node that has not ended."""
         for node_id, state in self.states.items():
             if not state.has_ended:
-                self.move_node(node_id, nodes)
+                self.end_node(node_id, nodes)
         self.row.ended_at = time = now()
         self.detail.error = self.ending.error = error and storable(error)
         self.detail.failed_messages = sum(state.failed for state in self.states.values())

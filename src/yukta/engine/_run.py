@@ -52,8 +52,8 @@ class Run:
         self.has_slot = trio.Event()
         self.is_paused = False  # By a command to it, or to a run above it. Likewise:
         self.is_draining = False
-        self.deadlines = ClockGroup()  # Frozen while any part of the run is held.
-        self.callers_clocks = ClockGroup()  # Frozen also while it waits for a signal.
+        self.deadlines = ClockGroup(runtime.winder)  # Frozen while any part of the run is held.
+        self.callers_clocks = ClockGroup(runtime.winder)  # Frozen also while it waits for a signal.
         self.waits_to_reopen = 0
         self.verdict: Verdict | None = None
         self._scope = trio.CancelScope()

@@ -13,6 +13,7 @@ from yukta.store import RunRow, Store
 
 from ._admission import Admission
 from ._catalogue import Catalogue
+from ._clocks import Winder
 from ._context import Heartbeat
 from ._feeds import INPUT
 from ._pacing import Pacer
@@ -51,10 +52,12 @@ class Runtime(Recorder):
         self.counters = defaultdict[tuple[str, tuple[tuple[str, str], ...]], float](float)
         self.heartbeats = LRUCache[tuple[str, str, str], Heartbeat](_HEARTBEATS_KEPT)
         self.pacer = Pacer()
+        self.winder = Winder()
         self.entry_turns = Turns()
         self.is_closing = False  # No new call begins.
         self.is_halting = False  # Runs are cancelled, to go on at the next boot.
         self._runs = runs
+        runs.start_soon(self.winder.wind_forever)
 
     def unfinished(self, execution_id: str) -> RunRecord | None:
         run = self.live.get(execution_id)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from yukta.expressions import Secrets
 from yukta.graph import Vertex
@@ -28,19 +28,23 @@ _ENVELOPES_CACHED = 16
 _PLAIN = Output()
 
 
-class Stamper:
+class Stamper(Struct, eq=False):
     """Makes the messages of one node in one run."""
 
-    __slots__ = ("_careful", "_counts_attempts", "_into", "_made", "_node_id", "_origin", "secrets")
+    _origin: str
+    _node_id: str
+    _careful: bool
+    _counts_attempts: bool
+    _into: str | None
+    secrets: Secrets | None = None
+    _made: dict[tuple[Envelope, str | int], Envelope] = {}
 
-    def __init__(self, vertex: Vertex, origin: str) -> None:
-        self.secrets: Secrets | None = None
-        self._node_id = vertex.id
-        self._origin = origin
-        self._careful = vertex.plugin.type.careful
-        self._counts_attempts = vertex.policy.guards_messages
-        self._into = vertex.policy.into
-        self._made: dict[tuple[Envelope, str | int], Envelope] = {}
+    @classmethod
+    def of(cls, vertex: Vertex, origin: str) -> "Stamper":
+        policy = vertex.policy
+        return cls(
+            origin, vertex.id, vertex.plugin.type.careful, policy.guards_messages, policy.into
+        )
 
     @property
     def is_transparent(self) -> bool:
@@ -104,11 +108,19 @@ class Stamper:
         payload = message.payload if payload is KEEP else self._placed(message, self.clean(payload))
         return Message(payload, envelope, message.index)
 
-    def born(self, parent: Message, many: Many, payloads: list[Json], first: int) -> Columns:
-        """New messages, numbered from `first` among those of the call for `parent`."""
+    def born(self, parent: Message, many: Many) -> Columns:
+        """New messages, which are all that the call for `parent` gives."""
+        return self._litter(parent, self._envelope_of(parent, many), list(many.payloads), 0)
+
+    def _envelope_of(self, parent: Message, many: Many) -> Envelope:
         envelope = self._readdress(self._offspring(parent), _port(many), 0)
         envelope.metadata = self._metadata(envelope, many.metadata, replace=False)
         envelope.sequence_size = many.sequence_size
+        return envelope
+
+    def _litter(
+        self, parent: Message, envelope: Envelope, payloads: list[Json], first: int
+    ) -> Columns:
         payloads = self.clean(payloads)
         if self._into is not None:
             payloads = [self._placed(parent, payload) for payload in payloads]
@@ -120,7 +132,7 @@ class Stamper:
         """What a generator yielded after `made` messages, in batches, each with any cursor."""
         for many in _gathered(results):
             if isinstance(many, Many):
-                size = len(many.payloads)
+                size, envelope = len(many.payloads), self._envelope_of(parent, many)
                 for start in range(0, size or 1, BATCH_SIZE):
                     some = list(many.payloads[start : start + BATCH_SIZE])
                     cursor = (
@@ -128,7 +140,7 @@ class Stamper:
                         if start + BATCH_SIZE >= size
                         else None
                     )
-                    yield self.born(parent, many, some, made + start), cursor
+                    yield self._litter(parent, envelope, some, made + start), cursor
                 made += size
             else:
                 source = parent

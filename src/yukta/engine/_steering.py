@@ -149,7 +149,9 @@ def _tell(node: Node, command: commands.TellNode) -> Json:
     if (on_command := node.plugin.type.on_command) is None:
         raise Invalid(f"{node.plugin.type.name} takes no commands")
     try:
-        return node.stamper.clean(on_command(command.body, node.plugin.options, CallContext(node)))
+        return node.stamper.clean(
+            on_command(command.body, node.plugin.options, CallContext.without_call(node))
+        )
     except Exception as error:
         raise Invalid(f"Node {node.id} refused: {node.stamper.mask(explain(error))}") from error
 

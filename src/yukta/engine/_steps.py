@@ -44,7 +44,7 @@ async def step(
             await call.keep_pace(for_step=True)
             await prepare(context, name, effect)
     try:
-        value = node.stamper.clean(await perform(context, effect, partial(work, context)))
+        value = node.stamper.clean(await perform(context, effect, work, context))
     except BaseException as error:
         if not (is_interruption(error) or holds(error, Abandoned)):
             write(call.describe(sole(error)))

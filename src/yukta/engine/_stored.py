@@ -8,6 +8,7 @@ from yukta.store import Feed, Journal, RunRow, Store
 
 from ._feeds import (
     INPUT,
+    LEDGER,
     NODES,
     OUTPUT,
     RESULTS,
@@ -96,7 +97,7 @@ async def load_ledgers(journal: Journal, states: dict[str, NodeState]) -> dict[s
     ledgers = {}
     for node_id, state in states.items():
         if not state.has_ended:
-            ledger = ledgers[node_id] = Ledger(journal, node_id)
+            ledger = ledgers[node_id] = Ledger(journal, LEDGER + node_id)
             await ledger.load(state)
     return ledgers
 

@@ -29,7 +29,7 @@ _STALE_ENTRIES = 1024  # A shelf's notes may hold this many, plus twice what the
 async def drive_stream(node: Node) -> None:
     if node.state.exhausted:
         return
-    context = CallContext(node, activity=Activity(node, node.idle))
+    context = CallContext(node, Activity(node, node.idle))
     stream = InputStream(node, context)
     try:
         with context.activity:
@@ -122,6 +122,7 @@ class InputStream(AsyncIterator[Message]):
         if self._outputs and self._next:  # A replay must begin with this parent, to emit the same.
             ticket = (self._batch.source, self._batch.offsets[self._next - 1])
             node.ledger.write(ticket, MAIN, Done(None))
+        node.save()
 
     async def checkpoint(self) -> None:
         node = self._node
@@ -156,7 +157,7 @@ class InputStream(AsyncIterator[Message]):
             await node.carry_on()
         if self._is_drained and not await self._next_batch(until):
             while node.clocks.frozen:
-                await node.changed.park()
+                await node.change()
             return False
         if node.may_hold:
             await node.admit(self._messages[self._next : self._next + 1], self._context)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+from msgspec import Struct
+
 from yukta.expressions import ParseError, Scope, Text
 from yukta.model import BadInput, Invalid, Message
 
@@ -12,14 +14,11 @@ from ._state import ValveState
 _FIELD = re.compile(r"payload([.\[][^}]+)?|metadata\.[^}]+")
 
 
-class Valve:
+class Valve(Struct, eq=False):
     """Counts the messages it lets by, so that "step 3" means the same after a restart."""
 
-    __slots__ = ("admitted", "state")
-
-    def __init__(self, state: ValveState, admitted: int) -> None:
-        self.state = state
-        self.admitted = admitted
+    state: ValveState
+    admitted: int
 
     @property
     def holds(self) -> bool:

@@ -91,13 +91,14 @@ class Code:
         return self._define(
             [
                 "def evaluate(payloads, scope, variables=None):",
-                f" results, deadline = [], {clock}() + {_TIME_SLICE}",
+                f" results, budget, deadline = [], None, {clock}() + {_TIME_SLICE}",
                 " try:",
                 "  for payload in payloads:",
-                "   budget = None",
                 *body,
                 f"   results.append({result})",
-                f"   if budget is not None and {clock}() > deadline: break",
+                "   if budget is not None:",
+                "    budget = None",
+                f"    if {clock}() > deadline: break",
                 f" except {self.constant(Exception)}: pass",
                 " return results",
             ]

@@ -3,37 +3,28 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import trio
-from msgspec import Struct
 from sqlalchemy import Connection, Executable, Table
 
 from ._schema import journal, runs
 
+if TYPE_CHECKING:
+    from ._journal import Feed
+
 _ROWS_PER_STATEMENT = 100
-_NEWLINE = bytearray(b"\n")  # SQLite's driver binds a bytearray as it is, but adapts bytes.
 Values = tuple[object, ...]
 
 
-class OpenRow(Struct, gc=False):
-    """A journal row that gathers what is appended to one feed until its commit begins."""
-
-    run_id: str
-    feed: str
-    position: int
-    state: bytes | None
-    full_at: int  # The feed's size at which it starts another row.
-    lines: list[bytes] = []
-    count: int = 0
-
-
 class Commit:
-    """Filled on the event loop, then written on a thread."""
+    """Filled on the event loop, sealed, and then written on a thread."""
 
     def __init__(self, number: int) -> None:
         self.number = number
         self.runs: dict[str, Values] = {}
-        self.rows: list[OpenRow] = []
+        self.feeds: list[Feed] = []  # Those that are gathering a row for it.
+        self.rows: list[Values] = []
         self.statements: list[Executable] = []
         self.size = 0
         self.filled = trio.Event()
@@ -41,19 +32,21 @@ class Commit:
         self.taken = trio.Event()
         self.done = trio.Event()
 
+    def seal(self) -> None:
+        for feed in self.feeds:
+            feed.close_row()
+        self.feeds.clear()
+        self.wanted.set()
+        self.taken.set()
+
     def write(self, connection: Connection) -> None:
-        rows = [
-            (row.run_id, row.feed, row.position, row.count, _NEWLINE.join(row.lines), row.state)
-            for row in self.rows
-        ]
         _upsert(connection, runs, list(self.runs.values()))
-        _upsert(connection, journal, rows)
+        _upsert(connection, journal, self.rows)
         for statement in self.statements:
             connection.execute(statement)
 
     def finish(self) -> None:
-        for row in self.rows:
-            row.lines.clear()  # Its feed may hold on to it for days.
+        self.rows.clear()  # On an idle store, this stays the newest commit.
         self.done.set()
 
 

@@ -7,25 +7,38 @@ way, the loop takes a short nap once in a while.
 """
 
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 import trio
+
+from yukta.plugin import in_thread
+
+Result = TypeVar("Result")
 
 _NAP = 50e-6
 _BETWEEN_NAPS = 1e-3
 
 
 class Courtesy(trio.abc.Instrument):
-    """Enter it around each store call."""
+    """Make each store call through it."""
 
     def __init__(self) -> None:
-        self._calls = 0
+        self._calls: set[object] = set()
         self._next_nap = 0.0
 
-    def __enter__(self) -> None:
-        self._calls += 1
+    async def in_thread(self, work: Callable[[], Result], turns: trio.CapacityLimiter) -> Result:
+        def call() -> Result:
+            try:
+                return work()
+            finally:
+                self._calls.discard(call)  # At once, or the loop would nap on the answer.
 
-    def __exit__(self, *_: object) -> None:
-        self._calls -= 1
+        self._calls.add(call)
+        try:
+            return await in_thread(call, turns)
+        finally:
+            self._calls.discard(call)
 
     def before_io_wait(self, timeout: float) -> None:
         if self._calls and timeout == 0 and time.perf_counter() > self._next_nap:

@@ -18,7 +18,6 @@ from sqlalchemy import Executable, Row
 from sqlalchemy.exc import DataError, InterfaceError, InternalError, OperationalError
 
 from yukta.model import Invalid, Unavailable
-from yukta.plugin import in_thread
 
 from ._backend import Backend
 from ._commit import Commit
@@ -161,9 +160,8 @@ class Database:
 
     def _take_pending(self) -> Commit:
         commit = self.pending
+        commit.seal()
         self.pending = Commit(commit.number + 1)
-        commit.wanted.set()
-        commit.taken.set()
         return commit
 
     async def _commit(self, commit: Commit) -> None:
@@ -190,8 +188,7 @@ class Database:
     async def _call(self, work: Callable[[], Result], turns: trio.CapacityLimiter) -> Result:
         if not self.durable:
             return work()  # Memory never blocks.
-        with self.courtesy:
-            return await in_thread(work, turns)
+        return await self.courtesy.in_thread(work, turns)
 
 
 def _reconnecting(read: Callable[[], Result]) -> Result:

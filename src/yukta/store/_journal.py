@@ -8,9 +8,11 @@ states mean is the engine's business.
 import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import trio
+from msgspec import Raw, Struct
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
@@ -23,18 +25,19 @@ from sqlalchemy import (
     select,
 )
 
-from yukta.model import BadInput
+from yukta.model import BadInput, encode_json
 
-from ._commit import OpenRow
 from ._database import Database
 from ._schema import journal
 
+_NEWLINE = bytearray(b"\n")  # SQLite's driver binds a bytearray as it is, but adapts bytes.
 _ROW_SIZE = 128 * 2**10
 _LONGEST_LINE = 256 * 2**20  # Well below what a row of either database can hold.
 _ROW_OVERHEAD = 150
 _ROWS_PER_READ = 32
 _ALL = 2**53
 _SMALL_JOURNAL = 16 * 2**10
+_size_of = attrgetter("size")
 _SIZE = func.length(journal.c.body) + func.coalesce(func.length(journal.c.state), 0) + _ROW_OVERHEAD
 
 
@@ -67,55 +70,72 @@ class Page(NamedTuple):
     body: bytes
 
 
-class Feed:
-    """One sequence within a journal."""
+class Feed(Struct, eq=False):
+    """One sequence within a journal. What is appended gathers in an open row until the commit."""
 
-    def __init__(self, database: Database, run_id: str, name: str) -> None:
-        self.name = name
-        self.start = 0  # The first position that was stored when the journal was loaded.
-        self.end = self.size = 0
-        self.state: bytes | None = None
-        self._database = database
-        self._run_id = run_id
-        self._row: OpenRow
-        self._row_is_in = 0  # The number of the commit to which `_row` belongs, while it has room.
-        self._grown: trio.Event | None = None
-        self._preloaded: list[Page] | None = None
+    _database: Database
+    _run_id: str
+    name: str
+    start: int = 0  # The first position that was stored when the journal was loaded.
+    end: int = 0
+    size: int = 0
+    state: Any = None  # What was last saved or, as `Raw`, loaded.
+    _lines: list[bytes] | None = None  # Of the open row, if there is one.
+    _row_start: int = 0
+    _full_at: int = 0  # The feed's size at which the open row is closed.
+    _overhead: int = _ROW_OVERHEAD
+    _grown: trio.Event | None = None
+    _preloaded: list[Page] | None = None
 
     def append(self, line: bytes, length: int = 1) -> None:
-        commit, size = self._database.pending, len(line)
+        size = len(line)
         if size > _LONGEST_LINE:
             raise _too_large(size)
-        row = self._row if self._row_is_in == commit.number else self._open_row()
-        row.lines.append(line)
-        row.count += length
-        commit.size += size
+        (self._lines or self._open_row()).append(line)
+        self._database.pending.size += size
         self.end += length
         self.size += size
-        if self.size > row.full_at:
-            self._row_is_in = 0
+        if self.size > self._full_at:
+            self.close_row()
         if self._grown is not None:
             self._grown.set()
             self._grown = None
 
-    def save(self, state: bytes) -> None:
-        """Replace the state. With no new lines it gets an empty row, which the next replaces."""
-        row = self._row if self._row_is_in == self._database.pending.number else self._open_row()
-        self.state = row.state = state
+    def save(self, state: object) -> None:
+        """Store this as JSON, as it stands when the commit is sealed, however often it is saved.
+
+        With no new lines it gets an empty row, which the next replaces.
+        """
+        self.state = state
+        if self._lines is None:
+            self._open_row()
 
     def skip_to(self, position: int) -> None:
         """Leave a gap, as trimming would have."""
         if position != self.end:
-            self.end, self._row_is_in = position, 0
+            self.close_row()
+            self.end = position
 
-    def _open_row(self) -> OpenRow:
-        overhead = _ROW_OVERHEAD + (len(self.state) if self.state else 0)
-        commit = self._database.change(overhead)
-        self.size += overhead
-        self._row = OpenRow(self._run_id, self.name, self.end, self.state, self.size + _ROW_SIZE)
-        self._row_is_in, self._preloaded = commit.number, None
-        commit.rows.append(self._row)
-        return self._row
+    def _open_row(self) -> list[bytes]:
+        if self._lines is None:
+            self._database.change(self._overhead).feeds.append(self)
+            self._lines, self._row_start, self._preloaded = [], self.end, None
+            self.size += self._overhead
+            self._full_at = self.size + _ROW_SIZE
+        return self._lines
+
+    def close_row(self) -> None:
+        if self._lines is None:
+            return
+        state = None
+        if self.state is not None:
+            state = encode_json(self.state)
+            self._overhead = _ROW_OVERHEAD + len(state)
+        start, body = self._row_start, _NEWLINE.join(self._lines)
+        self._database.pending.rows.append(
+            (self._run_id, self.name, start, self.end - start, body, state)
+        )
+        self._lines = None
 
     def trim(self, keep: int, needed_from: Callable[[], float] | None = None) -> None:
         """Once well over `keep` bytes, drop the oldest rows, but none that is still needed."""
@@ -204,7 +224,7 @@ class Journal(dict[str, Feed]):
 
     @property
     def size(self) -> int:
-        return sum(feed.size for feed in self.values())
+        return sum(map(_size_of, self.values()))
 
 
 async def load_journals(database: Database, run_ids: Collection[str]) -> dict[str, Journal]:
@@ -233,7 +253,8 @@ async def load_journals(database: Database, run_ids: Collection[str]) -> dict[st
     journals = {run_id: Journal(database, run_id) for run_id in run_ids}
     for run_id, name, first, last, size, count, state in await database.fetch(query):
         feed = journals[run_id][name]
-        feed.start, feed.end, feed.size, feed.state = first, last + count, int(size), state
+        feed.start, feed.end, feed.size = first, last + count, int(size)
+        feed.state = state and Raw(state)
     await _preload(database, {k: v for k, v in journals.items() if v.size < _SMALL_JOURNAL})
     return journals
 

@@ -22,6 +22,7 @@ _WRITER_PRAGMAS = """
     PRAGMA synchronous = FULL;
     PRAGMA journal_size_limit = 16777216;
     PRAGMA secure_delete = FAST;
+    PRAGMA temp_store = MEMORY;
 """
 # The files shrink only at a checkpoint, which must not wait for a long reader such as a backup.
 _SHRINK = "PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000;"

@@ -27,6 +27,9 @@ class Limits(Struct, frozen=True, rename="camel"):
     max_per_session: int
 
 
+_NO_LIMITS = Limits(0, 0, 0)
+
+
 class _Lane(NamedTuple):
     """The runs of one workflow that share a concurrency key. Its prefixes name wider groups."""
 
@@ -107,6 +110,8 @@ class Admission:
         if held_by_limits and settings.on_limit == "REJECT":
             self._refuse("limit", "The limit on active runs is reached; try again later")
         waiting = held_by_limits + held_by_key
+        if not waiting:
+            return
         if waiting > max(0, settings.queue_capacity - self.queued):
             self._refuse("queue_full", "The queue is full (yukta.execution.queue-capacity)")
         if waiting > _room(settings.queue_capacity_per_workflow, self._waiting.of(workflow)):
@@ -179,6 +184,8 @@ class Admission:
         return self._free_slots(lane[:2]) > 0 and (cap is None or self._active.of(lane) < cap.limit)
 
     def _free_slots(self, workflow: tuple[str, str]) -> float:
+        if self.limits == _NO_LIMITS:
+            return math.inf
         return min(
             _room(self.limits.max_concurrent, self._active.of(())),
             _room(self.limits.max_per_session, self._active.of(workflow[:1])),

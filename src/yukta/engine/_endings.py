@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from yukta.model import FAILED, Status
+from yukta.model import FAILED, UNFINISHED, Status
 
 from ._holds import spread_holds
-from ._state import Verdict
+from ._state import SUCCEEDED, Verdict
 
 if TYPE_CHECKING:
     from ._node import Node
@@ -46,9 +46,10 @@ def final_verdict(run: "Run") -> Verdict:
         return Verdict(Status.STOPPED, run.verdict.error if run.verdict else None)
     if run.verdict is not None:
         return run.verdict
-    terminals = (node for node in run.nodes.values() if node.is_terminal)
-    all_stopped = all(node.state.status is Status.STOPPED for node in terminals)
-    return Verdict(Status.STOPPED if all_stopped else Status.SUCCESS)
+    for node in run.nodes.values():
+        if node.is_terminal and node.state.status is not Status.STOPPED:
+            return SUCCEEDED
+    return Verdict(Status.STOPPED)
 
 
 def _culprit_of(node: "Node") -> "Node":
@@ -81,7 +82,7 @@ def _blame(node: "Node", cause: Verdict) -> None:
 def _cancel(nodes: Iterable["Node"]) -> None:
     """At once, but for a moment in which `once` calls may land rather than be in doubt."""
     for node in nodes:
-        if not node.state.has_ended:
+        if node.state.status in UNFINISHED:
             status = Status.STOPPED if node.run.record.detail.stop else Status.CANCELLED
             node.give_up(Verdict(status))
             node.end_within(_LANDING_TIME)

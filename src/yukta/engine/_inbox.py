@@ -1,14 +1,16 @@
 """A node's input: first what its parents recorded and it never settled, then what they send.
 
-All parents share one zero-buffer channel, so a join takes whichever is ready.
+All parents share one zero-buffer channel, so a join takes whichever is ready. Opening one costs as
+much as a step, so the natural end of input is sent as `None`, and a later run gets the channel.
 """
 
 import math
 from collections import deque
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import trio
+from msgspec import Struct
 
 from yukta.graph import Link, Vertex
 from yukta.model import COMPLETED, FAILED, Status
@@ -16,6 +18,11 @@ from yukta.store import Feed
 
 from ._batches import Batch, decode_columns, in_batches
 from ._state import NodeState, Ticket
+
+Channel: TypeAlias = tuple[
+    trio.MemorySendChannel[Batch | None], trio.MemoryReceiveChannel[Batch | None]
+]
+_NO_CHANNEL: Channel = trio.open_memory_channel(0)  # A trigger's, which is never used.
 
 
 class _Stretch(NamedTuple):
@@ -25,24 +32,34 @@ class _Stretch(NamedTuple):
     end: int
 
 
-class Inbox:
+class Inbox(Struct, eq=False):
     """Merges a node's parents under its join rule."""
 
-    def __init__(self, vertex: Vertex, state: NodeState) -> None:
-        self.sender: trio.MemorySendChannel[Batch]
-        self._receiver: trio.MemoryReceiveChannel[Batch]
-        if vertex.inbound:
-            self.sender, self._receiver = trio.open_memory_channel(0)
-        self.is_closed = not vertex.inbound
-        self.is_broken = False  # The join rule has failed the node.
-        self.may_have_missed_some = False  # A parent ended early, perhaps with output unsent.
-        self.offered: dict[str, int] = {}  # One past the last offset meant for this node.
-        self._vertex = vertex
-        self._state = state
-        self._live = len(vertex.inbound)
-        self._failed = 0
-        self._backlog: list[_Stretch] = []  # Last first.
-        self._ready: list[Batch] = []  # Last first.
+    _vertex: Vertex
+    _state: NodeState
+    sender: trio.MemorySendChannel[Batch | None]
+    _receiver: trio.MemoryReceiveChannel[Batch | None]
+    _live: int  # Parents that have not ended.
+    is_closed: bool = False
+    is_broken: bool = False  # The join rule has failed the node.
+    may_have_missed_some: bool = False  # A parent ended early, perhaps with output unsent.
+    offered: dict[str, int] = {}  # One past the last offset meant for this node.
+    _is_cut_off: bool = False
+    _failed: int = 0
+    _backlog: list[_Stretch] = []  # Last first.
+    _ready: list[Batch] = []  # Last first.
+
+    @classmethod
+    def of(cls, vertex: Vertex, state: NodeState, spares: deque[Channel]) -> "Inbox":
+        if not vertex.inbound:
+            return cls(vertex, state, *_NO_CHANNEL, 0, is_closed=True, _is_cut_off=True)
+        sender, receiver = spares.pop() if spares else trio.open_memory_channel(0)
+        return cls(vertex, state, sender, receiver, len(vertex.inbound))
+
+    def hand_on(self, spares: deque[Channel]) -> None:
+        """Once the run's tasks are gone. With no buffer, nothing can be left in the channel."""
+        if not self._is_cut_off:
+            spares.append((self.sender, self._receiver))
 
     def preload(self, batch: Batch) -> None:
         self._ready.append(batch)
@@ -87,13 +104,19 @@ class Inbox:
             self._failed += 1
             vertex = self._vertex
             self.is_broken = vertex.policy.trigger.is_broken_by(self._failed, len(vertex.inbound))
-        if self.is_broken or not self._live:
+        if self.is_broken:
             self.close()
+        elif not (self._live or self.is_closed):
+            self.is_closed = True
+            try:  # noqa: SIM105 (`suppress` is slow)
+                self.sender.send_nowait(None)
+            except trio.WouldBlock:
+                pass  # The node is at work, and will see that it is closed.
 
     def close(self) -> None:
         """Take nothing more from the parents."""
         if not self.is_closed:
-            self.is_closed = True
+            self.is_closed = self._is_cut_off = True
             self.sender.close()
 
     def needed_from(self, source: str) -> float:

@@ -13,11 +13,10 @@ from ._failures import explain, sole
 from ._inline import Stall, sprint
 from ._line import Line
 from ._node import Node
-from ._state import Verdict
+from ._state import SUCCEEDED, Verdict
 from ._stream import drive_stream
 
 _NO_CLOCK = nullcontext()
-_SUCCESS = Verdict(Status.SUCCESS)
 
 log = logging.getLogger("yukta.engine")
 
@@ -72,4 +71,4 @@ def _natural_verdict(node: Node) -> Verdict:
         return Verdict(Status.UPSTREAM_FAILED)
     if node.valve.state.stop:
         return Verdict(Status.STOPPED)
-    return Verdict(Status.SKIPPED) if node.valve.state.skipping else _SUCCESS
+    return Verdict(Status.SKIPPED) if node.valve.state.skipping else SUCCEEDED

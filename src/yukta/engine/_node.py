@@ -73,7 +73,7 @@ class Node:
         self.is_terminal = not vertex.outbound
         self.is_inline = vertex.is_inline
 
-        self.inbox = Inbox(vertex, state)
+        self.inbox = Inbox.of(vertex, state, run.runtime.spare_channels)
         self.outlet = Outlet(record.journal[OUTPUT + vertex.id], state, run.store.durable)
         self.ledger: Ledger = ledger or Ledger(record.journal, LEDGER + vertex.id)
         self.stamper = Stamper.of(vertex, state.origin)
@@ -130,12 +130,9 @@ class Node:
             self.run.record.count_leftovers(self.vertex)
         self.run.record.end_node(self.id, verdict.status, verdict.error)
         for wire in self.outlet.wires:
-            self.run.nodes[wire.link.target].parent_ended(verdict.status)
-
-    def parent_ended(self, status: Status) -> None:
-        self.inbox.parent_ended(status)
-        if self.inbox.is_broken:
-            self.abandon_waits()
+            wire.inbox.parent_ended(verdict.status)
+            if wire.inbox.is_broken:
+                self.run.nodes[wire.link.target].abandon_waits()
 
     # Input
 

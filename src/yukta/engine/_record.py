@@ -17,7 +17,7 @@ from yukta.model import (
     now,
 )
 from yukta.settings import Settings
-from yukta.store import Journal, RunRow, Store
+from yukta.store import Commit, Journal, RunRow, Store
 
 from ._feeds import (
     EVENTS,
@@ -47,11 +47,12 @@ decode_detail = Decoder(RunDetail).decode
 class Ending:
     """The little that waiting for a run needs, so that a waiter does not keep the run alive."""
 
-    __slots__ = ("error", "known", "results", "states", "status")
+    __slots__ = ("commit", "error", "known", "results", "states", "status")
 
     def __init__(self) -> None:
         self.known = trio.Event()
         self.status: Status | None = None  # Stays unset if the engine closed first.
+        self.commit: Commit | None = None  # The one that stores it.
         self.error: str | None = None
         self.states: dict[str, NodeState] = {}
         self.results: list[bytes] | None = []  # Its results' lines, unless too many to keep.
@@ -182,15 +183,16 @@ class RunRecord:
     def finish(self, status: Status, error: str | None, nodes: Status) -> None:
         """End the run, and with status `nodes` every node that has not ended."""
         for node_id, state in self.states.items():
-            if not state.has_ended:
+            if state.status in UNFINISHED:
                 self.end_node(node_id, nodes)
         self.row.ended_at = time = now()
         self.detail.error = self.ending.error = error and storable(error)
-        self.detail.failed_messages = sum(state.failed for state in self.states.values())
+        self.detail.failed_messages = sum([state.failed for state in self.states.values()])
         self.journal[NODES].append(encode_json(self.states))
         self._results.append(encode_json(Ended(time, None, status)))
         self.move(status)
         self.ending.status, self.ending.states = status, self.states
+        self.ending.commit = self._recorder.store.newest
         self.ending.known.set()
 
     def _publish(self, event: Event) -> None:

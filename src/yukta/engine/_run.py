@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from yukta.graph import Graph
-from yukta.model import JsonObject, Status, StopMode, without_reserved_keys
+from yukta.model import UNFINISHED, JsonObject, Status, StopMode, without_reserved_keys
 from yukta.store import waits_out_outages
 
 from ._clocks import Clock, ClockGroup, ran_out
@@ -20,7 +20,7 @@ from ._lifecycle import run_node
 from ._node import Node
 from ._outlet import Wire
 from ._record import RunRecord
-from ._state import Doubt, Verdict
+from ._state import SUCCEEDED, Doubt, Verdict
 
 if TYPE_CHECKING:
     from ._runtime import Runtime
@@ -56,20 +56,28 @@ class Run:
         self.callers_clocks = ClockGroup(runtime.winder)  # Frozen also while it waits for a signal.
         self.waits_to_reopen = 0
         self.verdict: Verdict | None = None
-        self._scope = trio.CancelScope()
+        self._scope: trio.CancelScope | None = None
+        self._ends_by = math.inf
+        self._is_halted = False
         self.clock: Clock | None = None  # The queue's, then the deadline.
         self.open_waits = 0
         self.cleanups: set[trio.CancelScope] = set()
 
         self.terminals_left = graph.terminal_count
         self._ledgers = ledgers or {}
+        self._nodes: dict[str, Node] | None = None
         runtime.live[self.id] = self
         if parent is not None:
             parent.children[self.id] = self
 
-    @cached_property
+    @property
     def nodes(self) -> dict[str, Node]:
         """Made on first use, so that a run which waits for its turn is small."""
+        if self._nodes is None:
+            self._nodes = self._wire_up()
+        return self._nodes
+
+    def _wire_up(self) -> dict[str, Node]:
         vertices, ledgers = self.graph.vertices, self._ledgers
         nodes = {name: Node(self, vertex, ledgers.get(name)) for name, vertex in vertices.items()}
         for node in nodes.values():
@@ -109,12 +117,12 @@ class Run:
         """Run to the end. Cancelled from outside, it ends too, unless the engine is halting."""
         waits_out_outages.set(True)
         try:
-            with self._scope:
-                if self.record.row.status is Status.QUEUED:
-                    await self._wait_for_slot()
-                # One that was picked up amid its failure still has dead letters to deliver.
-                if self.verdict is None or not self._scope.cancel_called:
-                    await self._run_nodes()
+            if self.record.row.status is Status.QUEUED:
+                await self._wait_for_slot()
+            # One that was picked up amid its failure still has dead letters to deliver.
+            if not self._is_halted:
+                limit, option = self._deadline()
+                await (self._run_nodes_within(limit, option) if limit else self._run_nodes())
         except BaseException:
             self.verdict = self.verdict or Verdict(Status.CANCELLED)
             raise
@@ -128,11 +136,12 @@ class Run:
     async def _wait_for_slot(self) -> None:
         detail = self.record.detail
         limit = self.settings.execution.queue_timeout or math.inf
-        with Clock(limit, self.deadlines, detail.spent) as self.clock:
+        with trio.CancelScope() as scope, Clock(limit, self.deadlines, detail.spent) as self.clock:
+            self._work_under(scope)
             await self.has_slot.wait()
-        if self._scope.cancel_called:
-            return
-        if self.has_slot.is_set():
+        if scope.cancel_called:
+            self._is_halted = True
+        elif self.has_slot.is_set():
             self.clock, detail.spent = None, 0
             self.record.move(Status.RUNNING)
         else:
@@ -140,55 +149,62 @@ class Run:
             why = ran_out("queue wait", limit, "yukta.execution.queue-timeout")
             self.halt(Verdict(Status.TIMED_OUT, why))
 
-    async def _run_nodes(self) -> None:
-        limit, option = self.graph.workflow.timeout_seconds, "the workflow's timeoutSeconds"
-        if not limit:
-            limit = self.settings.session.execution_timeout_seconds
-            option = "yukta.session.execution-timeout-seconds"
-        if not limit:
-            await self._open_nursery()
-            return
+    def _deadline(self) -> tuple[float | None, str]:
+        """In seconds, and what sets it."""
+        if limit := self.graph.workflow.timeout_seconds:
+            return limit, "the workflow's timeoutSeconds"
+        limit = self.settings.session.execution_timeout_seconds
+        return limit, "yukta.session.execution-timeout-seconds"
+
+    async def _run_nodes_within(self, limit: float, option: str) -> None:
         spent = max(
             self.record.detail.spent, *(node.state.run_spent for node in self.nodes.values())
         )
         with Clock(limit, self.deadlines, spent) as self.clock:
-            await self._open_nursery()
+            await self._run_nodes()
             return
         self.verdict = self.verdict or Verdict(
             Status.TIMED_OUT, ran_out("run deadline", limit, option)
         )
 
-    async def _open_nursery(self) -> None:
+    async def _run_nodes(self) -> None:
         async with trio.open_nursery() as nursery:
+            self._work_under(nursery.cancel_scope)
             for node in self.nodes.values():
-                if not node.state.has_ended:
+                if node.state.status in UNFINISHED:
                     nursery.start_soon(run_node, node, name=node.id)
 
+    def _work_under(self, scope: trio.CancelScope) -> None:
+        """From now on, this is the scope that stops the run."""
+        self._scope = scope
+        if self._is_halted:
+            scope.cancel()
+        elif self._ends_by < math.inf:
+            scope.deadline = self._ends_by
+
     def end_within(self, seconds: float) -> None:
-        self._scope.deadline = min(self._scope.deadline, trio.current_time() + seconds)
+        self._ends_by = min(self._ends_by, trio.current_time() + seconds)
+        if self._scope is not None:
+            self._work_under(self._scope)
 
     def halt(self, verdict: Verdict) -> None:
         """Cancel all of the run's work. The first verdict stands."""
-        self.verdict = self.verdict or verdict
-        self._scope.cancel()
+        self.verdict, self._is_halted = self.verdict or verdict, True
+        if self._scope is not None:
+            self._scope.cancel()
 
     def conclude(self) -> None:
-        record, detail = self.record, self.record.detail
         for child in list(self.children.values()):  # Restored at boot, and never reached again.
             child.halt(Verdict(Status.CANCELLED))
             child.conclude()
         verdict = final_verdict(self)
         status = verdict.status
-        cut = Verdict(status if status in (Status.STOPPED, Status.SKIPPED) else Status.CANCELLED)
+        cut = status if status in (Status.STOPPED, Status.SKIPPED) else Status.CANCELLED
         for node in self.nodes.values():
-            if not node.state.has_ended:
-                upstream = Verdict(Status.UPSTREAM_FAILED) if node.inbox.is_broken else None
-                node.end(node.verdict or upstream or cut)
-            if node.state.status is not Status.SUCCESS or node.state.exhausted:
-                record.count_leftovers(node.vertex)
-            if status is not Status.SUCCESS:
-                self._skip_what_was_not_sent(node)
-        record.finish(status, verdict.error or detail.error, cut.status)
+            if verdict is not SUCCEEDED or node.state.status is not status or node.state.exhausted:
+                self._close_books_of(node, status, cut)
+            node.inbox.hand_on(self.runtime.spare_channels)
+        self.record.finish(status, verdict.error or self.record.detail.error, cut)
         del self.runtime.live[self.id]
         if self.parent is None:
             self.runtime.admission.leave(self)
@@ -197,8 +213,19 @@ class Run:
             del self.parent.children[self.id]
             if self.deadlines.frozen:
                 spread_holds(self.parent)
-        self.caller = None
-        self.nodes = {}  # They point back here, and a cycle would have to wait for the collector.
+        self.caller = self._scope = None
+        self._nodes = {}  # They point back here, and a cycle would have to wait for the collector.
+
+    def _close_books_of(self, node: Node, status: Status, cut: Status) -> None:
+        """As the run ends with `status`. One that has no end of its own gets `cut`."""
+        if not node.state.has_ended:
+            node.end(
+                node.verdict or Verdict(Status.UPSTREAM_FAILED if node.inbox.is_broken else cut)
+            )
+        if node.state.status is not Status.SUCCESS or node.state.exhausted:
+            self.record.count_leftovers(node.vertex)
+        if status is not Status.SUCCESS:
+            self._skip_what_was_not_sent(node)
 
     def _settle_with_predecessor(self) -> None:
         if (predecessor := self.record.detail.continued_from) is None:

@@ -1,6 +1,6 @@
 """What all the runs of one engine share."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
 import trio
@@ -16,6 +16,7 @@ from ._catalogue import Catalogue
 from ._clocks import Winder
 from ._context import Heartbeat
 from ._feeds import INPUT
+from ._inbox import Channel
 from ._pacing import Pacer
 from ._record import Recorder, RunRecord
 from ._run import Run
@@ -26,6 +27,7 @@ from ._turns import Turns
 _PLUGIN_THREADS = 512
 _HEARTBEATS_KEPT = 10_000
 _LAUNCHES_PER_TICK = 4
+_SPARE_CHANNELS = 1024
 _POLL = 0.02
 
 
@@ -53,6 +55,7 @@ class Runtime(Recorder):
         self.heartbeats = LRUCache[tuple[str, str, str], Heartbeat](_HEARTBEATS_KEPT)
         self.pacer = Pacer()
         self.winder = Winder()
+        self.spare_channels = deque[Channel](maxlen=_SPARE_CHANNELS)
         self.entry_turns = Turns()
         self.is_closing = False  # No new call begins.
         self.is_halting = False  # Runs are cancelled, to go on at the next boot.

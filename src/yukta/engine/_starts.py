@@ -58,7 +58,7 @@ class Execution:
         await ending.known.wait()
         if ending.status is None:
             raise Unavailable(f"The engine closed before run {self.id} ended")
-        await store.barrier()
+        await store.barrier(ending.commit)
         return await outcome_of(store, self.id, ending, math.inf if limit is None else limit)
 
     async def _ended_row(self) -> RunRow:

@@ -95,6 +95,9 @@ class Verdict(Struct, frozen=True):
     error: str | None = None
 
 
+SUCCEEDED: Final = Verdict(Status.SUCCESS)
+
+
 class Doubt(Struct, frozen=True, rename="camel"):
     """A call that may or may not have happened."""
 

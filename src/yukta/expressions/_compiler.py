@@ -2,9 +2,8 @@
 
 `payload.n + 1` becomes, in outline:
 
-    v0 = message.payload
-    try: v1 = v0[key]
-    except (KeyError, TypeError): v1 = field(v0, key)
+    try: v1 = message.payload[key]
+    except (KeyError, TypeError): v1 = field(message.payload, key)
     if not (v1 is a number and (v2 := v1 + one) is small): v2 = add(v1, one, budget)
 
 Values are only ever subscripted, compared and handed to helpers. No attribute of one is read.
@@ -20,15 +19,11 @@ from . import _inline, _operators, _roots
 from . import _syntax as syntax
 from ._budget import MAX_DEPTH
 from ._code import BUDGET, Code
-from ._errors import EvaluationError, ParseError, suggest
+from ._errors import ParseError, suggest
 from ._inline import Value
 from ._methods import call
 
 _MAX_NESTED_LOOPS = 8
-_CAUSES: dict[type[Exception], str] = {
-    OverflowError: "a number is too large",
-    RecursionError: "a value is nested too deeply",
-}
 
 
 class Compiler:
@@ -43,20 +38,16 @@ class Compiler:
         self._opened: set[tuple[str, ...]] = set()  # and those that they hold a part of.
         self._may_deepen = False  # Whether a part of the input may end up deeper than it was.
 
-    def guarded(self, tree: syntax.Node, description: str, *, depth: int = 0) -> Value:
+    def whole(self, tree: syntax.Node, description: str, *, depth: int = 0) -> Value:
         """Write a whole expression, whose failures are reported under `description`.
 
         With a `depth`, its value is held that many levels down in an object.
         """
         self._may_deepen = False
-        with self.code.block("try"):
-            value = self._hold(tree, depth) if depth else self._write(tree)
-            if self._may_deepen:  # Or a line of nodes could wrap a payload again and again.
-                _inline.limit_depth(self.code, value)
-            self.code.line("pass")
-        with self.code.block(f"except {self.code.constant((ValueError, *_CAUSES))} as error"):
-            failure = self.code.invoke(_failure, self.code.constant(description), "error")
-            self.code.line(f"raise {failure} from None")
+        self.code.begin(description)
+        value = self._hold(tree, depth) if depth else self._write(tree)
+        if self._may_deepen:  # Or a line of nodes could wrap a payload again and again.
+            _inline.limit_depth(self.code, value)
         return value
 
     def _write(self, node: syntax.Node) -> Value:
@@ -122,7 +113,7 @@ class Compiler:
         if name == "start":
             source = self.code.invoke(_roots.start_payload, "scope", steps=2)
         elif self._names is None and name in _roots.DIRECT_FIELDS:
-            source = _roots.DIRECT_FIELDS[name]
+            return Value(_roots.DIRECT_FIELDS[name], path=("message", name))
         elif self._names is None and name in _roots.MESSAGE_FIELDS:
             source = self.code.invoke(_roots.MESSAGE_FIELDS[name], "message", steps=30)
         else:
@@ -273,7 +264,3 @@ def _is_root_field(node: syntax.Step) -> bool:
 
 def _extended(path: tuple[str, ...] | None, key: str) -> tuple[str, ...] | None:
     return (*path, key) if path and len(path) < MAX_DEPTH else None
-
-
-def _failure(description: str, error: Exception) -> EvaluationError:
-    return EvaluationError(f"{description}: {_CAUSES.get(type(error), error)}")

@@ -57,7 +57,7 @@ class Expression:
 
     def _compile(self, names: Collection[str] | None) -> Callable[..., Json]:
         compiler = Compiler(names)
-        value = compiler.guarded(self._tree, self._describe())
+        value = compiler.whole(self._tree, self._describe())
         self.is_deterministic = compiler.is_deterministic
         return compiler.code.finish(value.name)
 
@@ -83,7 +83,7 @@ class Projection:
                     "move them to another"
                 )
             description = field._describe(f" for '{name}'")
-            values[name] = compiler.guarded(field._tree, description, depth=1 + name.count("."))
+            values[name] = compiler.whole(field._tree, description, depth=1 + name.count("."))
 
         def assemble(part: JsonObject | Value) -> Value:
             if isinstance(part, Value):

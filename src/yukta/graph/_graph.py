@@ -23,8 +23,7 @@ class Link:
         return port in self.ports or (port != ERROR_PORT and EVERY_PORT in self.ports)
 
 
-# With slots, a cached property would slow the reading of every attribute.
-@attrs.frozen(eq=False, slots=False)
+@attrs.frozen(eq=False)
 class Vertex:
     """One node, ready to run."""
 
@@ -34,15 +33,16 @@ class Vertex:
     inbound: tuple[Link, ...]
     outbound: tuple[Link, ...]
     config: JsonObject  # As it was written.
+    bulk: Bulk | None = attrs.field(init=False)
+    is_inline: bool = attrs.field(init=False)
 
-    @cached_property
-    def bulk(self) -> Bulk | None:
-        is_usable = self.plugin.type.careful and self.policy.into is None
-        return self.plugin.bulk if is_usable else None
+    @bulk.default
+    def _bulk_if_usable(self) -> Bulk | None:
+        return self.plugin.bulk if self.plugin.type.careful and self.policy.into is None else None
 
-    @cached_property
-    def is_inline(self) -> bool:
-        """Whether its calls never wait, so that they can be made on the loop, a batch at a time."""
+    @is_inline.default
+    def _never_waits(self) -> bool:
+        """If so, its calls can be made on the loop, a batch at a time."""
         return self.plugin.effect == "none" and not (self.plugin.is_async or self.policy.rate_limit)
 
 

@@ -2,6 +2,7 @@
 
 from ._audit import AuditEntry
 from ._backend import Backend
+from ._commit import Commit
 from ._database import waits_out_outages
 from ._definitions import Version
 from ._journal import Feed, Journal, Page
@@ -12,6 +13,7 @@ from ._store import Store, backend_for, open_store
 __all__ = [
     "AuditEntry",
     "Backend",
+    "Commit",
     "Feed",
     "Journal",
     "Page",

@@ -46,7 +46,7 @@ class Commit:
             connection.execute(statement)
 
     def finish(self) -> None:
-        self.rows.clear()  # On an idle store, this stays the newest commit.
+        self.runs, self.rows, self.statements = {}, [], []  # It may be referred to for long.
         self.done.set()
 
 

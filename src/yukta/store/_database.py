@@ -50,7 +50,7 @@ class Database:
         self.is_standby = False  # Another server writes, so what is read can change under us.
         self.failed_commits = 0
         self.pending = Commit(1)
-        self._newest: Commit | None = None  # The last commit that was given any change.
+        self.newest: Commit | None = None  # The last commit that was given any change.
         self._last_write = time.monotonic()
         self._write_turn = trio.CapacityLimiter(1)
         self._read_turns = trio.CapacityLimiter(_READERS)
@@ -59,8 +59,8 @@ class Database:
         """The commit to which a change of about `size` bytes is to be added."""
         commit = self.pending
         commit.size += size
-        if commit is not self._newest:
-            self._newest = commit
+        if commit is not self.newest:
+            self.newest = commit
             commit.filled.set()
         return commit
 
@@ -83,9 +83,9 @@ class Database:
             commit.wanted.set()
             await commit.taken.wait()
 
-    async def barrier(self) -> None:
-        """Wait until every change made so far is durable, however long that takes."""
-        commit = self._newest
+    async def barrier(self, commit: Commit | None = None) -> None:
+        """Wait, however long it takes, for all changes so far to be durable, or `commit`'s."""
+        commit = commit or self.newest
         if self.durable and commit is not None and not commit.done.is_set():
             commit.wanted.set()
             await commit.done.wait()
@@ -109,7 +109,7 @@ class Database:
         self, query: Executable, given: Mapping[str, object] | None = None
     ) -> Sequence[Row[*tuple[Any, ...]]]:
         """What has been committed. Call `barrier` first to see your own changes."""
-        if not self.durable and self._newest is self.pending:
+        if not self.durable and self.newest is self.pending:
             commit = self._take_pending()
             self._write(commit)
             commit.finish()

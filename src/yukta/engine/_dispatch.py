@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import trio
 from msgspec import structs
 
 from yukta.model import Json, Message, encode_json
@@ -62,6 +63,9 @@ class Dispatch:
                 elif len(self.held) > BATCH_SIZE:
                     await self._spill()
                 await node.carry_on()
+                if len(piece.payloads) > 1:
+                    # With a tick between two batches, each node behind finds its child waiting.
+                    await trio.lowlevel.checkpoint()
 
     async def send_spilled(self) -> None:
         if self.spilled is None:

@@ -39,6 +39,7 @@ async def sprint(node: Node) -> Stall | None:
         done, begun = compute(node, context, batch, 0, size)
         if done < size or not node.outlet.send_nowait() or node.run.store.is_full:
             return Stall(batch, done, begun)
+        del batch  # Now, so that the child reuses its memory while that is in the CPU's cache.
     return None
 
 

@@ -69,7 +69,7 @@ async def test_a_loaded_feed_has_its_end_and_its_newest_state(store):
         feed.save({"size": feed.size})
         await store.barrier()
     loaded = (await store.journals(["run"]))["run"]["feed"]
-    assert (loaded.start, loaded.end, decode_json(loaded.state)) == (0, 30, feed.state)
+    assert (loaded.start, loaded.end, decode_json(loaded.stored_state)) == (0, 30, feed.state)
     loaded.append(b"4")
     assert await lines_of(store, loaded) == [b"1", b"2", b"3", b"4"]
 

@@ -1,7 +1,7 @@
 """The feeds of a run's journal and the lines in them. Changing these changes the format.
 
 input           the start payload and metadata
-events          status changes and the log
+events          status changes and the log, with the starts of nodes that have saved no state
 results         what reached the terminals, and their ends
 output/<node>   the node's messages, with its `NodeState` beside them
 ledger/<node>   notes on the calls for the messages it has in hand
@@ -77,5 +77,6 @@ Event: TypeAlias = RunChanged | NodeChanged | Logged
 decode_events = Decoder(Event).decode_lines
 decode_results = Decoder(Reached | Ended).decode_lines
 decode_input = Decoder(Input).decode
+decode_starts = Decoder(dict[str, tuple[float, int]]).decode
 decode_state = Decoder(NodeState).decode
 decode_states = Decoder(dict[str, NodeState]).decode

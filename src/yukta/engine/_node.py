@@ -143,7 +143,6 @@ class Node:
                 self.state.in_hand += len(batch.offsets)
             if self.state.status is not Status.RUNNING:
                 self.run.record.start_node(self.id)
-                self.save()
                 if self.deadline:
                     self.deadline.adjust(+1)
         return batch
@@ -224,6 +223,7 @@ class Node:
                 state.run_spent = run.clock.spent
             feed = self.outlet.feed
             feed.save(state)
+            run.record.unsaved_starts.pop(self.id, None)
             if feed.size > run.kept_per_feed:
                 feed.trim(run.kept_per_feed, self.outlet.needed_from)
 

@@ -30,6 +30,8 @@ from ._feeds import (
     NodeChanged,
     Reached,
     RunChanged,
+    decode_starts,
+    decode_state,
 )
 from ._state import Doubt, Input, NodeState, RunDetail
 
@@ -87,9 +89,12 @@ class RunRecord:
         self.journal = journal
         self.input = given
         self.states = {node.node_id: NodeState(node.type, detail.origin) for node in workflow.nodes}
+        # When nodes began and on how many messages, until their own states say so.
+        self.unsaved_starts: dict[str, tuple[float, int]] = {}
         self.ending = Ending()
         self._recorder = recorder
         self._events = journal[EVENTS]
+        self._events.state = self.unsaved_starts  # There, it takes no row of its own.
         self._results = journal[RESULTS]
         self._sources = {edge.source for edge in workflow.edges}
 
@@ -119,7 +124,19 @@ class RunRecord:
     def start_node(self, node_id: str) -> None:
         state = self.states[node_id]
         state.status, state.started_at = Status.RUNNING, (time := now())
+        self.unsaved_starts[node_id] = (time, state.in_hand)
         self._publish(NodeChanged(time, node_id, state.status, state.counts(), state.report, None))
+
+    def restore_nodes(self) -> None:
+        """From the journal of a run that has not ended."""
+        for node_id in self.states:
+            if saved := self.journal[OUTPUT + node_id].stored_state:
+                self.states[node_id] = decode_state(saved)
+        for node_id, start in decode_starts(self._events.stored_state or b"{}").items():
+            state = self.states[node_id]
+            if state.status is Status.PENDING:
+                state.status = Status.RUNNING
+                state.started_at, state.in_hand = self.unsaved_starts[node_id] = start
 
     def end_node(self, node_id: str, status: Status, error: str | None = None) -> None:
         """The first end stands."""
@@ -188,6 +205,7 @@ class RunRecord:
         self.row.ended_at = time = now()
         self.detail.error = self.ending.error = error and storable(error)
         self.detail.failed_messages = sum([state.failed for state in self.states.values()])
+        self.journal.drop_states()
         self.journal[NODES].append(encode_json(self.states))
         self._results.append(encode_json(Ended(time, None, status)))
         self.move(status)

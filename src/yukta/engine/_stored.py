@@ -10,12 +10,10 @@ from ._feeds import (
     INPUT,
     LEDGER,
     NODES,
-    OUTPUT,
     RESULTS,
     Reached,
     decode_input,
     decode_results,
-    decode_state,
     decode_states,
 )
 from ._ledger import Asked, Intent, Ledger
@@ -57,10 +55,8 @@ async def load_record(
     record = RunRecord(recorder, row, decode_detail(row.detail), workflow, journal, given)
     if record.has_ended:
         record.states = await final_states(journal)
-        return record
-    for node_id in record.states:
-        if saved := journal[OUTPUT + node_id].state:
-            record.states[node_id] = decode_state(saved)
+    else:
+        record.restore_nodes()
     return record
 
 

@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 
 _NAP = 50e-6
 _BETWEEN_NAPS = 1e-3
+_BEFORE_A_THREAD_STARTS = 200e-6  # That takes a tick, in which a nap would only delay it.
 
 
 class Courtesy(trio.abc.Instrument):
@@ -34,6 +35,8 @@ class Courtesy(trio.abc.Instrument):
             finally:
                 self._calls.discard(call)  # At once, or the loop would nap on the answer.
 
+        if not self._calls:
+            self._next_nap = max(self._next_nap, time.perf_counter() + _BEFORE_A_THREAD_STARTS)
         self._calls.add(call)
         try:
             return await in_thread(call, turns)

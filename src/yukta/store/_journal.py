@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import trio
 from msgspec import Raw, Struct
@@ -79,7 +79,8 @@ class Feed(Struct, eq=False):
     start: int = 0  # The first position that was stored when the journal was loaded.
     end: int = 0
     size: int = 0
-    state: Any = None  # What was last saved or, as `Raw`, loaded.
+    stored_state: bytes | None = None  # As it was when the journal was loaded.
+    state: object = None  # Each new row carries it, as JSON.
     _lines: list[bytes] | None = None  # Of the open row, if there is one.
     _row_start: int = 0
     _full_at: int = 0  # The feed's size at which the open row is closed.
@@ -132,9 +133,9 @@ class Feed(Struct, eq=False):
             state = encode_json(self.state)
             self._overhead = _ROW_OVERHEAD + len(state)
         start, body = self._row_start, _NEWLINE.join(self._lines)
-        self._database.pending.rows.append(
-            (self._run_id, self.name, start, self.end - start, body, state)
-        )
+        if self._lines or state:
+            row = (self._run_id, self.name, start, self.end - start, body, state)
+            self._database.pending.rows.append(row)
         self._lines = None
 
     def trim(self, keep: int, needed_from: Callable[[], float] | None = None) -> None:
@@ -222,6 +223,11 @@ class Journal(dict[str, Feed]):
         if (feed := self.pop(name, None)) is not None:
             self._database.submit(delete(journal).where(feed._rows))
 
+    def drop_states(self) -> None:
+        """They are no longer needed, so the open rows can do without."""
+        for feed in self.values():
+            feed.state = None
+
     @property
     def size(self) -> int:
         return sum(map(_size_of, self.values()))
@@ -254,7 +260,7 @@ async def load_journals(database: Database, run_ids: Collection[str]) -> dict[st
     for run_id, name, first, last, size, count, state in await database.fetch(query):
         feed = journals[run_id][name]
         feed.start, feed.end, feed.size = first, last + count, int(size)
-        feed.state = state and Raw(state)
+        feed.stored_state, feed.state = state, state and Raw(state)
     await _preload(database, {k: v for k, v in journals.items() if v.size < _SMALL_JOURNAL})
     return journals
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from sqlalchemy import (
     Connection,
+    bindparam,
     create_engine,
     delete,
     func,
@@ -49,6 +50,9 @@ _SERVER_OPTIONS = f"""
     SET synchronous_commit = on;
     SET LOCAL lock_timeout = '1s';
 """
+_COUNT_COMMIT = update(owner).where(
+    owner.c.epoch == bindparam("own_epoch"), owner.c.last_commit == bindparam("previous")
+)
 
 
 class Postgres(Backend):
@@ -104,10 +108,8 @@ class Postgres(Backend):
         try:
             connection = self._writer or self._reconnect()
             with connection.begin():
-                claim = update(owner).where(
-                    owner.c.epoch == self._epoch, owner.c.last_commit == number - 1
-                )
-                if connection.execute(claim.values(last_commit=number)).rowcount:
+                claim = {"own_epoch": self._epoch, "previous": number - 1, "last_commit": number}
+                if connection.execute(_COUNT_COMMIT, claim).rowcount:
                     write(connection)
                 elif self._last_commit(connection) < number:
                     raise Unavailable(

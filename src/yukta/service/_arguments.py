@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from enum import Enum
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 import msgspec
@@ -21,6 +21,8 @@ class Parameter(NamedTuple):
     name: str
     annotation: Any
     default: Any
+    holder: type[Any]  # A struct of this one field: msgspec studies any other type at each call.
+    spell: Callable[[str], object] | None
 
     def read(self, value: Json, is_text: bool) -> object:
         """From JSON or, more leniently, from the text of a URL or a form."""
@@ -28,16 +30,16 @@ class Parameter(NamedTuple):
             with suppress(ValueError):
                 return read_json(value) if is_text else value
             return value
-        if isinstance(value, str) and (spell := _spelling(self.annotation)):
-            value = spell(value)
-        return msgspec.convert(value, self.annotation, strict=not is_text)
+        if self.spell and isinstance(value, str):
+            value = self.spell(value)
+        return msgspec.convert((value,), self.holder, strict=not is_text).value
 
 
 def parameters_of(function: Callable[..., object]) -> dict[str, Parameter]:
     """By their camelCase names."""
     hints = get_type_hints(function, include_extras=True)
     return {
-        _camel_case(name): Parameter(name, hints[name], parameter.default)
+        _camel_case(name): _parameter(name, hints[name], parameter.default)
         for name, parameter in inspect.signature(function).parameters.items()
         if name != "call"
     }
@@ -53,7 +55,7 @@ def read_arguments(
             try:
                 arguments[parameter.name] = parameter.read(value, key in texts)
             except ValueError as error:
-                message, _, place = str(error).partition(" - at `$")
+                message, _, place = str(error).partition(" - at `$[0]")
                 problems.append(Problem(key + place.rstrip("`"), message))
         elif parameter.default is REQUIRED:
             problems.append(Problem(key, "is required"))
@@ -62,7 +64,11 @@ def read_arguments(
     return arguments
 
 
-@cache
+def _parameter(name: str, annotation: Any, default: Any) -> Parameter:
+    holder = msgspec.defstruct("Holder", [("value", annotation)], array_like=True)
+    return Parameter(name, annotation, default, holder, _spelling(annotation))
+
+
 def _spelling(annotation: Any) -> Callable[[str], object] | None:
     """Choices come in any case, and times in more forms than msgspec reads."""
     kind = next(iter(get_args(annotation)), annotation)

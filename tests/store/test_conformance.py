@@ -135,12 +135,42 @@ async def test_an_id_that_no_run_can_have_is_unknown_or_refused(store, run_id):
     assert (await store.runs.get("a")).id == "a"
 
 
+@pytest.mark.parametrize("commits", [False, True])
+async def test_an_entrys_last_change_is_seen_whether_or_not_it_is_stored_yet(store, commits):
+    entries = store.entries.of("session")
+    for changes in ([1], [2, None], [None, 3], [None]):
+        for value in changes:
+            entries.put("space", "key", value)
+        if commits:
+            await store.barrier()
+        assert await entries.get("space", "key") == changes[-1]
+        assert await store.entries.get("space", "key") is None
+
+
+async def test_an_entry_is_seen_while_its_commit_is_being_written(store):
+    for value in range(20):
+        store.entries.put("space", "key", value)
+        commit = store.newest
+        commit.wanted.set()
+        await commit.taken.wait()
+        assert await store.entries.get("space", "key") == value
+
+
+async def test_rewriting_an_entry_takes_no_room_and_removing_one_gives_it_back(store):
+    for key in "aaaab":
+        assert await store.entries.has_room("space", 2)
+        store.entries.put("space", key, 1)
+    assert not await store.entries.has_room("space", 2)
+    store.entries.put("space", "a", None)
+    assert await store.entries.has_room("space", 2)
+
+
 async def test_entries_take_any_key_and_expire(virtual_clock, store):
     store.entries.put("space", "k\0" * 5000, AWKWARD)
     store.entries.put("space", "brief", 1, ttl=60)
-    await store.barrier()
-    assert await store.entries.count("space") == 2
+    assert not await store.entries.has_room("space", 2)
     await trio.sleep(61)
+    assert await store.entries.has_room("space", 2)
     assert await store.entries.get("space", "brief") is None
     assert encode_json(await store.entries.get("space", "k\0" * 5000)) == encode_json(AWKWARD)
 

@@ -78,15 +78,11 @@ async def update(context: "CallContext", entry: Entry, change: Callable[[Json], 
     entries = store.entries if owner is None else store.entries.of(owner)
     with context.waiting():
         async with node.run.runtime.entry_turns.take(turn):
-            await store.barrier()
+            await store.make_room()
             old = await entries.get(entry.space, entry.key)
             new = node.stamper.clean(change(copy_json(old)))
-            is_added = old is None and new is not None
-            if (
-                is_added
-                and entry.most is not None
-                and await entries.count(entry.space) >= entry.most
-            ):
+            most = entry.most if old is None and new is not None else None
+            if most is not None and not await entries.has_room(entry.space, most):
                 raise BadInput(
                     f"There is no room for the key {entry.key!r}: {entry.most} are kept already"
                 )

@@ -3,18 +3,27 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import trio
-from sqlalchemy import Connection, Executable, Table
+from sqlalchemy import Connection, Executable, Table, bindparam, delete
 
-from ._schema import journal, runs
+from ._schema import entries, journal, runs
 
 if TYPE_CHECKING:
     from ._journal import Feed
 
 _ROWS_PER_STATEMENT = 100
+_ENTRY_KEY = [column.name for column in entries.primary_key]
+_REMOVE_ENTRY = delete(entries).where(*(entries.c[name] == bindparam(name) for name in _ENTRY_KEY))
 Values = tuple[object, ...]
+
+
+class StoredEntry(NamedTuple):
+    """The columns of `entries` that follow its key."""
+
+    value: bytes
+    expires_at: float | None
 
 
 class Commit:
@@ -25,6 +34,7 @@ class Commit:
         self.runs: dict[str, Values] = {}
         self.feeds: list[Feed] = []  # Those that are gathering a row for it.
         self.rows: list[Values] = []
+        self.entries: dict[tuple[str, str, str], StoredEntry | None] = {}  # `None` removes one.
         self.statements: list[Executable] = []
         self.size = 0
         self.filled = trio.Event()
@@ -42,12 +52,23 @@ class Commit:
     def write(self, connection: Connection) -> None:
         _upsert(connection, runs, list(self.runs.values()))
         _upsert(connection, journal, self.rows)
+        if self.entries:
+            self._write_entries(connection)
         for statement in self.statements:
             connection.execute(statement)
 
     def finish(self) -> None:
-        self.runs, self.rows, self.statements = {}, [], []  # It may be referred to for long.
+        # It may be referred to for long.
+        self.runs, self.rows, self.entries, self.statements = {}, [], {}, []
         self.done.set()
+
+    def _write_entries(self, connection: Connection) -> None:
+        changes = self.entries.items()
+        _upsert(connection, entries, [(*key, *entry) for key, entry in changes if entry])
+        if removed := [
+            dict(zip(_ENTRY_KEY, key, strict=True)) for key, entry in changes if not entry
+        ]:
+            connection.execute(_REMOVE_ENTRY, removed)
 
 
 def _upsert(connection: Connection, table: Table, rows: Sequence[Values]) -> None:

@@ -50,6 +50,7 @@ class Database:
         self.is_standby = False  # Another server writes, so what is read can change under us.
         self.failed_commits = 0
         self.pending = Commit(1)
+        self._taken = Commit(0)
         self.newest: Commit | None = None  # The last commit that was given any change.
         self._last_write = time.monotonic()
         self._write_turn = trio.CapacityLimiter(1)
@@ -66,6 +67,11 @@ class Database:
 
     def submit(self, *statements: Executable) -> None:
         self.change(0).statements.extend(statements)
+
+    @property
+    def uncommitted(self) -> tuple[Commit, Commit]:
+        """Where changes are that a read may not find yet, newest first."""
+        return self.pending, self._taken
 
     @property
     def is_full(self) -> bool:
@@ -159,7 +165,7 @@ class Database:
                 self.change(0)
 
     def _take_pending(self) -> Commit:
-        commit = self.pending
+        commit = self._taken = self.pending
         commit.seal()
         self.pending = Commit(commit.number + 1)
         return commit

@@ -1,61 +1,81 @@
 """JSON values by key, for what outlives one node: limits, counters, conversations."""
 
-from sqlalchemy import ColumnElement, and_, delete, func, insert, or_, select
+import math
+
+from cachetools import LRUCache
+from sqlalchemy import bindparam, delete, func, or_, select
 
 from yukta.model import Json, decode_json, digest, encode_json, now
 
+from ._commit import StoredEntry
 from ._database import Database
 from ._schema import entries
 
 _THE_SERVER = ""
+_SPACES_COUNTED = 4096
+_OVERHEAD = 100
+
+_ALIVE_IN_SPACE = (
+    entries.c.session_id == bindparam("session_id"),
+    entries.c.space == bindparam("space"),
+    or_(entries.c.expires_at.is_(None), entries.c.expires_at > bindparam("now")),
+)
+_VALUE = select(entries.c.value).where(*_ALIVE_IN_SPACE, entries.c.key == bindparam("key"))
+_COUNT = select(func.count()).where(*_ALIVE_IN_SPACE)
 
 
 class Entries:
-    """The server's own, or one session's.
+    """The server's own, or one session's. A change is seen at once, before it is durable.
 
     Spaces and keys are stored as digests, so they may be any text of any length.
     """
 
-    def __init__(self, database: Database, session_id: str = _THE_SERVER) -> None:
+    def __init__(
+        self,
+        database: Database,
+        session_id: str = _THE_SERVER,
+        ceilings: LRUCache[tuple[str, str], int] | None = None,
+    ) -> None:
         self._database = database
         self._session_id = session_id
+        # By session and space: its last count, plus one for each value put since.
+        self._ceilings = LRUCache(_SPACES_COUNTED) if ceilings is None else ceilings
 
     def of(self, session_id: str) -> "Entries":
-        return Entries(self._database, session_id)
+        return Entries(self._database, session_id, self._ceilings)
 
     async def get(self, space: str, key: str) -> Json:
-        """The committed value, or `None`."""
-        query = select(entries.c.value).where(self._at(space, key), _alive())
-        rows = await self._database.fetch(query)
+        """The value, or `None`."""
+        place = (self._session_id, digest(space), digest(key))
+        for commit in self._database.uncommitted:
+            if place in commit.entries:
+                entry = commit.entries[place]
+                is_alive = entry and (entry.expires_at or math.inf) > now()
+                return decode_json(entry.value) if entry and is_alive else None
+        rows = await self._database.fetch(_VALUE, {**self._space(space), "key": digest(key)})
         return decode_json(rows[0].value) if rows else None
 
-    async def count(self, space: str) -> int:
-        query = select(func.count()).where(self._in(space), _alive())
-        return int((await self._database.fetch(query))[0][0])
+    async def has_room(self, space: str, most: int) -> bool:
+        """Whether it has fewer keys than that. Nothing may be put in it meanwhile."""
+        name = (self._session_id, space)
+        if self._ceilings.get(name, most) >= most:
+            await self._database.barrier()
+            [(self._ceilings[name],)] = await self._database.fetch(_COUNT, self._space(space))
+        return self._ceilings[name] < most
 
     def put(self, space: str, key: str, value: Json, *, ttl: float | None = None) -> None:
         """Set a value, or remove it with `None`. It may be given `ttl` seconds to live."""
-        self._database.submit(delete(entries).where(self._at(space, key)))
+        entry = None
         if value is not None:
-            self._database.submit(
-                insert(entries).values(
-                    session_id=self._session_id,
-                    space=digest(space),
-                    key=digest(key),
-                    value=encode_json(value),
-                    expires_at=None if ttl is None else now() + ttl,
-                )
-            )
+            entry = StoredEntry(encode_json(value), None if ttl is None else now() + ttl)
+            if (name := (self._session_id, space)) in self._ceilings:
+                self._ceilings[name] += 1
+        commit = self._database.change(_OVERHEAD + (len(entry.value) if entry else 0))
+        commit.entries[self._session_id, digest(space), digest(key)] = entry
 
     def clear(self) -> None:
+        """Seen only once it is durable."""
         self._database.submit(delete(entries).where(entries.c.session_id == self._session_id))
 
-    def _in(self, space: str) -> ColumnElement[bool]:
-        return and_(entries.c.session_id == self._session_id, entries.c.space == digest(space))
-
-    def _at(self, space: str, key: str) -> ColumnElement[bool]:
-        return and_(self._in(space), entries.c.key == digest(key))
-
-
-def _alive() -> ColumnElement[bool]:
-    return or_(entries.c.expires_at.is_(None), entries.c.expires_at > now())
+    def _space(self, space: str) -> dict[str, object]:
+        return {"session_id": self._session_id, "space": digest(space), "now": now()}

@@ -107,6 +107,22 @@ async def test_a_child_that_its_parent_still_needs_is_spared(virtual_clock, tmp_
             assert (await run.wait()).error is None
 
 
+async def test_a_child_outlasts_a_long_downtime_if_its_parent_has_yet_to_read_it(
+    virtual_clock, tmp_path
+):
+    settings = {"retention.max-age": "1h"}
+    for commit in range(1, 5):
+        folder = tmp_path / str(commit)
+        async with until_crash(folder, settings=settings) as engine:
+            await engine.apply(session(chain(child()), child=chain()))
+        async with until_crash(folder, cut=Cut(commit, lands=True), settings=settings) as engine:
+            await (await engine.start(SESSION, "main", bulk())).wait()
+        await trio.sleep(7200)
+        async with until_crash(folder, settings=settings) as engine:
+            for record in engine.live_runs():
+                assert (await engine.execution(record.id).wait()).error is None
+
+
 async def test_the_file_shrinks_when_runs_are_removed(virtual_clock, boot, tmp_path):
     async with boot(chain(), settings={"retention.max-age": "1h"}) as rig:
         for _ in range(20):

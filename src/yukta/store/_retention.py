@@ -13,7 +13,7 @@ import trio
 from sqlalchemy import Column, ColumnElement, delete, or_, select, tuple_, update
 from sqlalchemy.exc import OperationalError
 
-from yukta.model import Status, Unavailable, now
+from yukta.model import UNFINISHED, Status, Unavailable, now
 from yukta.settings import Settings
 
 from ._database import Database
@@ -25,6 +25,7 @@ _ROWS_AT_ONCE = 2000
 _BYTES_AT_ONCE = 8 * 2**20
 _LARGE_ROWS_AT_ONCE = 64
 _MOST_IN_MEMORY = 512 * 2**20
+_READING_TIME = 10.0  # For a parent to take its child's results, after the child's end or a boot.
 
 log = logging.getLogger("yukta.store")
 
@@ -39,6 +40,7 @@ class Retention:
         if not database.durable:
             self._max_size = min(self._max_size or _MOST_IN_MEMORY, _MOST_IN_MEMORY)
         self._key_life = settings.start.idempotency_ttl
+        self._began = math.inf
 
     async def hidden_runs(self) -> list[str]:
         hidden = select(runs.c.id).where(runs.c.status.is_(None))
@@ -46,6 +48,7 @@ class Retention:
 
     async def sweep_forever(self, leftovers: Sequence[str]) -> None:
         """Sweep daily under the default age limit, and whenever the store has grown by a tenth."""
+        self._began = now()
         while True:
             try:
                 while leftovers:
@@ -107,8 +110,15 @@ class Retention:
     def _removable(self) -> list[ColumnElement[bool]]:
         awaits_recovery = (runs.c.status == Status.ABORTED.value, runs.c.recovered_by.is_(None))
         unrecovered = select(runs.c.id).where(*awaits_recovery).correlate(None)
+        is_unfinished = runs.c.status.in_([status.value for status in UNFINISHED])
+        unfinished = select(runs.c.id).where(is_unfinished).correlate(None)
+        read_by = now() - _READING_TIME
         return [
             runs.c.ended_at.is_not(None),
+            or_(
+                runs.c.root_id.not_in(unfinished),
+                runs.c.ended_at < (read_by if self._began < read_by else 0),
+            ),
             runs.c.id.not_in(unrecovered),
             runs.c.root_id.not_in(unrecovered),  # Its parent may not have read its results yet.
             or_(runs.c.idempotency_key.is_(None), runs.c.started_at < now() - self._key_life),

@@ -89,6 +89,12 @@ def test_a_lone_workflow_with_no_file_to_name_its_session_is_refused(yukta):
     assert ["argument"] not in yukta("session", "list").rows
 
 
+def test_a_file_may_have_the_name_that_stands_for_standard_input(yukta, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "stdin").write_text(json.dumps(chain()))
+    assert yukta("session", "apply", "stdin").code == 0
+
+
 def test_the_servers_objections_are_placed_in_the_file(yukta, saved):
     ran = yukta("session", "apply", saved(chain(node("odd", "FILTR"))))
     assert ran.code == 1

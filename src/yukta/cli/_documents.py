@@ -30,16 +30,18 @@ class Checked(NamedTuple):
 class Input(Document):
     """A document that a command was given: as a file, on standard input or as an argument."""
 
+    is_a_file = True
+
     @classmethod
     def named(cls, path: str) -> "Input":
         """`-` is standard input."""
         if path != "-":
             return cls.read(path)
-        return cls(sys.stdin.buffer.read(MAX_DOCUMENT_BYTES + 1), "stdin")
+        return _Fileless(sys.stdin.buffer.read(MAX_DOCUMENT_BYTES + 1), "stdin")
 
     @classmethod
     def inline(cls, text: str, name: str) -> "Input":
-        return cls(text.encode(errors="surrogateescape"), name)
+        return _Fileless(text.encode(errors="surrogateescape"), name)
 
     @classmethod
     def given(cls, argument: str) -> "Input":
@@ -55,7 +57,7 @@ class Input(Document):
 
     @property
     def is_unnamed_workflow(self) -> bool:
-        return self.source in ("stdin", "argument") and self.session is not self.value
+        return not self.is_a_file and self.session is not self.value
 
     def check(self, registry: Registry, settings: Settings) -> Checked:
         try:
@@ -75,3 +77,7 @@ class Input(Document):
             Problem(self.place(problem.path), _WHICH_WORKFLOW.sub("", str(problem)))
             for problem in sorted(problems, key=lambda problem: self.position(problem.path))
         ]
+
+
+class _Fileless(Input):
+    is_a_file = False

@@ -309,6 +309,48 @@ async def test_one_damaged_run_does_not_keep_the_others_from_booting(virtual_clo
         assert (await rig.adopt(damaged).look()).error
 
 
+async def test_a_run_stored_too_deeply_nested_to_read_is_set_aside(virtual_clock, boot, tmp_path):
+    async with boot(chain(node("a", "DELAY", delayMs=1000))) as rig:
+        run = await rig.start()
+    nested = b'[{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"},{}]"
+    with closing(sqlite3.connect(tmp_path / "yukta.db")) as plain, plain:
+        plain.execute("UPDATE journal SET body = ? WHERE feed = 'input'", [nested])
+    async with boot() as rig:
+        assert "cannot be read" in (await rig.adopt(run).look()).error
+
+
+async def test_a_node_keeps_its_start_through_two_crashes_before_any_output(virtual_clock, boot):
+    async with boot(chain(approval())) as rig:
+        run = await rig.start()
+        before = (await run.look(after=1)).snapshot.task("a")
+    for _ in range(2):
+        async with boot() as rig:
+            assert (await rig.adopt(run).look(after=1)).snapshot.task("a") == before
+            rig.engine.live_run(run.id).log(None, "INFO", "A new row of events")
+            await rig.engine.store.barrier()
+    assert before.status == "RUNNING"
+
+
+async def test_what_a_failed_stream_node_had_emitted_leaves_once(virtual_clock, boot):
+    """The crash comes while its last output waits for a busy child."""
+
+    @yukta.stream_processor("BREAKS")
+    async def breaks(stream, options, context):
+        async for message in stream:
+            stream.emit(yukta.KEEP, message)
+            if message.payload == 3:
+                raise OSError("broken")
+
+    slow = work(effect="repeatable", seconds=10)
+    workflow = line(ticks(count=3, seconds=1), node("b", breaks), slow, sink())
+    async with boot(workflow, plugins=[breaks]) as rig:
+        run = await rig.start()
+        await trio.sleep(15)
+    async with boot(plugins=[breaks]) as rig:
+        ended = await rig.adopt(run).end()
+    assert (ended.status, ended.results) == ("FAILURE", [1, 2, 3])
+
+
 async def test_a_crash_near_the_end_of_200_000_messages_repeats_one_call(virtual_clock, tmp_path):
     posts = []
 

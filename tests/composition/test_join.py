@@ -9,7 +9,7 @@ from tests.nodes.rig import watcher
 from tests.support.crashes import Crashes, until_crash
 from tests.support.workflows import graph, node, run, start
 from yukta import commands
-from yukta.store import Feed
+from yukta.store import Commit
 
 
 @yukta.trigger("SIDE", effect="none")
@@ -117,14 +117,18 @@ async def test_open_groups_outlast_a_crash_after_their_notes_were_compacted(
 async def test_what_is_stored_grows_with_the_messages_and_not_with_the_open_groups(
     tmp_path, virtual_clock, monkeypatch
 ):
-    written, append, save = [], Feed.append, Feed.save
-    monkeypatch.setattr(Feed, "append", lambda *a: (written.append(len(a[1])), append(*a)))
-    monkeypatch.setattr(Feed, "save", lambda *a: (written.append(len(a[1])), save(*a)))
+    written, write = [], Commit.write
+
+    def measured(commit, connection):
+        written.extend(len(body) + len(state or b"") for *_, body, state in commit.rows)
+        write(commit, connection)
+
+    monkeypatch.setattr(Commit, "write", measured)
     one_by_one = [item for key in keys(*range(100)) for item in (0.1, key)]
     payload = {"a": [keys(*range(10_000))], "b": [*one_by_one, keys(*range(100, 10_000))]}
     outcome = await run(two_sides(), payload, plugins=[side], data_dir=tmp_path)
     assert len(outcome.results) == 10_000
-    assert sum(written) < 10_000 * 400
+    assert 0 < sum(written) < 10_000 * 400
 
 
 async def test_a_retry_of_a_join_that_failed_emits_no_group_twice(virtual_clock):

@@ -11,7 +11,7 @@ import trio
 import yukta
 from tests.support.crashes import Crashes, Cut, World, approve_all, without
 from tests.support.http_mock import Answer, HttpMock
-from tests.support.workflows import chain, each, graph, line, node
+from tests.support.workflows import SESSION, chain, each, graph, line, node, session
 
 LOST = (False,)  # Only crashes in which the commit is lost: the world has then seen the most.
 world = World()
@@ -286,3 +286,13 @@ async def test_children_side_by_side_and_their_children_recover_as_one(virtual_c
     rig = crashes(tmp_path, workflow, items(3), **more)
     trials = await rig.everywhere(LOST) + await rig.everywhere(LOST, then=[Cut(4)])
     assert (trials[0].outcome.status, doubted_nodes(trials)) == ("SUCCESS", {"write"})
+
+
+async def test_a_short_run_that_never_waits_takes_one_commit(tmp_path):
+    mappers = [node(f"m{n}", "MAPPER", mode="PROJECTION", mapping={"n": "1"}) for n in range(5)]
+    async with yukta.open_engine(tmp_path) as engine:
+        await engine.apply(session(chain(*mappers)))
+        before = engine.store.pending.number
+        for _ in range(20):
+            assert (await (await engine.start(SESSION, "main")).wait()).results == [{"n": 1}]
+        assert engine.store.pending.number == before + 20

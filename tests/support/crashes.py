@@ -362,6 +362,7 @@ async def _hurry(store, life):
 
     class Standstill(trio.abc.Instrument):
         def before_io_wait(self, timeout):
+            store.pending.ticks_to_fill = 0
             if not timeout and life.stored < store.pending.number - 1:
                 time.sleep(20e-6)
                 with life.writing:

@@ -1,8 +1,9 @@
 """One node of one run: its status, its clocks, and the parts that a driver works with.
 
 The rule that makes replay exact: output is recorded, inputs are settled and the state is saved
-with no `await` between them, so they share a commit. A child's records follow its parent's, so
-any prefix of the journal is a moment at which the whole run could have stood.
+with no `await` between them, so they share a commit. The state is encoded only as that commit is
+sealed, so it must be whole at every `await`. A child's records follow its parent's, so any prefix
+of the journal is a moment at which the whole run could have stood.
 
 A node can be brought to an early end in three ways:
 

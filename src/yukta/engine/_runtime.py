@@ -27,6 +27,7 @@ from ._turns import Turns
 _PLUGIN_THREADS = 512
 _HEARTBEATS_KEPT = 10_000
 _LAUNCHES_PER_TICK = 4
+_TICKS_TO_BEGIN = 4
 _SPARE_CHANNELS = 1024
 _POLL = 0.02
 
@@ -93,6 +94,8 @@ class Runtime(Recorder):
     def launch(self, runs: Sequence[Run]) -> None:
         for run in runs:
             self.admission.enter(run)
+            # So that its first call, or its end, shares the commit of its start.
+            self.store.expect_more(_TICKS_TO_BEGIN + run.graph.inline_depth)
         for run in runs[:_LAUNCHES_PER_TICK]:
             self._runs.start_soon(run.execute, name=run.id)
         if len(runs) > _LAUNCHES_PER_TICK:

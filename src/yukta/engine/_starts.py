@@ -51,6 +51,12 @@ class Execution:
     def __repr__(self) -> str:
         return f"<Execution {self.id}>"
 
+    @property
+    def is_known_to_have_ended(self) -> bool:
+        """If so, `wait` has nothing to wait for."""
+        commit = self._ending.commit if self._ending else None
+        return commit is not None and commit.done.is_set()
+
     async def wait(self, limit: int | None = None) -> Outcome:
         """Wait for the run's end to be durable, and read its results: all, or the first `limit`."""
         store = self._runtime.store

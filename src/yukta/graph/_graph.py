@@ -60,3 +60,13 @@ class Graph:
     @cached_property
     def terminal_count(self) -> int:
         return sum(not vertex.outbound for vertex in self.vertices.values())
+
+    @cached_property
+    def inline_depth(self) -> int:
+        """The most nodes that a first message can pass before it comes to one that may wait."""
+        depths: dict[str, int] = {}
+        for vertex in self.vertices.values():
+            before = [depths[link.source] for link in vertex.inbound if link.source in depths]
+            if vertex.is_inline and (before or not vertex.inbound):
+                depths[vertex.id] = max(before, default=0) + 1
+        return max(depths.values(), default=0)

@@ -1,6 +1,6 @@
 """Starting runs."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Annotated, TypeAlias
 
 from msgspec import Meta
@@ -53,8 +53,13 @@ async def start_run(
         session_id, workflow_id, payload, idempotency_key=idempotency_key or None
     )
     if wait:
+        limit = (
+            nullcontext()
+            if run.is_known_to_have_ended
+            else call.service.waiting.move_on_after(wait)
+        )
         # The run exists by now, so whatever happens its caller must learn its id.
-        with call.service.waiting.move_on_after(wait), suppress(Unavailable):
+        with limit, suppress(Unavailable):
             outcome = await run.wait(_MOST_RESULTS)
             return Finished(
                 execution_id=run.id,

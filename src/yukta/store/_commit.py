@@ -37,6 +37,7 @@ class Commit:
         self.entries: dict[tuple[str, str, str], StoredEntry | None] = {}  # `None` removes one.
         self.statements: list[Executable] = []
         self.size = 0
+        self.ticks_to_fill = 0  # How much longer it stays open, once it is wanted.
         self.filled = trio.Event()
         self.wanted = trio.Event()
         self.taken = trio.Event()

@@ -29,7 +29,7 @@ CAPACITY = 2 * 2**20  # Bytes in the pending commit at which writers must wait.
 _LINGER = 0.005  # How long changes that nobody waits for may stay pending.
 _PATIENCE = 10.0  # How long a caller's answer waits for the store.
 _RETRY_DELAY = 0.25
-_TICKS_TO_CATCH_UP = 4  # In which a new run reaches its first call, to share the start's commit.
+_MOST_TICKS_TO_FILL = 20
 _READERS = 4
 _OUTAGES = (OperationalError, InterfaceError, InternalError)
 
@@ -64,6 +64,10 @@ class Database:
             self.newest = commit
             commit.filled.set()
         return commit
+
+    def expect_more(self, ticks: int) -> None:
+        """More is coming within so many ticks of the loop, which is sooner than a second commit."""
+        self.pending.ticks_to_fill = max(self.pending.ticks_to_fill, ticks)
 
     def submit(self, *statements: Executable) -> None:
         self.change(0).statements.extend(statements)
@@ -153,7 +157,10 @@ class Database:
             if not self.pending.wanted.is_set():
                 with trio.move_on_after(_LINGER):
                     await self.pending.wanted.wait()
-            for _ in range(_TICKS_TO_CATCH_UP if self.pending.runs else 0):
+            for _ in range(_MOST_TICKS_TO_FILL):
+                if not self.pending.ticks_to_fill:
+                    break
+                self.pending.ticks_to_fill -= 1
                 await trio.lowlevel.checkpoint()
             await self._commit(self._take_pending())
 

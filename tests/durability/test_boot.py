@@ -21,6 +21,7 @@ from tests.engine.rig import (
 from tests.support.crashes import Cut, until_crash
 from tests.support.workflows import SESSION, chain, graph, line, node, session, settle, start
 from yukta import commands
+from yukta.engine._stored import load_records
 from yukta.store import RunFilter
 
 DAY = 86_400
@@ -490,3 +491,13 @@ async def test_a_recovery_that_never_left_the_queue_can_be_asked_for_again(virtu
         assert (await (await rig.adopt(run).send(commands.Recover())).end()).status == "TIMED_OUT"
         await rival.end()
         assert (await (await rig.adopt(run).send(commands.Recover())).end()).status == "SUCCESS"
+
+
+async def test_a_run_that_ends_between_two_reads_is_seen_with_its_last_states(virtual_clock, boot):
+    """As a standby may: first its row, and then its journal."""
+    async with boot(over_items(work(seconds=1))) as rig:
+        run = await rig.start()
+        row = await rig.engine.store.runs.get(run.id)
+        await run.end()
+        [record] = await load_records(rig.engine.runtime, [row])
+    assert (row.status, record.states["a"].settled) == ("RUNNING", 3)

@@ -205,3 +205,31 @@ async def test_a_paused_child_does_not_time_its_parent_out(virtual_clock, limit)
         assert (await parent.look(after=HOUR)).status == "RUNNING"
         await parent.engine.command(inner.execution_id, commands.ResumeWorkflow())
         assert (await parent.end()).status == "SUCCESS"
+
+
+async def test_a_limit_that_is_no_number_fails_only_its_own_run(virtual_clock):
+    @yukta.processor("CARELESS")
+    async def careless(message, options, context):
+        await context.run_child("child", {}, None)
+
+    others = {"careless": chain(node("a", careless)), "child": chain(work(seconds=1))}
+    async with rigged(chain(approval()), plugins=[careless], **others) as rig:
+        bystander = await rig.start()
+        assert (await (await rig.start(None, "careless")).end()).status == "FAILURE"
+        assert (await bystander.look(after=1)).status == "RUNNING"
+
+
+async def test_a_stopped_run_that_cleans_up_past_its_deadline_has_no_error(virtual_clock):
+    @yukta.processor("TIDY", effect="none")
+    async def tidy(message, options, context):
+        try:
+            await trio.sleep_forever()
+        finally:
+            with context.cleanup():
+                await trio.sleep(4)
+
+    workflow = chain(node("a", tidy), timeoutSeconds=12)
+    async with running(workflow, plugins=[tidy], settings={"stop.drain-timeout": "10s"}) as run:
+        await run.send(commands.StopWorkflow(yukta.model.StopMode.DRAIN))
+        ended = await run.end()
+    assert (ended.status, ended.error, ended.time) == ("STOPPED", None, 14)

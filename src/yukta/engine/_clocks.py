@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 
 class Winder:
-    """Gives clocks their deadlines one tick after they start, still counted from that start.
+    """Gives clocks their deadlines one tick after they restart, still counted from that moment.
 
     Moving a deadline is costly, and an idle clock may start and stop many times in one tick.
     """
@@ -57,13 +57,15 @@ class Clock(Struct, eq=False):
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     latest: float = math.inf  # It cancels by then, running or not.
     _since: float | None = None
-    _has_deadline: bool = False
+    _due: float = math.inf
+    _deadline: float = math.inf  # What the scope was last given.
 
     def __enter__(self) -> Self:
-        self.scope.__enter__()
-        self.group.clocks.add(self)
         if self.reasons:
             self.adjust(0)
+            self.set_deadline()
+        self.scope.__enter__()
+        self.group.clocks.add(self)
         return self
 
     def __exit__(
@@ -89,13 +91,14 @@ class Clock(Struct, eq=False):
         self.restart(reasons, self.spent)
 
     def restart(self, reasons: int = 0, spent: float = 0) -> None:
-        """Like `adjust`, and count from zero again."""
+        """Like `adjust`, and count on from `spent`."""
         self.reasons += reasons
-        self.already_spent, self._since = spent, None
-        if self._has_deadline:
-            self.set_deadline()
+        self.already_spent, self._since, self._due = spent, None, math.inf
+        if self._deadline < self.latest:
+            self.set_deadline()  # At once, or the old one could still fire.
         if self.reasons > 0 and not self.group.frozen:
             self._since = trio.current_time()
+            self._due = self._since + self.limit - spent
             self.group.winder.add(self)
 
     def cap(self, deadline: float) -> None:
@@ -103,11 +106,9 @@ class Clock(Struct, eq=False):
         self.set_deadline()
 
     def set_deadline(self) -> None:
-        if self._since is not None:
-            due = self._since + self.limit - self.already_spent
-            self.scope.deadline, self._has_deadline = min(self.latest, due), True
-        elif self._has_deadline or self.latest < math.inf:
-            self.scope.deadline, self._has_deadline = self.latest, False
+        """It cannot fail, so no clock can break the winder that all runs share."""
+        if (deadline := min(self.latest, self._due)) != self._deadline:
+            self.scope.deadline = self._deadline = deadline
 
 
 def ran_out(clock: str, seconds: float, option: str) -> str:

@@ -57,7 +57,7 @@ class Inbox(Struct, eq=False):
         return cls(vertex, state, sender, receiver, len(vertex.inbound))
 
     def hand_on(self, spares: deque[Channel]) -> None:
-        """Once the run's tasks are gone. With no buffer, nothing can be left in the channel."""
+        """Once it is closed and the run's tasks are gone. With no buffer, nothing is left in it."""
         if not self._is_cut_off:
             spares.append((self.sender, self._receiver))
 

@@ -94,7 +94,8 @@ class RunRecord:
         self.ending = Ending()
         self._recorder = recorder
         self._events = journal[EVENTS]
-        self._events.state = self.unsaved_starts  # There, it takes no row of its own.
+        if recorder.store.durable:  # A start is an event, so that feed gets a row in any case.
+            self._events.state = self.unsaved_starts
         self._results = journal[RESULTS]
         self._sources = {edge.source for edge in workflow.edges}
 

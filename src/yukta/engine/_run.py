@@ -119,8 +119,7 @@ class Run:
         try:
             if self.record.row.status is Status.QUEUED:
                 await self._wait_for_slot()
-            # One that was picked up amid its failure still has dead letters to deliver.
-            if not self._is_halted:
+            if not self._is_halted:  # With a mere verdict, it may have dead letters to deliver.
                 limit, option = self._deadline()
                 await (self._run_nodes_within(limit, option) if limit else self._run_nodes())
         except BaseException:
@@ -163,9 +162,8 @@ class Run:
         with Clock(limit, self.deadlines, spent) as self.clock:
             await self._run_nodes()
             return
-        self.verdict = self.verdict or Verdict(
-            Status.TIMED_OUT, ran_out("run deadline", limit, option)
-        )
+        if trio.current_time() < self._ends_by:  # Or it was being stopped already.
+            self.halt(Verdict(Status.TIMED_OUT, ran_out("run deadline", limit, option)))
 
     async def _run_nodes(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -201,7 +199,8 @@ class Run:
         status = verdict.status
         cut = status if status in (Status.STOPPED, Status.SKIPPED) else Status.CANCELLED
         for node in self.nodes.values():
-            if verdict is not SUCCEEDED or node.state.status is not status or node.state.exhausted:
+            all_went_well = verdict is SUCCEEDED and node.state.status is Status.SUCCESS
+            if not all_went_well or node.state.exhausted:
                 self._close_books_of(node, status, cut)
             node.inbox.hand_on(self.runtime.spare_channels)
         self.record.finish(status, verdict.error or self.record.detail.error, cut)

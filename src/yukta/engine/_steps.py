@@ -78,6 +78,7 @@ async def update(context: "CallContext", entry: Entry, change: Callable[[Json], 
     entries = store.entries if owner is None else store.entries.of(owner)
     with context.waiting():
         async with node.run.runtime.entry_turns.take(turn):
+            await trio.lowlevel.checkpoint()
             await store.make_room()
             old = await entries.get(entry.space, entry.key)
             new = node.stamper.clean(change(copy_json(old)))

@@ -53,7 +53,7 @@ async def load_record(
 ) -> RunRecord:
     given = decode_input(await only_line(journal[INPUT]))
     record = RunRecord(recorder, row, decode_detail(row.detail), workflow, journal, given)
-    if record.has_ended:
+    if record.has_ended or NODES in journal:  # On another server, it may have ended just now.
         record.states = await final_states(journal)
     else:
         record.restore_nodes()

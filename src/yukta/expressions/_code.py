@@ -22,7 +22,7 @@ BUDGET = "(budget := budget or Budget())"
 
 _LONGEST_IN_BULK = 600
 _TIME_SLICE = 0.002
-_LINES_IN_A_PART = 5
+_LINES_IN_A_PART = 4
 _LONGEST_SHARED = 64
 _HEADER = ("def evaluate(message, scope=None, variables=None):", " budget = None", " try:")
 _CAUSES: dict[type[Exception], str] = {

@@ -13,6 +13,7 @@ from ._schema import entries
 
 _THE_SERVER = ""
 _SPACES_COUNTED = 4096
+_UNCOUNTED = 2**62
 _OVERHEAD = 100
 
 _ALIVE_IN_SPACE = (
@@ -25,7 +26,7 @@ _COUNT = select(func.count()).where(*_ALIVE_IN_SPACE)
 
 
 class Entries:
-    """The server's own, or one session's. A change is seen at once, before it is durable.
+    """The server's own, or one session's. What is put is seen at once, before it is durable.
 
     Spaces and keys are stored as digests, so they may be any text of any length.
     """
@@ -56,12 +57,15 @@ class Entries:
         return decode_json(rows[0].value) if rows else None
 
     async def has_room(self, space: str, most: int) -> bool:
-        """Whether it has fewer keys than that. Nothing may be put in it meanwhile."""
+        """Whether it has fewer keys than that. It is counted only if it might not have."""
         name = (self._session_id, space)
-        if self._ceilings.get(name, most) >= most:
-            await self._database.barrier()
-            [(self._ceilings[name],)] = await self._database.fetch(_COUNT, self._space(space))
-        return self._ceilings[name] < most
+        if (before := self._ceilings.setdefault(name, _UNCOUNTED)) < most:
+            return True
+        await self._database.barrier()
+        [(count,)] = await self._database.fetch(_COUNT, self._space(space))
+        if name in self._ceilings:
+            self._ceilings[name] += count - before  # What was put meanwhile still counts.
+        return bool(count < most)
 
     def put(self, space: str, key: str, value: Json, *, ttl: float | None = None) -> None:
         """Set a value, or remove it with `None`. It may be given `ttl` seconds to live."""
@@ -74,7 +78,7 @@ class Entries:
         commit.entries[self._session_id, digest(space), digest(key)] = entry
 
     def clear(self) -> None:
-        """Seen only once it is durable."""
+        """At the end of the pending commit, so also of what is put before that."""
         self._database.submit(delete(entries).where(entries.c.session_id == self._session_id))
 
     def _space(self, space: str) -> dict[str, object]:

@@ -105,6 +105,7 @@ class Feed(Struct, eq=False):
     def save(self, state: object) -> None:
         """Store this as JSON, as it stands when the commit is sealed, however often it is saved.
 
+        A row that fills up takes the state as it is just then, so save after every append.
         With no new lines it gets an empty row, which the next replaces.
         """
         self.state = state

@@ -232,7 +232,7 @@ class Node:
         """Wait until the children, and the store, have taken what is recorded."""
         while self.is_sending:
             await self.change()
-        if self.outlet.has_unsent:
+        if self.outlet.has_unsent and not self.outlet.send_nowait():
             self.is_sending = True
             try:
                 await self.outlet.send()

@@ -4,8 +4,9 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import cast
 
-from sqlalchemy import Connection, Engine, QueuePool, StaticPool, create_engine, event
+from sqlalchemy import Connection, Engine, QueuePool, StaticPool, create_engine
 from sqlalchemy.exc import DatabaseError
 
 from yukta.model import Conflict, NotFound, Unavailable
@@ -31,6 +32,7 @@ _MEMORY_PRAGMAS = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA secure_delete = OFF"
 
 class _Sqlite(Backend):
     _writer: Connection
+    _driver: sqlite3.Connection
     _last_commit: int
 
     def __init__(self, location: str, pool: type[QueuePool | StaticPool]) -> None:
@@ -43,6 +45,8 @@ class _Sqlite(Backend):
     def commit(self, number: int, write: Callable[[Connection], None]) -> None:
         if number > self._last_commit:
             with self._writer.begin():
+                # The driver's own would leave a migration's DDL outside the transaction.
+                self._driver.execute("BEGIN")
                 write(self._writer)
             self._last_commit = number
 
@@ -61,13 +65,8 @@ class _Sqlite(Backend):
     def _connect(self) -> None:
         self._held.callback(self.engine.dispose)
         self._writer = self._held.enter_context(self.engine.connect())
+        self._driver = cast(sqlite3.Connection, self._writer.connection.driver_connection)
         self._last_commit = -1  # Number 0 makes the tables.
-
-    @property
-    def _driver(self) -> sqlite3.Connection:
-        driver = self._writer.connection.driver_connection
-        assert isinstance(driver, sqlite3.Connection)
-        return driver
 
     def _pragma(self, name: str) -> int:
         return int(self._driver.execute(f"PRAGMA {name}").fetchall()[0][0])
@@ -157,9 +156,4 @@ def _engine(location: str, pool: type[QueuePool | StaticPool]) -> Engine:
             location, isolation_level=None, check_same_thread=False, cached_statements=256
         )
 
-    engine = create_engine("sqlite://", creator=connect, poolclass=pool)
-    # The driver's own BEGIN would leave a migration's DDL outside the transaction.
-    event.listen(
-        engine, "begin", lambda opened: opened.connection.driver_connection.execute("BEGIN")
-    )
-    return engine
+    return create_engine("sqlite://", creator=connect, poolclass=pool)

@@ -1,9 +1,11 @@
 """Tables for people. Every cell is `Text`, so that nothing in it is read as markup."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.console import Console, RenderableType
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -19,6 +21,7 @@ _STATUS_STYLES = {
     "SUCCESS": "green",
 }
 _UNLIMITED_WIDTH = 100_000
+_GAP = 2
 
 
 def cell(value: Json) -> Text:
@@ -69,17 +72,33 @@ def fields_of(record: Mapping[str, Json]) -> Table:
 
 
 def show_rows(headings: Sequence[str], rows: Sequence[Sequence[Json]]) -> None:
-    """A table or, where the terminal is too narrow for it, a block of lines for each row."""
-    table = table_of(headings, rows)
-    unlimited = Console(width=_UNLIMITED_WIDTH)
-    if sys.stdout.isatty() and unlimited.measure(table).maximum > Console().width:
-        table = _bare(Column(style="bold", no_wrap=True), Column(overflow="fold"))
-        table.show_header = False
-        for row in rows:
-            for heading, value in zip(headings, row, strict=True):
-                table.add_row(Text(heading), cell(value))
-            table.add_row()
-    show(table)
+    """Columns or, where the terminal is too narrow for them, a block of lines for each row."""
+    titles = [Text(heading, "bold") for heading in headings]
+    cells = [[cell(value) for value in row] for row in rows]
+    widths = [max(text.cell_len for text in column) for column in zip(titles, *cells, strict=True)]
+    if sys.stdout.isatty() and sum(widths) + _GAP * (len(widths) - 1) > Console().width:
+        show(_blocks(headings, cells))
+    else:
+        show(Segments(_in_columns([titles, *cells], widths)))
+
+
+def _in_columns(rows: Iterable[Sequence[Text]], widths: Sequence[int]) -> Iterator[Segment]:
+    """With nothing to wrap, a `Table` would only be ten times as slow."""
+    for row in rows:
+        for text, width in zip(row, widths, strict=True):
+            yield Segment(text.plain, Style.parse(str(text.style)))
+            yield Segment(" " * (width - text.cell_len + _GAP))
+        yield Segment.line()
+
+
+def _blocks(headings: Sequence[str], rows: Iterable[Sequence[Text]]) -> Table:
+    table = _bare(Column(style="bold", no_wrap=True), Column(overflow="fold"))
+    table.show_header = False
+    for row in rows:
+        for heading, text in zip(headings, row, strict=True):
+            table.add_row(Text(heading), text)
+        table.add_row()
+    return table
 
 
 def show(*parts: RenderableType) -> None:

@@ -27,32 +27,29 @@ class Stall(NamedTuple):
 async def sprint(node: Node) -> Stall | None:
     """Work until the input ends, or until something other than input has to be waited for.
 
-    Most nodes of short runs never get that far, and so never pay for a cancel scope or a `Line`.
+    Until then a node has no cancel scope and no `Line`, and most nodes of short runs never do.
     """
-    context = CallContext.without_call(node)
     if node.is_trigger:
         await trio.lowlevel.checkpoint()  # After it, the children are waiting for input.
     while batch := await node.receive():
-        if node.may_hold or node.verdict:
+        if not node.is_inline or node.may_hold or node.verdict:
             return Stall(batch, 0, None)
         size = len(batch.offsets)
-        done, begun = compute(node, context, batch, 0, size)
+        done, begun = compute(node, batch, 0, size)
         if done < size or not node.outlet.send_nowait() or node.run.store.is_full:
             return Stall(batch, done, begun)
         del batch  # Now, so that the child reuses its memory while that is in the CPU's cache.
     return None
 
 
-def compute(
-    node: Node, context: CallContext, batch: Batch, start: int, end: int
-) -> tuple[int, Begun | None]:
+def compute(node: Node, batch: Batch, start: int, end: int) -> tuple[int, Begun | None]:
     """Settle as much of that part of a batch as fits a time slice, and say how far that got.
 
     It stops early at a message that fails or streams. That one needs a `Call` of its own, which
     goes on from what the plugin already gave.
     """
     columns = batch.columns if end - start == len(batch.offsets) else batch.columns[start:end]
-    bulk, begun = node.vertex.bulk, None
+    context, bulk, begun = CallContext.without_call(node), node.vertex.bulk, None
     done = _in_bulk(node, context, bulk, columns) if bulk else 0
     if not done:
         done, begun = _one_by_one(node, context, columns.messages())

@@ -24,7 +24,7 @@ log = logging.getLogger("yukta.engine")
 async def run_node(node: Node) -> None:
     """A run that is cancelled ends its nodes itself."""
     try:
-        if not node.is_inline or node.vertex.policy.deadline_ms or node.ledger.notes:
+        if node.plugin.type.takes_stream or node.vertex.policy.deadline_ms or node.ledger.notes:
             await _drive(node, None)
         elif stall := await sprint(node):
             await _drive(node, stall)

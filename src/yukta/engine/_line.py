@@ -41,7 +41,9 @@ class Line:
     async def take_input(self, stall: Stall | None) -> None:
         node = self.node
         if stall is not None:
-            await self._take_rest(stall.batch, await self._follow_up(*stall))
+            first, done, begun = stall
+            taking = self._follow_up(first, done, begun) if done or begun else self._take(first, 0)
+            await self._take_rest(first, await taking)
         while node.verdict is None and (batch := await node.receive()):
             await self._take_rest(batch, await self._take(batch, 0))
 
@@ -96,9 +98,7 @@ class Line:
             return await self._begin(batch, start, Begun(skipped=True))
         if not in_bulk:
             return await self._begin(batch, start)
-        return await self._follow_up(
-            batch, *compute(node, CallContext.without_call(node), batch, start, end)
-        )
+        return await self._follow_up(batch, *compute(node, batch, start, end))
 
     async def _follow_up(self, batch: Batch, done: int, begun: Begun | None) -> int:
         """After `compute`: send what it made, and see to the message that it stopped at."""

@@ -29,19 +29,21 @@ class Courtesy(trio.abc.Instrument):
         self._next_nap = 0.0
 
     async def in_thread(self, work: Callable[[], Result], turns: trio.CapacityLimiter) -> Result:
+        token = object()
+
         def call() -> Result:
             try:
                 return work()
             finally:
-                self._calls.discard(call)  # At once, or the loop would nap on the answer.
+                self._calls.discard(token)  # At once, or the loop would nap on the answer.
 
         if not self._calls:
             self._next_nap = max(self._next_nap, time.perf_counter() + _BEFORE_A_THREAD_STARTS)
-        self._calls.add(call)
+        self._calls.add(token)
         try:
             return await in_thread(call, turns)
         finally:
-            self._calls.discard(call)
+            self._calls.discard(token)
 
     def before_io_wait(self, timeout: float) -> None:
         if self._calls and timeout == 0 and time.perf_counter() > self._next_nap:

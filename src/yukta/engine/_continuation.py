@@ -81,7 +81,7 @@ async def continue_run(
         if name.startswith(SPILL) and name.split("/")[1] in kept:
             await _copy(runtime, feed, record.journal[name])
     for node_id, ledger in ledgers.items():
-        ledger.journal = record.journal
+        ledger.move_to(record.journal)
         if plan.repeats_doubts:
             ledger.repeat_doubts(own=plan.graph.vertices[node_id].policy.on_doubt is OnDoubt.ABORT)
         elif node_id == plan.pardoned:

@@ -6,6 +6,7 @@ note of its result. Changing the notes changes the format.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TypeAlias
 
 from msgspec import Struct, structs
@@ -118,21 +119,24 @@ _decode = Decoder(tuple[Ticket, str, Note]).decode_lines
 class Ledger(Struct, eq=False):
     """The notes of one node."""
 
-    journal: Journal
+    _journal: Journal
     _name: str
-    is_open: bool = False  # Most nodes never have a note, and so need no feed.
+    feed: Feed | None = None  # Most nodes never have a note, and so need none.
     notes: dict[Ticket, dict[str, Note]] = {}
     _first: dict[Ticket, int] = {}  # Where each ticket's notes begin, lowest first.
 
-    @property
-    def feed(self) -> Feed:
-        self.is_open = True
-        return self.journal[self._name]
+    def move_to(self, journal: Journal) -> None:
+        self._journal = journal
+        self.open()
+
+    def open(self) -> Feed:
+        feed = self.feed = self._journal[self._name]
+        return feed
 
     async def load(self, state: NodeState) -> None:
         # A copy with no notes left in it has no row to say where it ends.
-        self.feed.skip_to(max(self.feed.end, state.ledger_from))
-        async for page in self.feed.pages(state.ledger_from, self.feed.end):
+        (feed := self.open()).skip_to(max(feed.end, state.ledger_from))
+        async for page in feed.pages(state.ledger_from, feed.end):
             for position, (ticket, name, note) in enumerate(_decode(page.body), page.position):
                 if position >= state.ledger_from and not state.is_settled(ticket):
                     self._first.setdefault(ticket, position)
@@ -140,10 +144,10 @@ class Ledger(Struct, eq=False):
 
     def trim(self, keep: int) -> int:
         """Drop old notes, and say from where a replay would need them."""
-        feed = self.feed
-        first = next(iter(self._first.values()), feed.end)
+        feed = self.feed or self.open()
+        first = next(iter(self._first.values())) if self._first else feed.end
         if feed.size > keep:
-            feed.trim(keep, lambda: first)
+            feed.trim(keep, partial(int, first))
         return first
 
     def find(self, ticket: Ticket, name: str) -> Note | None:
@@ -153,7 +157,7 @@ class Ledger(Struct, eq=False):
     def write(self, ticket: Ticket, name: str, note: Note, *, remember: bool = True) -> None:
         """File a note. One that only a replay will want need not stay in memory."""
         line = encode_json((ticket, name, note))
-        feed = self.feed
+        feed = self.feed or self.open()
         self._first.setdefault(ticket, feed.end)
         feed.append(line)
         notes = self.notes.setdefault(ticket, {})

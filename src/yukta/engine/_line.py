@@ -30,7 +30,7 @@ class Line:
         self._couriers: trio.Nursery | None = None
         self._courier_is_due = False
         self._width = 1 if workers is None else node.plugin.concurrency
-        self._ordered = node.plugin.ordered
+        self._ordered = workers is not None and node.plugin.ordered  # Or it has no order to keep.
         self._calls: dict[Ticket, Call] = {}
         if workers is not None:
             self._unstarted = deque[Call]()

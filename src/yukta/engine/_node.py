@@ -94,7 +94,7 @@ class Node:
         self._waiters: trio.lowlevel.ParkingLot | None = None
         self.scope: trio.CancelScope | None = None  # Made once it waits for more than input.
         self.deadline: Clock | None = None
-        self._interruptible: set[trio.CancelScope] = set()
+        self._interruptible: dict[trio.CancelScope, None] = {}  # An empty set is much larger.
         self.ends_by = math.inf
         self.lets_output_out = False
         self.is_landing = False
@@ -129,7 +129,7 @@ class Node:
         self.inbox.close()
         if verdict.status is not Status.SUCCESS or self.inbox.may_have_missed_some:
             self.run.record.count_leftovers(self.vertex)
-        self.run.record.end_node(self.id, verdict.status, verdict.error)
+        self.run.record.end_node(self.id, self.is_terminal, verdict.status, verdict.error)
         for wire in self.outlet.wires:
             wire.inbox.parent_ended(verdict.status)
             if wire.inbox.is_broken:
@@ -215,7 +215,7 @@ class Node:
 
     def save(self) -> None:
         state, run = self.state, self.run
-        if self.ledger.is_open:
+        if self.ledger.feed:
             state.ledger_from = self.ledger.trim(run.kept_per_feed)
         if run.store.durable:
             if self.deadline:
@@ -290,11 +290,11 @@ class Node:
         with trio.CancelScope() as scope:
             if self.abandons_waits:
                 scope.cancel()
-            self._interruptible.add(scope)
+            self._interruptible[scope] = None
             try:
                 yield
             finally:
-                self._interruptible.discard(scope)
+                del self._interruptible[scope]
         if scope.cancelled_caught:
             raise Abandoned
 

@@ -97,7 +97,6 @@ class RunRecord:
         if recorder.store.durable:  # A start is an event, so that feed gets a row in any case.
             self._events.state = self.unsaved_starts
         self._results = journal[RESULTS]
-        self._sources = {edge.source for edge in workflow.edges}
 
     @property
     def has_ended(self) -> bool:
@@ -139,14 +138,14 @@ class RunRecord:
                 state.status = Status.RUNNING
                 state.started_at, state.in_hand = self.unsaved_starts[node_id] = start
 
-    def end_node(self, node_id: str, status: Status, error: str | None = None) -> None:
+    def end_node(self, node_id: str, is_terminal: bool, status: Status, error: str | None) -> None:
         """The first end stands."""
         state = self.states[node_id]
         if state.status not in UNFINISHED:
             return
         state.status, state.error = status, error and storable(error)
         state.ended_at = time = now()
-        if node_id not in self._sources:
+        if is_terminal:
             state.report["reached"] = state.settled + state.in_hand > 0
             self._results.append(encode_json(Ended(time, node_id, status)))
         self._publish(NodeChanged(time, node_id, status, state.counts(), state.report, state.error))
@@ -200,9 +199,10 @@ class RunRecord:
 
     def finish(self, status: Status, error: str | None, nodes: Status) -> None:
         """End the run, and with status `nodes` every node that has not ended."""
-        for node_id, state in self.states.items():
-            if state.status in UNFINISHED:
-                self.end_node(node_id, nodes)
+        if left := [name for name, state in self.states.items() if state.status in UNFINISHED]:
+            sources = {edge.source for edge in self.workflow.edges}
+            for node_id in left:
+                self.end_node(node_id, node_id not in sources, nodes, None)
         self.row.ended_at = time = now()
         self.detail.error = self.ending.error = error and storable(error)
         self.detail.failed_messages = sum([state.failed for state in self.states.values()])

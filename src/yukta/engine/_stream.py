@@ -237,7 +237,7 @@ class Shelf(MutableMapping[str, Json]):
             removed, written, self._noted = [], dict(self._entries), len(self)
         if removed or written:
             note = Done([removed, node.stamper.clean(written)])
-            node.ledger.write(START, str(node.ledger.feed.end), note, remember=False)
+            node.ledger.write(START, str(node.ledger.open().end), note, remember=False)
 
     def _replay(self, removed: list[str], written: JsonObject) -> None:
         for key in removed:

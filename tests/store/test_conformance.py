@@ -1,5 +1,7 @@
 """What every store does alike."""
 
+import math
+
 import pytest
 import trio
 from alembic.autogenerate import compare_metadata
@@ -11,7 +13,7 @@ import yukta
 from tests.support.crashes import settings_for
 from tests.support.workflows import SESSION, chain, node, session, start
 from yukta.model import Status, decode_json, encode_json
-from yukta.store import AuditEntry, RunFilter, RunRow, backend_for, open_store
+from yukta.store import AuditEntry, Commit, RunFilter, RunRow, backend_for, open_store
 from yukta.store._schema import metadata, sessions
 
 AWKWARD = {
@@ -252,3 +254,19 @@ async def test_no_name_that_passes_validation_stops_the_writer(
         except yukta.Invalid:
             assert "\0" in name
         assert (await (await start(engine, chain())).wait()).status == "SUCCESS"
+
+
+async def test_each_caller_gets_its_own_patience_with_a_commit(virtual_clock):
+    commit, gave_up = Commit(1), {}
+
+    async def ask(name, after, stays=math.inf):
+        await trio.sleep(after)
+        with trio.move_on_after(stays):
+            assert not await commit.is_done_within(10)
+            gave_up[name] = round(trio.current_time())
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(ask, "leaves early", 0, 5)
+        nursery.start_soon(ask, "second", 2)
+        nursery.start_soon(ask, "third", 7)
+    assert gave_up == {"second": 12, "third": 17}

@@ -42,6 +42,23 @@ class Commit:
         self.wanted = trio.Event()
         self.taken = trio.Event()
         self.done = trio.Event()
+        self._first_wait_over: trio.Event | None = None
+
+    async def is_done_within(self, seconds: float) -> bool:
+        """A deadline is costly, so later callers rely on the first one's while it lasts."""
+        deadline = trio.current_time() + seconds
+        if self._first_wait_over is not None and not self.done.is_set():
+            await self._first_wait_over.wait()
+        if not self.done.is_set():
+            if self._first_wait_over is None:
+                self._first_wait_over = trio.Event()
+            self.wanted.set()
+            try:
+                with trio.move_on_at(deadline):
+                    await self.done.wait()
+            finally:
+                self._first_wait_over.set()
+        return self.done.is_set()
 
     def seal(self) -> None:
         for feed in self.feeds:
@@ -62,6 +79,8 @@ class Commit:
         # It may be referred to for long.
         self.runs, self.rows, self.entries, self.statements = {}, [], {}, []
         self.done.set()
+        if self._first_wait_over is not None:
+            self._first_wait_over.set()  # So that all wake in one tick, and share the next commit.
 
     def _write_entries(self, connection: Connection) -> None:
         changes = self.entries.items()

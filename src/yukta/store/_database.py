@@ -6,7 +6,6 @@ fails is tried again until it succeeds; meanwhile nothing passes a barrier.
 """
 
 import logging
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -102,12 +101,10 @@ class Database:
 
     async def confirm(self) -> None:
         """A barrier for someone who waits for an answer: it gives up on a store that is away."""
-        if not self.durable:
-            return
-        with trio.move_on_after(math.inf if waits_out_outages.get() else _PATIENCE):
+        if not self.durable or self.newest is None or waits_out_outages.get():
             await self.barrier()
-            return
-        raise Unavailable(f"The store is not taking writes: {self.outage or 'it is too slow'}")
+        elif not await self.newest.is_done_within(_PATIENCE):
+            raise Unavailable(f"The store is not taking writes: {self.outage or 'it is too slow'}")
 
     def require_available(self) -> None:
         if self.is_standby:

@@ -48,7 +48,7 @@ def measure_row(
 ) -> dict[Contender, Result]:
     """Contenders take turns, so that a slow spell of the machine falls on all of them."""
     results = {contender: Result() for contender in contenders}
-    turns = 1 if row.is_long else repeat
+    turns = 1 if row.is_long else repeat * (3 if row.is_unsteady else 1)
     for turn in range(1, turns + 1):
         for contender, result in results.items():
             if result.skipped or result.failed:

@@ -51,6 +51,7 @@ class Row:
     for_scale: Sequence[Contender] = ()  # Shown, but no part of the ratio.
     targets: Sequence[Target]
     is_long: bool = False  # Measured only once.
+    is_unsteady: bool = False  # Measured three times as often.
 
     @property
     def contenders(self) -> list[Contender]:
@@ -89,6 +90,7 @@ ROWS = [
         peers=[DBOS_ON_POSTGRES, DBOS_ON_SQLITE, LANGGRAPH, TEMPORAL],
         for_scale=[YUKTA_ON_POSTGRES],
         targets=[at_least(5, "runs/s")],
+        is_unsteady=True,
     ),
     Row(
         name="durable-latency",
@@ -151,6 +153,7 @@ ROWS = [
             NODE_RED,
         ],
         targets=[at_least(0.45, "runs/s")],
+        is_unsteady=True,
     ),
     Row(
         name="rest-batch",

@@ -163,6 +163,7 @@ ROWS = [
         ours=attrs.evolve(SERVER, name="Yukta over REST"),
         peers=[attrs.evolve(YUKTA, name="Yukta in process, 32 in flight")],
         targets=[at_least(0.8, "runs/s")],
+        is_unsteady=True,
     ),
     *(
         Row(

@@ -80,6 +80,7 @@ class Life(Wrapped):
         self.is_over = False
         self.writing = threading.Lock()
         self._scope = trio.CancelScope()
+        self._token = trio.lowlevel.current_trio_token()
 
     def commit(self, number, write):
         if self.is_over:
@@ -90,7 +91,7 @@ class Life(Wrapped):
                 super().commit(number, write)
             self.stored = number
         if is_last:
-            trio.from_thread.run(self._linger_and_end)
+            trio.from_thread.run(self._linger_and_end, trio_token=self._token)
 
     async def _linger_and_end(self):
         # The worst moment is the latest, when all that does not wait for this commit has happened.

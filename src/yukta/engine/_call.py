@@ -84,6 +84,7 @@ class Call:
 
     def _pick_up(self) -> bool:
         """Stand where its notes say that the call stood, and say if it had already returned."""
+        self.dispatch = Dispatch.resuming(self)
         note = self.node.ledger.find(self.ticket, MAIN)
         if isinstance(note, Returned):
             self.dispatch.restore(note)
@@ -178,13 +179,14 @@ class Call:
             await self.wait_while_paused()
         self.attempt += 1
         self.failure = self._step_names = None
-        self.dispatch = Dispatch(self)
+        self.dispatch = Dispatch.resuming(self)
 
     def skip(self) -> None:
         self.dispatch.hold(self.node.stamper.transformed(self.message, KEEP))
 
     def close(self) -> None:
-        self.dispatch.discard_spilled()
+        if self.node.may_have_spilled:
+            self.dispatch.discard_spilled()
         del self.dispatch, self.context  # Both point back here, and would wait for the collector.
 
     # What its output and its steps wait for

@@ -27,14 +27,19 @@ class Dispatch:
 
     __slots__ = ("_call", "_position", "held", "is_streaming", "made", "sent", "spilled")
 
-    def __init__(self, call: "Call") -> None:
-        sent = call.node.ledger.find(call.ticket, SENT)
-        self.sent = sent if isinstance(sent, Sent) else _NOTHING_SENT
+    def __init__(self, call: "Call", sent: Sent = _NOTHING_SENT) -> None:
+        self.sent = sent
         self.is_streaming = False
         self.made = self._position = self.sent.count_at_cursor  # Position: the first held one's.
         self.held = _NOTHING
         self.spilled: tuple[int, int] | None = None
         self._call = call
+
+    @classmethod
+    def resuming(cls, call: "Call") -> "Dispatch":
+        """After an earlier attempt, or an earlier life, which may have sent some output."""
+        sent = call.node.ledger.find(call.ticket, SENT)
+        return cls(call, sent) if isinstance(sent, Sent) else cls(call)
 
     def note(self) -> Returned:
         return Returned(self._position, self.spilled, Packed.of(self.held))
@@ -125,7 +130,7 @@ class Dispatch:
         call.node.ledger.write(call.ticket, SENT, self.sent)
 
     async def _spill(self) -> None:
-        feed = self._spill_feed
+        feed, self._call.node.may_have_spilled = self._spill_feed, True
         start = self.spilled[0] if self.spilled else feed.end
         feed.append(encode_json(Packed.of(self.held)), len(self.held))
         self.spilled, self.held = (start, feed.end), _NOTHING

@@ -36,7 +36,7 @@ async def sprint(node: Node) -> Stall | None:
             return Stall(batch, 0, None)
         size = len(batch.offsets)
         done, begun = compute(node, batch, 0, size)
-        if done < size or not node.outlet.send_nowait() or node.run.store.is_full:
+        if done < size or not node.flush_nowait():
             return Stall(batch, done, begun)
         del batch  # Now, so that the child reuses its memory while that is in the CPU's cache.
     return None

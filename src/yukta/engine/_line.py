@@ -163,7 +163,7 @@ class Line:
         node.wake()
         if verdict is not None:
             node.give_up(verdict, let_output_out=True)
-        elif not node.is_sending:
+        elif not (node.is_sending or (self._couriers is None and node.flush_nowait())):
             await self._send_output()
 
     def _settle(self, call: Call) -> Verdict | None:

@@ -98,6 +98,7 @@ class Node:
         self.ends_by = math.inf
         self.lets_output_out = False
         self.is_landing = False
+        self.may_have_spilled = ledger is not None  # In an earlier life.
         if self.is_trigger and not state.is_settled(START):
             first = self.stamper.blank(metadata=record.input.metadata)
             self.inbox.preload(Batch(START[0], [START[1]], Columns.of([first])))
@@ -228,11 +229,15 @@ class Node:
             if feed.size > run.kept_per_feed:
                 feed.trim(run.kept_per_feed, self.outlet.needed_from)
 
+    def flush_nowait(self) -> bool:
+        """Say whether that was all that `flush` had to do."""
+        return self.outlet.send_nowait() and not self.run.store.is_full
+
     async def flush(self) -> None:
         """Wait until the children, and the store, have taken what is recorded."""
         while self.is_sending:
             await self.change()
-        if self.outlet.has_unsent and not self.outlet.send_nowait():
+        if self.outlet.has_unsent:
             self.is_sending = True
             try:
                 await self.outlet.send()

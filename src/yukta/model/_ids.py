@@ -4,6 +4,8 @@ import os
 import time
 from hashlib import blake2b
 
+_HASHER = blake2b(digest_size=16)
+
 
 def new_id() -> str:
     """A version 7 UUID. They sort by time, which keeps the store's writes on few pages."""
@@ -19,7 +21,9 @@ def derived_id(recipe: str) -> str:
 
 def digest(recipe: str) -> str:
     """32 hex digits that stand for the recipe."""
-    return blake2b(recipe.encode(), digest_size=16).hexdigest()
+    hasher = _HASHER.copy()  # Quicker than making one.
+    hasher.update(recipe.encode())
+    return hasher.hexdigest()
 
 
 def _as_uuid(digits: str, version: str) -> str:

@@ -12,13 +12,12 @@ from typing import TypeVar
 
 import trio
 
-from yukta.plugin import in_thread
+from yukta.plugin import in_bare_thread
 
 Result = TypeVar("Result")
 
 _NAP = 50e-6
 _BETWEEN_NAPS = 1e-3
-_BEFORE_A_THREAD_STARTS = 200e-6  # That takes a tick, in which a nap would only delay it.
 
 
 class Courtesy(trio.abc.Instrument):
@@ -37,13 +36,17 @@ class Courtesy(trio.abc.Instrument):
             finally:
                 self._calls.discard(token)  # At once, or the loop would nap on the answer.
 
-        if not self._calls:
-            self._next_nap = max(self._next_nap, time.perf_counter() + _BEFORE_A_THREAD_STARTS)
-        self._calls.add(token)
+        await trio.lowlevel.checkpoint_if_cancelled()
         try:
-            return await in_thread(call, turns)
+            turns.acquire_nowait()  # `acquire` would put the thread off by a tick.
+        except trio.WouldBlock:
+            await turns.acquire()
+        try:
+            self._calls.add(token)
+            return await in_bare_thread(call)
         finally:
             self._calls.discard(token)
+            turns.release()
 
     def before_io_wait(self, timeout: float) -> None:
         if self._calls and timeout == 0 and time.perf_counter() > self._next_nap:

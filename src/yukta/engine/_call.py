@@ -46,9 +46,10 @@ class Begun(NamedTuple):
 class Call:
     """When `conclude` returns, the call has a `failure`, was abandoned, or has its output."""
 
-    def __init__(self, line: "Line", node: Node, ticket: Ticket, message: Message) -> None:
+    def __init__(self, line: "Line", ticket: Ticket, message: Message) -> None:
+        node = line.node
         self.line = line
-        self.node = node
+        self.node: Node = node
         self.ticket = ticket
         self.message = message
         self.attempt = 1

@@ -127,7 +127,7 @@ class CallContext(Struct, eq=False):
         _on_the_loop(self.node.log, str(level), str(text), str(stream))
 
     def report(self, metadata: JsonObject) -> None:
-        _on_the_loop(self.node.state.report.update, self.node.stamper.clean(copy_json(metadata)))
+        _on_the_loop(self.node.state.report.update, self.node.stamper.mask_all(copy_json(metadata)))
 
     def report_doubt(self, reason: str) -> None:
         self.log(reason, "WARN")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from yukta.model import FAILED, UNFINISHED, Status
+from yukta.model import FAILED, Status
 
 from ._holds import spread_holds
 from ._state import SUCCEEDED, Verdict
@@ -82,7 +82,7 @@ def _blame(node: "Node", cause: Verdict) -> None:
 def _cancel(nodes: Iterable["Node"]) -> None:
     """At once, but for a moment in which `once` calls may land rather than be in doubt."""
     for node in nodes:
-        if node.state.status in UNFINISHED:
+        if not node.state.has_ended:
             status = Status.STOPPED if node.run.record.detail.stop else Status.CANCELLED
             node.give_up(Verdict(status))
             node.end_within(_LANDING_TIME)

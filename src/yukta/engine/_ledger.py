@@ -6,7 +6,6 @@ note of its result. Changing the notes changes the format.
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import TypeAlias
 
 from msgspec import Struct, structs
@@ -147,7 +146,7 @@ class Ledger(Struct, eq=False):
         feed = self.feed or self.open()
         first = next(iter(self._first.values())) if self._first else feed.end
         if feed.size > keep:
-            feed.trim(keep, partial(int, first))
+            feed.trim(keep, lambda: first)
         return first
 
     def find(self, ticket: Ticket, name: str) -> Note | None:

@@ -107,7 +107,7 @@ class Line:
 
     async def _begin(self, batch: Batch, place: int, begun: Begun | None = None) -> int:
         ticket = (batch.source, batch.offsets[place])
-        call = self._calls[ticket] = Call(self, self.node, ticket, batch.message(place))
+        call = self._calls[ticket] = Call(self, ticket, batch.message(place))
         self.node.valve.admitted += not self.node.is_trigger
         if begun is not None and begun.skipped:
             call.skip()

@@ -141,7 +141,7 @@ class RunRecord:
     def end_node(self, node_id: str, is_terminal: bool, status: Status, error: str | None) -> None:
         """The first end stands."""
         state = self.states[node_id]
-        if state.status not in UNFINISHED:
+        if state.has_ended:
             return
         state.status, state.error = status, error and storable(error)
         state.ended_at = time = now()
@@ -199,7 +199,7 @@ class RunRecord:
 
     def finish(self, status: Status, error: str | None, nodes: Status) -> None:
         """End the run, and with status `nodes` every node that has not ended."""
-        if left := [name for name, state in self.states.items() if state.status in UNFINISHED]:
+        if left := [name for name, state in self.states.items() if not state.has_ended]:
             sources = {edge.source for edge in self.workflow.edges}
             for node_id in left:
                 self.end_node(node_id, node_id not in sources, nodes, None)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from yukta.graph import Graph
-from yukta.model import UNFINISHED, JsonObject, Status, StopMode, without_reserved_keys
+from yukta.model import JsonObject, Status, StopMode, without_reserved_keys
 from yukta.store import waits_out_outages
 
 from ._clocks import Clock, ClockGroup, ran_out
@@ -169,7 +169,7 @@ class Run:
         async with trio.open_nursery() as nursery:
             self._work_under(nursery.cancel_scope)
             for node in self.nodes.values():
-                if node.state.status in UNFINISHED:
+                if not node.state.has_ended:
                     nursery.start_soon(run_node, node, name=node.id)
 
     def _work_under(self, scope: trio.CancelScope) -> None:

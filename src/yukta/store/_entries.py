@@ -47,13 +47,14 @@ class Entries:
 
     async def get(self, space: str, key: str) -> Json:
         """The value, or `None`."""
-        place = (self._session_id, digest(space), digest(key))
+        space, key = digest(space), digest(key)
+        place = (self._session_id, space, key)
         for commit in self._database.uncommitted:
             if place in commit.entries:
                 entry = commit.entries[place]
                 is_alive = entry and (entry.expires_at or math.inf) > now()
                 return decode_json(entry.value) if entry and is_alive else None
-        rows = await self._database.fetch(_VALUE, {**self._space(space), "key": digest(key)})
+        rows = await self._database.fetch(_VALUE, {**self._space(space), "key": key})
         return decode_json(rows[0].value) if rows else None
 
     async def has_room(self, space: str, most: int) -> bool:
@@ -62,7 +63,7 @@ class Entries:
         if (before := self._ceilings.setdefault(name, _UNCOUNTED)) < most:
             return True
         await self._database.barrier()
-        [(count,)] = await self._database.fetch(_COUNT, self._space(space))
+        [(count,)] = await self._database.fetch(_COUNT, self._space(digest(space)))
         if name in self._ceilings:
             self._ceilings[name] += count - before  # What was put meanwhile still counts.
         return bool(count < most)
@@ -81,5 +82,5 @@ class Entries:
         """At the end of the pending commit, so also of what is put before that."""
         self._database.submit(delete(entries).where(entries.c.session_id == self._session_id))
 
-    def _space(self, space: str) -> dict[str, object]:
-        return {"session_id": self._session_id, "space": digest(space), "now": now()}
+    def _space(self, digested: str) -> dict[str, object]:
+        return {"session_id": self._session_id, "space": digested, "now": now()}

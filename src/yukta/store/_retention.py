@@ -13,10 +13,11 @@ import trio
 from sqlalchemy import Column, ColumnElement, delete, or_, select, tuple_, update
 from sqlalchemy.exc import OperationalError
 
-from yukta.model import UNFINISHED, Status, Unavailable, now
+from yukta.model import Status, Unavailable, now
 from yukta.settings import Settings
 
 from ._database import Database
+from ._runs import IS_UNFINISHED
 from ._schema import audit, definitions, entries, journal, runs, versions
 
 _SWEEPS_PER_AGE = 30
@@ -110,8 +111,7 @@ class Retention:
     def _removable(self) -> list[ColumnElement[bool]]:
         awaits_recovery = (runs.c.status == Status.ABORTED.value, runs.c.recovered_by.is_(None))
         unrecovered = select(runs.c.id).where(*awaits_recovery).correlate(None)
-        is_unfinished = runs.c.status.in_([status.value for status in UNFINISHED])
-        unfinished = select(runs.c.id).where(is_unfinished).correlate(None)
+        unfinished = select(runs.c.id).where(IS_UNFINISHED).correlate(None)
         read_by = now() - _READING_TIME
         return [
             runs.c.ended_at.is_not(None),

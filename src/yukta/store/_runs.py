@@ -37,7 +37,8 @@ _NEWEST = (
     .order_by(runs.c.started_at.desc(), runs.c.id.desc())
 )
 _ONE = _NEWEST.where(_CONDITIONS["id"])
-_UNFINISHED = _NEWEST.where(runs.c.status.in_([status.value for status in UNFINISHED]))
+IS_UNFINISHED = runs.c.status.in_([status.value for status in UNFINISHED])
+_UNFINISHED = _NEWEST.where(IS_UNFINISHED)
 
 
 class RunRow(Struct, kw_only=True):

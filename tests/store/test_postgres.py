@@ -1,5 +1,7 @@
 """What can go wrong when the store is at the far end of a connection."""
 
+from contextlib import closing
+
 import psycopg
 import pytest
 import trio
@@ -9,6 +11,7 @@ from sqlalchemy.exc import OperationalError
 import yukta
 from tests.support.crashes import Wrapped, settings_for
 from tests.support.postgres import execute, hang_up
+from tests.support.server import eventually
 from tests.support.workflows import SESSION, chain, each, node, session, start
 from yukta.store import AuditEntry, backend_for, open_store
 
@@ -158,3 +161,23 @@ async def test_a_refusal_to_connect_does_not_show_the_password(postgres):
         async with engine_on(url):
             pass
     assert "hunter2" not in str(refused.value)
+
+
+def freeze_amid_a_statement(connection):
+    """Send all of a statement but its closing message, which starts none of the idle timeouts."""
+    wire = connection.connection.driver_connection.pgconn
+    wire.enter_pipeline_mode()
+    wire.send_query_params(b"SELECT 1", None)
+    wire.send_flush_request()
+    wire.flush()
+
+
+def test_an_owner_that_froze_amid_a_statement_is_taken_over(settings, monkeypatch):
+    with closing(backend_for(settings)) as owner, closing(backend_for(settings)) as standby:
+        owner.open()
+        freeze_amid_a_statement(owner._writer)
+        assert not standby.take_over()  # It may only be slow.
+        assert not standby.take_over()
+
+        monkeypatch.setattr("yukta.store._postgres._LONGEST_SENDING", 0)
+        eventually(standby.take_over)

@@ -32,6 +32,7 @@ from ._upgrade import stored_revision, upgrade
 
 _LOCK = 0x79756B7461  # "yukta"
 _LEASE = 10
+_LONGEST_SENDING = 3 * _LEASE  # Of one statement, which may be large and on a slow link.
 _OWNERS_HEAD_START = 5.0  # After the database was away, which also cost the owner its lock.
 # Both ends notice a vanished peer within about 15 s, which also frees a dead owner's lock.
 _CLIENT_OPTIONS = {
@@ -50,6 +51,13 @@ _SERVER_OPTIONS = f"""
     SET synchronous_commit = on;
     SET LOCAL lock_timeout = '1s';
 """
+# The idle timeouts do not run while the database waits for the rest of a statement.
+_EVICT_STALLED_OWNER = text(f"""
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND datname = current_database()
+    AND (classid, objid, objsubid) = ({_LOCK >> 32}, {_LOCK % 2**32}, 1)
+    AND wait_event = 'ClientRead' AND state_change < now() - make_interval(secs => :seconds)
+""")
 _COUNT_COMMIT = update(owner).where(
     owner.c.epoch == bindparam("own_epoch"), owner.c.last_commit == bindparam("previous")
 )
@@ -88,6 +96,7 @@ class Postgres(Backend):
         try:
             connection = self._writer = self._writer or self.engine.connect()
             with connection.begin():
+                connection.execute(_EVICT_STALLED_OWNER, {"seconds": _LONGEST_SENDING})
                 is_free = time.monotonic() > self._no_takeover_before and connection.scalar(
                     select(func.pg_try_advisory_lock(_LOCK))
                 )

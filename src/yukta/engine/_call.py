@@ -26,8 +26,8 @@ from ._failures import (
     sole,
 )
 from ._invoke import SEVERAL, invoke, unroll
-from ._ledger import MAIN, PARDON, Cleared, Intent, Pardon, Returned, Threw
 from ._node import Node
+from ._notes import MAIN, PARDON, Cleared, Intent, Pardon, Returned, Threw
 from ._record import storable
 from ._state import Ticket
 

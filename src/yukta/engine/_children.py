@@ -19,7 +19,7 @@ from ._context import CallContext
 from ._continuation import Plan, continue_run, load_ended
 from ._failures import Abandoned, replayed
 from ._holds import spread_holds
-from ._ledger import Done, Spawned, Threw
+from ._notes import Done, Spawned, Threw
 from ._record import Ending
 from ._run import Run
 from ._state import Input, RunDetail

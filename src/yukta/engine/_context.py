@@ -17,7 +17,6 @@ from yukta.model import (
     Outcome,
     YuktaError,
     copy_json,
-    derived_id,
     now,
 )
 from yukta.plugin import Configured, Context, Effect, Entry, LogLevel, Output, Question, Signal
@@ -25,8 +24,8 @@ from yukta.settings import Settings
 
 from . import _steps, _waits
 from ._effects import Activity
-from ._ledger import MAIN, Done, Note
 from ._node import Node
+from ._notes import MAIN, Done, Note
 from ._state import Doubt
 
 if TYPE_CHECKING:
@@ -86,11 +85,10 @@ class CallContext(Struct, eq=False):
 
     @property
     def call_key(self) -> str:
-        if self._key is not None:
-            return self._key
-        key = self.node.stamper.call_key(self.message or self.node.stamper.blank())
-        if self._call is not None:
-            key = self._key = derived_id(f"{key}/{self.name}") if self.name else key
+        stamper = self.node.stamper
+        key = self._key or stamper.call_key(self.message or stamper.blank(), self.name)
+        if self._call is not None:  # With none, the message changes.
+            self._key = key
         return key
 
     @property

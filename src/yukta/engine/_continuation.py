@@ -97,7 +97,7 @@ def _kept_states(old: RunRecord, plan: Plan) -> dict[str, NodeState]:
     for node_id, vertex in plan.graph.vertices.items():
         if node_id in plan.afresh:
             continue
-        state = old.states[node_id]
+        state = structs.replace(old.states[node_id], origin=old.origin_of(node_id))
         if plan.recovering:
             goes_on = state.status is Status.ABORTED
         elif old.detail.valves.get(node_id, ValveState()).stop:

@@ -10,7 +10,7 @@ from yukta.store import Feed
 
 from ._batches import BATCH_SIZE, Columns, Packed, decode_columns
 from ._feeds import SPILL
-from ._ledger import PARDON, SENT, Pardon, Returned, Sent
+from ._notes import PARDON, SENT, Pardon, Returned, Sent
 
 if TYPE_CHECKING:
     from ._call import Call

@@ -12,8 +12,8 @@ from yukta.plugin import Effect
 
 from ._clocks import Clock
 from ._failures import is_interruption, sole
-from ._ledger import Cleared, Intent
 from ._node import Node
+from ._notes import Cleared, Intent
 
 if TYPE_CHECKING:
     from ._context import CallContext
@@ -63,8 +63,9 @@ async def prepare(context: "CallContext", name: str, effect: Effect) -> None:
     if node.run.runtime.is_closing or node.verdict is not None:
         await trio.sleep_forever()
     if effect == "once":
-        intent = Intent(call.attempt, call.message.id, context.call_key)
-        node.ledger.write(call.ticket, name, intent)
+        message = call.message
+        intent = Intent(call.attempt, message.envelope.seed, message.index, message.envelope.path)
+        node.note_intent(call.ticket, name, intent)
     try:
         await node.run.store.barrier()
         await trio.lowlevel.checkpoint_if_cancelled()

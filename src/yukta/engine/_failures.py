@@ -8,7 +8,7 @@ import trio
 from yukta.graph import FailureBudget, OnDoubt, Policy
 from yukta.model import BadInput, CallFailed, Fatal, InDoubt, YuktaError
 
-from ._ledger import Threw
+from ._notes import Threw
 
 LONGEST_RETRY_AFTER = 300.0
 _EXACT_FAILURES = 256

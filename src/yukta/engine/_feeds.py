@@ -1,7 +1,7 @@
 """The feeds of a run's journal and the lines in them. Changing these changes the format.
 
 input           the start payload and metadata
-events          status changes and the log, with the starts of nodes that have saved no state
+events          status changes and the log, with the states of nodes that have no output yet
 results         what reached the terminals, and their ends
 output/<node>   the node's messages, with its `NodeState` beside them
 ledger/<node>   notes on the calls for the messages it has in hand
@@ -27,11 +27,11 @@ SPILL = "spill/"
 NODES = "nodes"
 
 
-class _Line(Struct, frozen=True, array_like=True, tag=True, gc=False):
+class _Line(Struct, frozen=True, array_like=True, gc=False):
     time: float
 
 
-class RunChanged(_Line, frozen=True):
+class RunChanged(_Line, frozen=True, tag="run"):
     """The run's status or control state moved."""
 
     status: Status
@@ -39,7 +39,7 @@ class RunChanged(_Line, frozen=True):
     error: str | None
 
 
-class NodeChanged(_Line, frozen=True):
+class NodeChanged(_Line, frozen=True, tag="node"):
     """A node started or ended."""
 
     node_id: str
@@ -49,7 +49,7 @@ class NodeChanged(_Line, frozen=True):
     error: str | None
 
 
-class Logged(_Line, frozen=True):
+class Logged(_Line, frozen=True, tag="log"):
     """Text for the run's log."""
 
     node_id: str | None
@@ -58,14 +58,14 @@ class Logged(_Line, frozen=True):
     text: str
 
 
-class Reached(_Line, frozen=True):
+class Reached(_Line, frozen=True, tag="result"):
     """Payloads reached a terminal. Each takes one position."""
 
     node_id: str
     payloads: list[Json]
 
 
-class Ended(_Line, frozen=True):
+class Ended(_Line, frozen=True, tag="end"):
     """A terminal ended or, with no node, the run did."""
 
     node_id: str | None
@@ -77,6 +77,5 @@ Event: TypeAlias = RunChanged | NodeChanged | Logged
 decode_events = Decoder(Event).decode_lines
 decode_results = Decoder(Reached | Ended).decode_lines
 decode_input = Decoder(Input).decode
-decode_starts = Decoder(dict[str, tuple[float, int]]).decode
 decode_state = Decoder(NodeState).decode
 decode_states = Decoder(dict[str, NodeState]).decode

@@ -15,7 +15,7 @@ from yukta.store import Page, RunFilter, RunRow
 
 from ._batches import decode_messages
 from ._feeds import EVENTS, OUTPUT, RESULTS, Ended, decode_events, decode_results
-from ._ledger import Asked
+from ._notes import Asked
 from ._record import decode_detail
 from ._run import Run
 from ._runtime import Runtime

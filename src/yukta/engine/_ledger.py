@@ -2,116 +2,21 @@
 
 Each note is filed under a message's ticket and a name, and replaces the one filed there before.
 Once the message is settled its notes mean nothing, so a call whose output leaves at once needs no
-note of its result. Changing the notes changes the format.
+note of its result. Most calls thus have only their intent, and one intent at a time can go with
+the node's state instead, where it counts as older than any note here.
 """
 
 from collections.abc import Iterator
-from typing import TypeAlias
 
 from msgspec import Struct, structs
 from msgspec.json import Decoder
 
-from yukta.model import Json, encode_json, now
-from yukta.plugin import Question, Signal
+from yukta.model import encode_json
 from yukta.store import Feed, Journal
 
-from ._batches import Packed
+from ._notes import MAIN, PARDON, SENT, Cleared, Intent, Note, Pardon, Returned, Spawned, Threw
 from ._state import NodeState, Ticket
 
-# The names of the notes on the call as a whole. Those of its steps start with a digit.
-MAIN = ""
-SENT = "sent"
-PARDON = "pardon"
-
-
-class _Note(Struct, frozen=True, array_like=True, tag=True):
-    pass
-
-
-class Intent(_Note, frozen=True):
-    """A `once` call is about to be made. If this is the last word on it, it is in doubt."""
-
-    attempt: int
-    message_id: str
-    call_key: str
-
-
-class Cleared(_Note, frozen=True):
-    """This attempt is still to be made: it never began, or we were told to repeat it."""
-
-    attempt: int
-
-
-class Threw(_Note, frozen=True):
-    """An attempt failed."""
-
-    attempt: int
-    time: float
-    kinds: list[str]  # The error's class, then its bases.
-    text: str
-    retry_at: float | None = None
-
-
-class Returned(_Note, frozen=True):
-    """The call succeeded before its turn to leave. Its output is the spilled range, then `rest`."""
-
-    position: int  # How many of its messages came before these.
-    spilled: tuple[int, int] | None
-    rest: Packed
-
-
-class Sent(_Note, frozen=True):
-    """How much of a call's output has left, and the last cursor it gave."""
-
-    count: int
-    cursor: Json = None
-    count_at_cursor: int = 0
-    cursors: int = 0
-
-
-class Pardon(_Note, frozen=True):
-    """The node was retried by a command, so this many attempts do not count against its policy."""
-
-    attempts: int
-
-
-class Done(_Note, frozen=True):
-    """A step's value."""
-
-    value: Json
-
-
-class Asked(_Note, frozen=True):
-    """A wait is open. While it is paused, `left` holds and `expires_at` does not."""
-
-    wait_id: str
-    question: Question
-    subject: Json
-    since: float
-    expires_at: float
-    left: float | None = None
-
-    @property
-    def expiry(self) -> float:
-        return self.expires_at if self.left is None else now() + self.left
-
-
-class Answered(_Note, frozen=True):
-    """A wait is over; with no signal, it expired."""
-
-    signal: Signal | None
-
-
-class Spawned(_Note, frozen=True):
-    """A child run exists. `repeat_doubts` passes a recovery or a retry down to it."""
-
-    execution_id: str
-    repeat_doubts: bool = False
-
-
-Note: TypeAlias = (
-    Intent | Cleared | Threw | Returned | Sent | Pardon | Done | Asked | Answered | Spawned
-)
 _decode = Decoder(tuple[Ticket, str, Note]).decode_lines
 
 
@@ -133,6 +38,9 @@ class Ledger(Struct, eq=False):
         return feed
 
     async def load(self, state: NodeState) -> None:
+        if state.intent is not None:
+            ticket, intent = state.intent
+            self.notes[ticket] = {MAIN: intent}
         # A copy with no notes left in it has no row to say where it ends.
         (feed := self.open()).skip_to(max(feed.end, state.ledger_from))
         async for page in feed.pages(state.ledger_from, feed.end):

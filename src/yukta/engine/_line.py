@@ -16,8 +16,8 @@ from ._endings import fail_run
 from ._failures import routes_as_doubt, spend
 from ._inline import Stall, compute
 from ._invoke import TIME_SLICE
-from ._ledger import MAIN, Threw
 from ._node import Node
+from ._notes import MAIN, Threw
 from ._state import Ticket, Verdict
 
 

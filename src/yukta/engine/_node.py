@@ -44,6 +44,7 @@ from ._feeds import LEDGER, OUTPUT
 from ._holds import save_steering, spread_holds
 from ._inbox import Inbox
 from ._ledger import Ledger
+from ._notes import MAIN, Intent
 from ._outlet import Outlet
 from ._stamps import Stamper
 from ._state import NO_MEMORY, Ticket, ValveState, Verdict
@@ -77,7 +78,7 @@ class Node:
         self.inbox = Inbox.of(vertex, state, run.runtime.spare_channels)
         self.outlet = Outlet(record.journal[OUTPUT + vertex.id], state, run.store.durable)
         self.ledger: Ledger = ledger or Ledger(record.journal, LEDGER + vertex.id)
-        self.stamper = Stamper.of(vertex, state.origin)
+        self.stamper = Stamper.of(vertex, record.origin_of(vertex.id))
         self.valve = Valve(
             record.detail.valves.get(vertex.id, _UNSTEERED),
             admitted=state.emitted + state.dropped if self.is_trigger else state.settled,
@@ -145,6 +146,7 @@ class Node:
                 self.state.in_hand += len(batch.offsets)
             if self.state.status is not Status.RUNNING:
                 self.run.record.start_node(self.id)
+                self._save_ahead_of_output()
                 if self.deadline:
                     self.deadline.adjust(+1)
         return batch
@@ -183,6 +185,8 @@ class Node:
         source, offset = ticket
         mark = state.marks.get(source, 0)
         state.holes.discard(ticket)
+        if state.intent is not None and state.intent[0] == ticket:
+            state.intent = None
         if offset >= mark:
             for held in in_hand:
                 if held[0] == source and mark <= held[1] < offset:
@@ -225,9 +229,25 @@ class Node:
                 state.run_spent = run.clock.spent
             feed = self.outlet.feed
             feed.save(state)
-            run.record.unsaved_starts.pop(self.id, None)
+            run.record.lodgers.pop(self.id, None)
             if feed.size > run.kept_per_feed:
                 feed.trim(run.kept_per_feed, self.outlet.needed_from)
+
+    def _save_ahead_of_output(self) -> None:
+        """A node's start is an event, so its first state can share the row of that."""
+        run = self.run
+        if run.store.durable and not (self.outlet.feed.state is None and run.record.lodge(self.id)):
+            self.save()
+
+    def note_intent(self, ticket: Ticket, name: str, intent: Intent) -> None:
+        """With the state if it is the call's first note, unless that would rewrite a memory."""
+        state = self.state
+        has_room = state.intent is None and state.memory is NO_MEMORY
+        if has_room and name == MAIN and ticket not in self.ledger.notes:
+            state.intent = (ticket, intent)
+            self._save_ahead_of_output()
+        else:
+            self.ledger.write(ticket, name, intent)
 
     def flush_nowait(self) -> bool:
         """Say whether that was all that `flush` had to do."""

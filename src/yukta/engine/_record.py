@@ -30,14 +30,15 @@ from ._feeds import (
     NodeChanged,
     Reached,
     RunChanged,
-    decode_starts,
     decode_state,
+    decode_states,
 )
 from ._state import Doubt, Input, NodeState, RunDetail
 
 Observer: TypeAlias = Callable[[RunRow, Event], None]
 
 _MOST_DOUBTS = 1000
+_MOST_LODGERS = 4
 _ROW_SIZE = 600
 _LONGEST_TEXT = 16_384
 _RESULTS_IN_HAND = 64 * 2**10
@@ -88,19 +89,21 @@ class RunRecord:
         self.workflow = workflow
         self.journal = journal
         self.input = given
-        self.states = {node.node_id: NodeState(node.type, detail.origin) for node in workflow.nodes}
-        # When nodes began and on how many messages, until their own states say so.
-        self.unsaved_starts: dict[str, tuple[float, int]] = {}
+        self.states = {node.node_id: NodeState(node.type) for node in workflow.nodes}
+        # The states of nodes that have begun and have no row yet. They go with the events.
+        self.lodgers: dict[str, NodeState] = {}
         self.ending = Ending()
         self._recorder = recorder
         self._events = journal[EVENTS]
-        if recorder.store.durable:  # A start is an event, so that feed gets a row in any case.
-            self._events.state = self.unsaved_starts
         self._results = journal[RESULTS]
 
     @property
     def has_ended(self) -> bool:
         return self.row.status not in UNFINISHED
+
+    def origin_of(self, node_id: str) -> str:
+        """What the node's call keys derive from."""
+        return self.states[node_id].origin or self.detail.origin
 
     def save(self) -> None:
         self.row.detail = encode_json(self.detail)
@@ -124,19 +127,24 @@ class RunRecord:
     def start_node(self, node_id: str) -> None:
         state = self.states[node_id]
         state.status, state.started_at = Status.RUNNING, (time := now())
-        self.unsaved_starts[node_id] = (time, state.in_hand)
         self._publish(NodeChanged(time, node_id, state.status, state.counts(), state.report, None))
+
+    def lodge(self, node_id: str) -> bool:
+        """Save a node's state with the events, unless too many are: each row repeats them."""
+        if len(self.lodgers) == _MOST_LODGERS and node_id not in self.lodgers:
+            return False
+        self.lodgers[node_id] = self.states[node_id]
+        self._events.save(self.lodgers)
+        return True
 
     def restore_nodes(self) -> None:
         """From the journal of a run that has not ended."""
+        self.lodgers = self._events.state = decode_states(self._events.stored_state or b"{}")
+        self.states |= self.lodgers
         for node_id in self.states:
             if saved := self.journal[OUTPUT + node_id].stored_state:
                 self.states[node_id] = decode_state(saved)
-        for node_id, start in decode_starts(self._events.stored_state or b"{}").items():
-            state = self.states[node_id]
-            if state.status is Status.PENDING:
-                state.status = Status.RUNNING
-                state.started_at, state.in_hand = self.unsaved_starts[node_id] = start
+                self.lodgers.pop(node_id, None)
 
     def end_node(self, node_id: str, is_terminal: bool, status: Status, error: str | None) -> None:
         """The first end stands."""

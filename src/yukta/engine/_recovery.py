@@ -103,7 +103,7 @@ def _decide(runtime: Runtime, tree: list[_Loaded]) -> None:
 
 
 def _must_ask(loaded: _Loaded) -> bool:
-    return any(doubts_in(loaded.record.id, _aborting_on_doubt(loaded)))
+    return any(doubts_in(loaded.record, _aborting_on_doubt(loaded)))
 
 
 def _aborting_on_doubt(loaded: _Loaded) -> dict[str, Ledger]:
@@ -119,7 +119,7 @@ def _aborting_on_doubt(loaded: _Loaded) -> dict[str, Ledger]:
 def _list_doubts(tree: list[_Loaded]) -> None:
     """Each on its own run, and on the root."""
     for record, _, ledgers in tree:
-        if doubts := list(doubts_in(record.id, ledgers)):
+        if doubts := list(doubts_in(record, ledgers)):
             for listing in {record, tree[0].record}:
                 listing.add_doubts(doubts)
 

@@ -15,9 +15,10 @@ from yukta.store import waits_out_outages
 from ._clocks import Clock, ClockGroup, ran_out
 from ._endings import after_node_end, fail_run, final_verdict
 from ._holds import spread_holds, stop_node, stop_run
-from ._ledger import Asked, Ledger
+from ._ledger import Ledger
 from ._lifecycle import run_node
 from ._node import Node
+from ._notes import Asked
 from ._outlet import Wire
 from ._record import RunRecord
 from ._state import SUCCEEDED, Doubt, Verdict

@@ -23,6 +23,7 @@ from yukta.model import (
 from yukta.plugin import DROP, KEEP, Many, Output
 
 from ._batches import BATCH_SIZE, Columns
+from ._notes import MAIN
 
 _ENVELOPES_CACHED = 16
 _PLAIN = Output()
@@ -51,11 +52,9 @@ class Stamper(Struct, eq=False):
         """Whether messages reach the plugin just as they are."""
         return self._careful and not self._counts_attempts and self._into is None
 
-    def call_key(self, message: Message) -> str:
-        envelope = message.envelope
-        return derived_id(
-            f"{self._origin}/{self._node_id}/{envelope.seed}/{message.index}/{envelope.path}"
-        )
+    def call_key(self, message: Message, step: str = MAIN) -> str:
+        seed, path = message.envelope.seed, message.envelope.path
+        return call_key(self._origin, self._node_id, seed, message.index, path, step)
 
     def blank(self, recipe: str = "", metadata: JsonObject | None = None) -> Message:
         """A message that comes from nowhere, for a trigger or an aggregate to transform."""
@@ -192,6 +191,12 @@ class Stamper(Struct, eq=False):
             self._made.clear()
         self._made[key] = envelope
         return envelope
+
+
+def call_key(origin: str, node_id: str, seed: str, index: int, path: str, step: str) -> str:
+    """Names a node's call for one message, or a step of that call."""
+    key = derived_id(f"{origin}/{node_id}/{seed}/{index}/{path}")
+    return derived_id(f"{key}/{step}") if step else key
 
 
 def _port(output: Output | Many) -> str:

@@ -7,6 +7,8 @@ from msgspec import Raw, Struct
 from yukta.model import UNFINISHED, ControlState, JsonObject, Status, StopMode
 from yukta.plugin import Signal
 
+from ._notes import Intent
+
 # One input of a node: the parent that sent it, and its offset in that parent's output.
 Ticket: TypeAlias = tuple[str, int]
 
@@ -22,21 +24,35 @@ class Counts(Struct, frozen=True, array_like=True):
     failed: int
 
 
-class NodeState(Struct, omit_defaults=True):
+# The states are a large share of what a short run stores, so the keys that all have are short.
+_SHORT_KEYS = {
+    "type": "t",
+    "status": "s",
+    "started_at": "b",
+    "ended_at": "e",
+    "marks": "m",
+    "settled": "i",
+    "emitted": "o",
+    "by_port": "p",
+}
+
+
+class NodeState(Struct, omit_defaults=True, rename=_SHORT_KEYS):
     """A node's progress. It is saved in the same row as the output that it accounts for."""
 
     type: str
-    origin: str  # The run from which its call keys derive.
     status: Status = Status.PENDING
     started_at: float | None = None
     ended_at: float | None = None
     error: str | None = None
     report: JsonObject = {}
+    origin: str | None = None  # What its call keys derive from, if it comes from an earlier run.
 
     # An input is settled if it lies below its parent's mark and is not among the holes.
     marks: dict[str, int] = {}
     holes: set[Ticket] = set()
     ledger_from: int = 0  # No earlier note concerns an input that is still unsettled.
+    intent: tuple[Ticket, Intent] | None = None  # Saves one call a note in the ledger.
     memory: Raw = NO_MEMORY
     exhausted: bool = False  # A stream processor has seen the end of its input.
     ahead: int = 0  # It failed after emitting this many for inputs that are not settled.

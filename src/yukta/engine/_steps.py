@@ -14,7 +14,7 @@ from ._clocks import Clock, ran_out
 from ._effects import Activity, perform, prepare
 from ._failures import Abandoned, CutOffEarlier, holds, is_interruption, replayed, sole
 from ._invoke import SEVERAL, invoke, unroll
-from ._ledger import Cleared, Done, Intent, Threw
+from ._notes import Cleared, Done, Intent, Threw
 
 if TYPE_CHECKING:
     from ._context import CallContext

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from yukta.model import UNFINISHED, Json, NotFound, Outcome, Workflow
+from yukta.model import UNFINISHED, Json, NotFound, Outcome, Workflow, message_id
 from yukta.store import Feed, Journal, RunRow, Store
 
 from ._feeds import (
@@ -16,8 +16,10 @@ from ._feeds import (
     decode_results,
     decode_states,
 )
-from ._ledger import Asked, Intent, Ledger
+from ._ledger import Ledger
+from ._notes import Asked, Intent
 from ._record import Ending, Recorder, RunRecord, decode_detail
+from ._stamps import call_key
 from ._state import Doubt, NodeState
 
 if TYPE_CHECKING:
@@ -98,11 +100,13 @@ async def load_ledgers(journal: Journal, states: dict[str, NodeState]) -> dict[s
     return ledgers
 
 
-def doubts_in(execution_id: str, ledgers: dict[str, Ledger]) -> Iterator[Doubt]:
+def doubts_in(record: RunRecord, ledgers: dict[str, Ledger]) -> Iterator[Doubt]:
     for node_id, ledger in ledgers.items():
-        for _, _, note in ledger.entries():
+        for _, step, note in ledger.entries():
             if isinstance(note, Intent):
-                yield Doubt(execution_id, node_id, note.message_id, note.call_key)
+                origin = record.origin_of(node_id)
+                key = call_key(origin, node_id, note.seed, note.index, note.path, step)
+                yield Doubt(record.id, node_id, message_id(note.seed, note.index), key)
 
 
 async def stored_ending(store: Store, row: RunRow) -> Ending:

@@ -15,8 +15,8 @@ from ._context import CallContext
 from ._effects import Activity
 from ._endings import fail_run
 from ._failures import explain, is_interruption, sole
-from ._ledger import MAIN, Done
 from ._node import START, Node
+from ._notes import MAIN, Done
 from ._state import Verdict
 
 # With no output to record, small state is still saved now and then, so that the parents' output

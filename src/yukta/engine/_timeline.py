@@ -58,8 +58,8 @@ class Timeline:
         if state.ended_at is not None and state.ended_at <= self._kept_since:
             return state
         if state.started_at is not None and state.started_at <= self._kept_since:
-            return NodeState(state.type, state.origin, Status.RUNNING, state.started_at)
-        return NodeState(state.type, state.origin)
+            return NodeState(state.type, Status.RUNNING, state.started_at)
+        return NodeState(state.type)
 
 
 def _task_after(change: NodeChanged, latest: Task) -> Task:

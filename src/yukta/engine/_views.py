@@ -8,7 +8,7 @@ from yukta.model import UNFINISHED, ControlState, Json, JsonObject, Message, Sta
 from yukta.store import RunRow
 
 from ._feeds import Event, Logged, NodeChanged
-from ._ledger import Asked
+from ._notes import Asked
 from ._state import Counts, Doubt, NodeState, RunDetail, ValveState
 
 

@@ -10,8 +10,8 @@ from yukta.plugin import Question, Signal
 
 from ._clocks import Clock
 from ._holds import count_wait
-from ._ledger import Answered, Asked
 from ._node import Node
+from ._notes import Answered, Asked
 
 if TYPE_CHECKING:
     from ._context import CallContext

@@ -36,6 +36,7 @@ from ._message import (
     Envelope,
     Failure,
     Message,
+    message_id,
     without_reserved_keys,
 )
 from ._outcome import Outcome
@@ -91,6 +92,7 @@ __all__ = [
     "extend_path",
     "follow_trio_clock",
     "iso_time",
+    "message_id",
     "new_id",
     "now",
     "quoted",

@@ -21,6 +21,11 @@ def without_reserved_keys(payload: JsonObject) -> JsonObject:
     return {key: value for key, value in payload.items() if not key.startswith("yukta.")}
 
 
+def message_id(seed: str, index: int) -> str:
+    """The id of the message at that index among those born of one call."""
+    return derived_id(f"{seed}/{index}")
+
+
 class Failure(Struct, frozen=True, array_like=True):
     """Why a message was sent down a port for failures."""
 
@@ -54,7 +59,7 @@ class Message(Struct, frozen=True, eq=False, array_like=True, gc=False):
     @property
     def id(self) -> str:
         """The same through every transformation, retry and recovery."""
-        return derived_id(f"{self.envelope.seed}/{self.index}")
+        return message_id(self.envelope.seed, self.index)
 
     @property
     def metadata(self) -> JsonObject:

@@ -94,7 +94,7 @@ def _trace_id(record: RunRecord) -> str:
     if record.detail.continued_from is None:
         return record.detail.origin
     targets = {edge.target for edge in record.workflow.edges}
-    return next(state.origin for name, state in record.states.items() if name not in targets)
+    return next(record.origin_of(name) for name in record.states if name not in targets)
 
 
 def _span_of(record: RunRecord) -> SpanContext:

@@ -84,6 +84,11 @@ class Inbox(Struct, eq=False):
     def is_replaying(self) -> bool:
         return bool(self._backlog or self._ready)
 
+    @property
+    def is_spent(self) -> bool:
+        """Whether `receive` would give `None` at once."""
+        return self.is_closed and not (self._backlog or self._ready)
+
     async def receive(self) -> Batch | None:
         """The next batch, or `None` at the end."""
         while self._backlog and not self._ready:

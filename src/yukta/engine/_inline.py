@@ -31,7 +31,7 @@ async def sprint(node: Node) -> Stall | None:
     """
     if node.is_trigger:
         await trio.lowlevel.checkpoint()  # After it, the children are waiting for input.
-    while batch := await node.receive():
+    while not node.inbox.is_spent and (batch := await node.receive()):
         if not node.is_inline or node.may_hold or node.verdict:
             return Stall(batch, 0, None)
         size = len(batch.offsets)

@@ -40,24 +40,26 @@ class Line:
 
     async def take_input(self, stall: Stall | None) -> None:
         node = self.node
-        if stall is not None:
-            first, done, begun = stall
-            taking = self._follow_up(first, done, begun) if done or begun else self._take(first, 0)
-            await self._take_rest(first, await taking)
-        while node.verdict is None and (batch := await node.receive()):
-            await self._take_rest(batch, await self._take(batch, 0))
+        batch, taken, begun = stall or (await node.receive(), 0, None)
+        while batch is not None:
+            was_computed = taken or begun
+            taking = self._follow_up(batch, taken, begun) if was_computed else self._take(batch, 0)
+            if (taken := await taking) < len(batch.offsets):
+                await self._take_rest(batch, taken)
+            if not node.inbox.is_closed and node.outlet.is_unheard:
+                await node.carry_on()
+            if node.verdict or node.inbox.is_spent:
+                return
+            batch, taken, begun = await node.receive(), 0, None
 
     async def _take_rest(self, batch: Batch, taken: int) -> None:
-        node, size = self.node, len(batch.offsets)
-        if taken < size and self._workers is None and node.plugin.effect == "none":
+        if self._workers is None and self.node.plugin.effect == "none":
             await self._hurry_through(batch, taken)
-        else:
-            while taken < size:
-                if self._workers is None:
-                    await node.carry_on()
-                taken = await self._take(batch, taken)
-        if not node.inbox.is_closed and node.outlet.is_unheard:
-            await node.carry_on()
+            return
+        while taken < len(batch.offsets):
+            if self._workers is None:
+                await self.node.carry_on()
+            taken = await self._take(batch, taken)
 
     async def _hurry_through(self, batch: Batch, taken: int) -> None:
         """These calls seldom block, so their output gathers until one does or time is up."""
@@ -111,7 +113,8 @@ class Line:
         self.node.valve.admitted += not self.node.is_trigger
         if begun is not None and begun.skipped:
             call.skip()
-            await self._finish(call)
+            if self._finish(call):
+                await self._send_output()
         elif self._workers is None:
             await self._see_through(call, begun)
         else:
@@ -145,14 +148,15 @@ class Line:
                 await dispatch.send_held()
             elif node.is_trigger:
                 node.valve.admitted += len(dispatch.held)
-        await self._finish(call)
+        if self._finish(call):
+            await self._send_output()
 
-    async def _finish(self, call: Call) -> None:
-        """Settle the call if its turn has come, and then the finished ones behind it."""
+    def _finish(self, call: Call) -> bool:
+        """Settle the call in its turn, and those behind it. Say if output is left to send."""
         node = self.node
         call.is_finished = True
         if node.verdict or not self.is_next(call):
-            return
+            return False
         verdict = self._settle(call)
         while self._ordered and verdict is None and self._calls:
             head = next(iter(self._calls.values()))
@@ -163,8 +167,8 @@ class Line:
         node.wake()
         if verdict is not None:
             node.give_up(verdict, let_output_out=True)
-        elif not (node.is_sending or (self._couriers is None and node.flush_nowait())):
-            await self._send_output()
+            return False
+        return not (node.is_sending or (self._couriers is None and node.flush_nowait()))
 
     def _settle(self, call: Call) -> Verdict | None:
         """Record what came of a call, or say that the node must end with it still in hand."""

@@ -1,6 +1,7 @@
 """Turning what a plugin returns into messages: envelopes, ids, keys, copies and masks."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from msgspec import Struct, structs
 
@@ -26,6 +27,7 @@ from ._batches import BATCH_SIZE, Columns
 from ._notes import MAIN
 
 _ENVELOPES_CACHED = 16
+_PATHS_CACHED = 4096
 _PLAIN = Output()
 
 
@@ -183,7 +185,7 @@ class Stamper(Struct, eq=False):
             envelope,
             port=port,
             history=(*envelope.history[1 - HISTORY_LIMIT :], self._node_id),
-            path=digest(f"{envelope.path}/{self._node_id}/{copy}/{port}"),
+            path=_onward(envelope.path, self._node_id, copy, port),
         )
 
     def _remember(self, key: tuple[Envelope, str | int], envelope: Envelope) -> Envelope:
@@ -197,6 +199,12 @@ def call_key(origin: str, node_id: str, seed: str, index: int, path: str, step: 
     """Names a node's call for one message, or a step of that call."""
     key = derived_id(f"{origin}/{node_id}/{seed}/{index}/{path}")
     return derived_id(f"{key}/{step}") if step else key
+
+
+@lru_cache(maxsize=_PATHS_CACHED)
+def _onward(path: str, node_id: str, copy: int, port: str) -> str:
+    """A path, one node longer. It names no run, so the runs of a workflow all take the same."""
+    return digest(f"{path}/{node_id}/{copy}/{port}")
 
 
 def _port(output: Output | Many) -> str:

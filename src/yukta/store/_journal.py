@@ -11,8 +11,9 @@ from collections.abc import AsyncIterator, Callable, Collection
 from operator import attrgetter
 from typing import NamedTuple
 
+import attrs
 import trio
-from msgspec import Raw, Struct
+from msgspec import Raw
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
@@ -70,7 +71,8 @@ class Page(NamedTuple):
     body: bytes
 
 
-class Feed(Struct, eq=False):
+@attrs.define(eq=False)
+class Feed:
     """One sequence within a journal. What is appended gathers in an open row until the commit."""
 
     _database: Database

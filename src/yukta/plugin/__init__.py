@@ -19,7 +19,7 @@ from ._output import DROP, KEEP, Many, Marker, Output
 from ._schemas import describe_options, options_schema
 from ._signals import Question, Signal
 from ._structure import problems_in, structure_options
-from ._threads import in_bare_thread, in_thread, threads_are_busy
+from ._threads import awaiting_thread, in_thread, threads_are_busy
 
 __all__ = [
     "COMMON_KEYS",
@@ -42,9 +42,9 @@ __all__ = [
     "Signal",
     "Site",
     "Stream",
+    "awaiting_thread",
     "declared_options",
     "describe_options",
-    "in_bare_thread",
     "in_thread",
     "option",
     "options_schema",

@@ -1,7 +1,7 @@
 """Work on a thread, counted so that a virtual clock can hold still until it is done."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import trio
@@ -11,31 +11,22 @@ Result = TypeVar("Result")
 _busy = trio.lowlevel.RunVar[int]("busy_threads", default=0)
 
 
+@contextmanager
+def awaiting_thread() -> Iterator[None]:
+    """Around a task's wait for a thread."""
+    _busy.set(_busy.get() + 1)
+    try:
+        yield
+    finally:
+        _busy.set(_busy.get() - 1)
+
+
 async def in_thread(
     work: Callable[[], Result], limiter: trio.CapacityLimiter, *, abandon: bool = False
 ) -> Result:
     """Like `trio.to_thread.run_sync`, for callers that need a limiter of their own."""
-    _busy.set(_busy.get() + 1)
-    try:
+    with awaiting_thread():
         return await trio.to_thread.run_sync(work, limiter=limiter, abandon_on_cancel=abandon)
-    finally:
-        _busy.set(_busy.get() - 1)
-
-
-async def in_bare_thread(work: Callable[[], Result]) -> Result:
-    """At half the cost: with no limiter, no context variables and no way back into Trio."""
-    task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
-    trio.lowlevel.start_thread_soon(
-        work, partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
-    )
-    _busy.set(_busy.get() + 1)
-    try:
-        result: Result = await trio.lowlevel.wait_task_rescheduled(
-            lambda _: trio.lowlevel.Abort.FAILED
-        )
-    finally:
-        _busy.set(_busy.get() - 1)
-    return result
 
 
 def threads_are_busy() -> bool:

@@ -8,11 +8,12 @@ way, the loop takes a short nap once in a while.
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import trio
 
-from yukta.plugin import in_bare_thread
+from yukta.plugin import awaiting_thread
 
 Result = TypeVar("Result")
 
@@ -43,7 +44,8 @@ class Courtesy(trio.abc.Instrument):
             await turns.acquire()
         try:
             self._calls.add(token)
-            return await in_bare_thread(call)
+            with awaiting_thread():
+                return await _in_bare_thread(call)
         finally:
             self._calls.discard(token)
             turns.release()
@@ -52,3 +54,13 @@ class Courtesy(trio.abc.Instrument):
         if self._calls and timeout == 0 and time.perf_counter() > self._next_nap:
             time.sleep(_NAP)
             self._next_nap = time.perf_counter() + _BETWEEN_NAPS
+
+
+async def _in_bare_thread(work: Callable[[], Result]) -> Result:
+    """At half the cost of `to_thread`: with no context variables and no way back into Trio."""
+    task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
+    trio.lowlevel.start_thread_soon(
+        work, partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
+    )
+    result: Result = await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+    return result

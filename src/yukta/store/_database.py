@@ -141,7 +141,7 @@ class Database:
         """Wait until about `size` more bytes have been written."""
         while size > 0:
             commit = self.pending
-            await commit.taken.wait()
+            await commit.done.wait()  # Not `taken`: that would wake the loop beside the writer.
             size -= commit.size
 
     async def maintain(self, work: Callable[[], Result]) -> Result:

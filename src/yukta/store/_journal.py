@@ -81,7 +81,6 @@ class Feed:
     start: int = 0  # The first position that was stored when the journal was loaded.
     end: int = 0
     size: int = 0
-    stored_state: bytes | None = None  # As it was when the journal was loaded.
     state: object = None  # Each new row carries it, as JSON.
     _lines: list[bytes] | None = None  # Of the open row, if there is one.
     _row_start: int = 0
@@ -89,6 +88,11 @@ class Feed:
     _overhead: int = _ROW_OVERHEAD
     _grown: trio.Event | None = None
     _preloaded: list[Page] | None = None
+
+    @property
+    def stored_state(self) -> Raw | None:
+        """What the journal was loaded with, until another state is saved."""
+        return self.state if isinstance(self.state, Raw) else None
 
     def append(self, line: bytes, length: int = 1) -> None:
         size = len(line)
@@ -263,7 +267,7 @@ async def load_journals(database: Database, run_ids: Collection[str]) -> dict[st
     for run_id, name, first, last, size, count, state in await database.fetch(query):
         feed = journals[run_id][name]
         feed.start, feed.end, feed.size = first, last + count, int(size)
-        feed.stored_state, feed.state = state, state and Raw(state)
+        feed.state = state and Raw(state)
     await _preload(database, {k: v for k, v in journals.items() if v.size < _SMALL_JOURNAL})
     return journals
 

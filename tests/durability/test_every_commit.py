@@ -127,6 +127,26 @@ async def test_a_merge_an_aggregate_and_a_post_repeat_no_recorded_call(tmp_path)
     assert doubted_nodes(trials) == {"post"}
 
 
+async def test_each_of_many_branches_has_its_intent_stored(virtual_clock, tmp_path):
+    names = [f"post{n}" for n in range(8)]
+    nodes = [node("in", "API_TRIGGER"), node("out", "CONSOLE_TERMINAL")]
+    nodes += [node(name, call) for name in names]
+    edges = [edge for name in names for edge in (f"in {name}", f"{name} out")]
+    trials = await crashes(tmp_path, graph(nodes, *edges)).everywhere()
+    assert doubted_nodes(trials) == set(names)
+
+
+async def test_a_node_that_acts_and_remembers_goes_on_from_its_memory(virtual_clock, tmp_path):
+    @yukta.processor("NUMBER")
+    async def number(message, options, context):
+        context.state["last"] = context.state.get("last", 0) + 1
+        return await world.call(context, context.state["last"])
+
+    rig = crashes(tmp_path, chain(each(), node("number", number)), items(3), [number])
+    trials = await rig.everywhere()
+    assert (trials[0].outcome.results, doubted_nodes(trials)) == ([1, 2, 3], {"number"})
+
+
 async def test_a_workflow_with_everything_in_it_ends_the_same(virtual_clock, tmp_path):
     trials = await big(tmp_path, fine=True).everywhere()
     assert (trials[0].outcome.status, trials[0].outcome.results) == ("SUCCESS", [6])

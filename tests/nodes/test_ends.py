@@ -38,6 +38,12 @@ async def test_constants_nest_and_only_their_strings_are_filled():
     ]
 
 
+@pytest.mark.parametrize("text", ["${payload.name}", "by ${metadata.user}", "${message.id}"])
+async def test_a_constant_that_needs_a_message_is_refused_before_it_runs(text):
+    with pytest.raises(yukta.Invalid, match=r"variables\.who.*a trigger gets none.*\$\{start\}"):
+        await run(from_trigger("CONSTANT_SOURCE", variables={"who": text}))
+
+
 async def test_constants_can_go_to_the_metadata():
     watch = watcher(seen := defaultdict(list))
     source = node("in", "CONSTANT_SOURCE", variables={"a": 1}, target="METADATA")

@@ -65,6 +65,7 @@ class Placeholder:
         if fallback is not None and root.startswith(SECRET_PREFIX):
             raise self._refuse("A secret cannot have a fallback")
         self._has_fallback = fallback is not None
+        self.needs_message = root in ("payload", "metadata", "message") and fallback is None
         self._fallback = None if fallback is None else self._convert_fallback(fallback)
 
     def value(self, message: Message | None, scope: Scope) -> Json:

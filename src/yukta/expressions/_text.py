@@ -40,6 +40,7 @@ class Text:
         self.is_constant = not self._placeholders
         self.is_single = self._literals == ["", ""]
         self.reads_message = any(each.reads_message for each in self._placeholders)
+        self.needs_message = any(each.needs_message for each in self._placeholders)
         self._is_typed = self.is_single and self._placeholders[0].suffix is not None
 
     def fill(self, message: Message | None, scope: Scope) -> Json:

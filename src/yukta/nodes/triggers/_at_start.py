@@ -45,7 +45,14 @@ class ConstantOptions:
 
 def _prepare(options: ConstantOptions, site: Site) -> ConstantOptions:
     for key, value in options.variables.items():
-        if isinstance(value, Text) and not value.is_constant and "decrypted:" in value.source:
+        if not isinstance(value, Text) or value.is_constant:
+            continue
+        if value.needs_message:
+            raise OptionError(
+                f"variables.{key}",
+                "reads a message, and a trigger gets none; the start payload is ${start}",
+            )
+        if "decrypted:" in value.source:
             site.warn(
                 f"the secret in {quoted(key)} is masked as it leaves this node; "
                 "name it in the node that needs it"

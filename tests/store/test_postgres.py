@@ -5,7 +5,7 @@ from contextlib import closing
 import psycopg
 import pytest
 import trio
-from sqlalchemy import event
+from sqlalchemy import event, make_url
 from sqlalchemy.exc import OperationalError
 
 import yukta
@@ -181,3 +181,27 @@ def test_an_owner_that_froze_amid_a_statement_is_taken_over(settings, monkeypatc
 
         monkeypatch.setattr("yukta.store._postgres._LONGEST_SENDING", 0)
         eventually(standby.take_over)
+
+
+@pytest.fixture
+def hardened_url(database_url):
+    """Of a user who may not see what other connections are doing."""
+    execute(
+        database_url,
+        "CREATE ROLE app LOGIN PASSWORD 'app'; GRANT ALL ON SCHEMA public TO app;"
+        "REVOKE SELECT ON pg_stat_activity FROM PUBLIC",
+    )
+    yield make_url(database_url).set(username="app", password="app").render_as_string(False)
+    execute(
+        database_url, "DROP OWNED BY app; DROP ROLE app; GRANT SELECT ON pg_stat_activity TO PUBLIC"
+    )
+
+
+def test_a_standby_with_few_rights_warns_once_and_still_takes_over(tmp_path, hardened_url, caplog):
+    settings = settings_for(tmp_path, {"database-url": hardened_url})
+    with closing(backend_for(settings)) as standby:
+        with closing(backend_for(settings)) as owner:
+            owner.open()
+            assert not any(standby.take_over() for _ in range(3))
+        eventually(standby.take_over)
+    assert caplog.text.count("cannot be ousted") == 1

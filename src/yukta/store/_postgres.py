@@ -7,6 +7,7 @@ counts commits, which tells a commit whose answer was lost from one that never h
 if the database has gone back in time.
 """
 
+import logging
 import time
 from collections.abc import Callable
 
@@ -31,6 +32,8 @@ from ._schema import owner, runs
 from ._upgrade import stored_revision, upgrade
 
 _LOCK = 0x79756B7461  # "yukta"
+_LOCK_NOT_AVAILABLE = "55P03"
+_INSUFFICIENT_PRIVILEGE = "42501"
 _LEASE = 10
 _LONGEST_SENDING = 3 * _LEASE  # Of one statement, which may be large and on a slow link.
 _OWNERS_HEAD_START = 5.0  # After the database was away, which also cost the owner its lock.
@@ -62,6 +65,8 @@ _COUNT_COMMIT = update(owner).where(
     owner.c.epoch == bindparam("own_epoch"), owner.c.last_commit == bindparam("previous")
 )
 
+log = logging.getLogger("yukta.store")
+
 
 class Postgres(Backend):
     """A store in a database that may be on another machine."""
@@ -83,6 +88,7 @@ class Postgres(Backend):
         self._writer: Connection | None = None
         self._epoch = 0
         self._no_takeover_before = 0.0
+        self._may_evict = True
 
     def open(self) -> None:
         try:
@@ -96,13 +102,14 @@ class Postgres(Backend):
         try:
             connection = self._writer = self._writer or self.engine.connect()
             with connection.begin():
-                connection.execute(_EVICT_STALLED_OWNER, {"seconds": _LONGEST_SENDING})
                 is_free = time.monotonic() > self._no_takeover_before and connection.scalar(
                     select(func.pg_try_advisory_lock(_LOCK))
                 )
             if is_free:
                 _lock(connection)
                 self._claim(connection)
+            elif self._may_evict:
+                self._evict_stalled_owner(connection)
         except DBAPIError:
             self._disconnect()
             self._no_takeover_before = time.monotonic() + _OWNERS_HEAD_START
@@ -138,6 +145,16 @@ class Postgres(Backend):
         """Autovacuum does it, without holding up the writer."""
         return False
 
+    def _evict_stalled_owner(self, connection: Connection) -> None:
+        try:
+            with connection.begin():
+                connection.execute(_EVICT_STALLED_OWNER, {"seconds": _LONGEST_SENDING})
+        except DBAPIError as error:
+            if _sqlstate(error) != _INSUFFICIENT_PRIVILEGE:
+                raise
+            self._may_evict = False
+            log.warning("A leader that froze amid a statement cannot be ousted: %s", error.orig)
+
     def _claim(self, connection: Connection) -> None:
         with connection.begin():
             upgrade(connection)
@@ -149,7 +166,7 @@ class Postgres(Backend):
         try:
             _lock(connection)
         except DBAPIError as error:
-            if getattr(error.orig, "sqlstate", None) != "55P03":  # lock_not_available
+            if _sqlstate(error) != _LOCK_NOT_AVAILABLE:
                 raise
             with connection.begin():
                 has_tables = stored_revision(connection) is not None
@@ -175,6 +192,10 @@ class Postgres(Backend):
             self._writer.invalidate()  # Back in the pool, it would keep the lock.
             self._writer.close()
             self._writer = None
+
+
+def _sqlstate(error: DBAPIError) -> str | None:
+    return getattr(error.orig, "sqlstate", None)
 
 
 def _lock(connection: Connection) -> None:

@@ -9,10 +9,10 @@ from sqlalchemy import func, select
 
 import yukta
 from tests.engine.rig import approval, branching, child, over_items, rigged, sink, work
-from tests.support.crashes import Cut, until_crash
+from tests.support.crashes import Cut, settings_for, until_crash
 from tests.support.workflows import SESSION, chain, line, node, session, settle
 from yukta import commands
-from yukta.store import RunFilter
+from yukta.store import RunFilter, open_store
 from yukta.store._schema import journal, metadata
 
 DAY = 86_400
@@ -200,3 +200,35 @@ async def test_an_endless_run_levels_off_and_then_refuses_a_partial_replay(
         assert (await rig.engine.history.results(run.id)).truncated
         with pytest.raises(yukta.NotFound, match="only part of the output of in was kept"):
             await run.send(commands.RestartFromNode("a"))
+
+
+@pytest.mark.parametrize("report", [{}, {"plan": "x" * 20_000}], ids=["plain", "reporting"])
+async def test_a_long_log_does_not_repeat_its_nodes_state(virtual_clock, boot, report):
+    @yukta.processor("CHATTY")
+    async def chatty(message, options, context):
+        if report:
+            context.report(report)
+        for n in range(100):
+            context.log(f"line {n}")
+            await trio.sleep(1 / 8)
+
+    async with boot(chain(node("chatty", chatty)), plugins=[chatty]) as rig:
+        await (await rig.start()).end()
+        states = select(func.sum(func.length(journal.c.state))).where(journal.c.feed == "events")
+        [(stored,)] = await rig.engine.store.fetch(states)
+    assert stored < 1000
+
+
+async def test_growth_counts_commits_that_follow_each_other_closely(tmp_path):
+    async def watch(scope):
+        await store.growth(2 * MB)
+        scope.cancel()
+
+    async with open_store(settings_for(tmp_path)) as store, trio.open_nursery() as nursery:
+        feed = store.new_journal("run")["feed"]
+        nursery.start_soon(watch, nursery.cancel_scope)
+        while True:
+            feed.append(b"x" * 20_000)
+            store.pending.wanted.set()
+            await store.pending.taken.wait()
+    assert 2 * MB <= feed.size < 2.1 * MB

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 import trio
 
@@ -13,7 +15,7 @@ from tests.engine.rig import (
     ticks,
     work,
 )
-from tests.support.workflows import chain, line, node
+from tests.support.workflows import chain, each, line, node, start
 from yukta.commands import (
     Restart,
     RestartFromNode,
@@ -257,3 +259,26 @@ async def test_a_restart_from_a_node_of_a_skipped_run_runs_the_earlier_nodes_too
     async with running(workflow) as run:
         new = await rerun(await run.rig.start(), RestartFromNode("a"))
     assert (new.status, new.results) == ("SUCCESS", [1, 2, 3])
+
+
+async def test_a_long_replay_gives_other_tasks_their_turns():
+    seen, seen_at_turns = [], []
+
+    @yukta.processor("SEE", effect="none")
+    def see(message, options, context):
+        seen.append(message.payload)
+        return yukta.DROP
+
+    async def take_turns():
+        while True:
+            seen_at_turns.append(len(seen))
+            await trio.lowlevel.checkpoint()
+
+    async with yukta.open_engine(None, plugins=[see]) as engine, trio.open_nursery() as nursery:
+        first = await start(engine, chain(each(), node("see", see)), {"items": [0] * 1000})
+        await first.wait()
+        nursery.start_soon(take_turns)
+        await (await engine.command(first.id, RestartFromNode("see"))).wait()
+        nursery.cancel_scope.cancel()
+    assert len(seen) == 2000
+    assert max(after - before for before, after in pairwise(seen_at_turns)) <= 2 * 256

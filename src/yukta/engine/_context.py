@@ -125,7 +125,8 @@ class CallContext(Struct, eq=False):
         _on_the_loop(self.node.log, str(level), str(text), str(stream))
 
     def report(self, metadata: JsonObject) -> None:
-        _on_the_loop(self.node.state.report.update, self.node.stamper.mask_all(copy_json(metadata)))
+        masked = self.node.stamper.mask_all(copy_json(metadata))
+        _on_the_loop(self.node.run.record.report, self.node_id, masked)
 
     def report_doubt(self, reason: str) -> None:
         self.log(reason, "WARN")

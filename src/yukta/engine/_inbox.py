@@ -94,6 +94,8 @@ class Inbox(Struct, eq=False):
         while self._backlog and not self._ready:
             await self._read_backlog()
         if self._ready:
+            # Others get a turn amid a long replay, and a trigger's children begin to listen.
+            await trio.lowlevel.checkpoint()
             return self._ready.pop()
         if self.is_closed:
             return None

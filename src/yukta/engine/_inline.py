@@ -3,8 +3,6 @@
 from time import perf_counter
 from typing import NamedTuple
 
-import trio
-
 from yukta.model import Message
 from yukta.plugin import DROP, KEEP, Bulk, Many
 
@@ -29,8 +27,6 @@ async def sprint(node: Node) -> Stall | None:
 
     Until then a node has no cancel scope and no `Line`, and most nodes of short runs never do.
     """
-    if node.is_trigger:
-        await trio.lowlevel.checkpoint()  # After it, the children are waiting for input.
     while not node.inbox.is_spent and (batch := await node.receive()):
         if not node.is_inline or node.may_hold or node.verdict:
             return Stall(batch, 0, None)

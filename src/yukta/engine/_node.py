@@ -235,8 +235,11 @@ class Node:
 
     def _save_ahead_of_output(self) -> None:
         """A node's start is an event, so its first state can share the row of that."""
-        run = self.run
-        if run.store.durable and not (self.outlet.feed.state is None and run.record.lodge(self.id)):
+        if not self.run.store.durable:
+            return
+        if self.run.record.has_lodging_for(self.id):
+            self.run.record.lodge(self.id)
+        else:
             self.save()
 
     def note_intent(self, ticket: Ticket, name: str, intent: Intent) -> None:

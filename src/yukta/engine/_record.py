@@ -11,6 +11,7 @@ from yukta.graph import Vertex
 from yukta.model import (
     UNFINISHED,
     Json,
+    JsonObject,
     Status,
     Workflow,
     encode_json,
@@ -129,13 +130,26 @@ class RunRecord:
         state.status, state.started_at = Status.RUNNING, (time := now())
         self._publish(NodeChanged(time, node_id, state.status, state.counts(), state.report, None))
 
-    def lodge(self, node_id: str) -> bool:
-        """Save a node's state with the events, unless too many are: each row repeats them."""
-        if len(self.lodgers) == _MOST_LODGERS and node_id not in self.lodgers:
-            return False
+    def has_lodging_for(self, node_id: str) -> bool:
+        """Each row of the events repeats the lodgers, so they are few, and only new nodes."""
+        if node_id in self.lodgers:
+            return True
+        return len(self.lodgers) < _MOST_LODGERS and self.journal[OUTPUT + node_id].state is None
+
+    def lodge(self, node_id: str) -> None:
+        """Save a node's state with the events."""
         self.lodgers[node_id] = self.states[node_id]
         self._events.save(self.lodgers)
-        return True
+
+    def move_lodgers_out(self) -> None:
+        """To their own feeds, before the rows that would repeat them become many or large."""
+        while self.lodgers:
+            node_id, state = self.lodgers.popitem()
+            self.journal[OUTPUT + node_id].save(state)
+
+    def report(self, node_id: str, metadata: JsonObject) -> None:
+        self.states[node_id].report.update(metadata)
+        self.move_lodgers_out()
 
     def restore_nodes(self) -> None:
         """From the journal of a run that has not ended."""
@@ -194,6 +208,7 @@ class RunRecord:
         if self._recorder.store.is_swamped:
             self._recorder.dropped_log_lines += 1  # Logging cannot wait, and must not fill memory.
             return
+        self.move_lodgers_out()
         self._publish(Logged(now(), node_id, level, stream, storable(text)))
         self._events.trim(self._recorder.retention.max_node_output)
 

@@ -161,7 +161,7 @@ class Starter:
         return detail
 
     async def make_known(self, runs: Sequence[Run]) -> list[Execution]:
-        """Launch the runs. Unless the store takes them, they end before they can act."""
+        """Launch the runs. Unless the store takes them, none gets to act on the outside world."""
         executions = [Execution(self._runtime, run.id) for run in runs]
         self._runtime.launch(runs)
         try:

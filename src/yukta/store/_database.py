@@ -50,6 +50,7 @@ class Database:
         self.failed_commits = 0
         self.pending = Commit(1)
         self._taken = Commit(0)
+        self._bytes_taken = 0
         self.newest: Commit | None = None  # The last commit that was given any change.
         self._last_write = time.monotonic()
         self._write_turn = trio.CapacityLimiter(1)
@@ -139,10 +140,9 @@ class Database:
 
     async def growth(self, size: int) -> None:
         """Wait until about `size` more bytes have been written."""
-        while size > 0:
-            commit = self.pending
-            await commit.done.wait()  # Not `taken`: that would wake the loop beside the writer.
-            size -= commit.size
+        target = self._bytes_taken + size
+        while self._bytes_taken < target:
+            await self.pending.done.wait()  # `taken` would wake the loop beside the writer.
 
     async def maintain(self, work: Callable[[], Result]) -> Result:
         """Use the writer's connection between two commits."""
@@ -171,6 +171,7 @@ class Database:
     def _take_pending(self) -> Commit:
         commit = self._taken = self.pending
         commit.seal()
+        self._bytes_taken += commit.size
         self.pending = Commit(commit.number + 1)
         return commit
 

@@ -373,3 +373,24 @@ async def test_states_too_large_to_store_together_end_only_their_run(virtual_clo
 
     end = await finished(chain(node("a", hoard), node("b", hoard)), plugins=[hoard])
     assert "context.state may hold" in end.error
+
+
+@pytest.mark.parametrize("number", [math.nan, math.inf, -math.inf])
+async def test_nan_and_infinity_are_refused_rather_than_made_null(virtual_clock, number):
+    @yukta.processor("MEAN", effect="none")
+    def mean(message, options, context):
+        return {"none": None, "means": (1.5, number)}
+
+    outcome = await finished(chain(node("a", mean)), plugins=[mean])
+    assert outcome.error == "Node a: The value is not JSON: it holds NaN or infinity; use None"
+    with pytest.raises(yukta.Invalid, match="NaN or infinity"):
+        await finished(chain(), {"mean": number})
+
+
+async def test_emitting_on_a_port_that_was_not_declared_fails_the_message(virtual_clock):
+    @yukta.processor("TYPO", effect="none", ports=("default", "other"))
+    def typo(message, options, context):
+        return yukta.Output(1, port="othre")
+
+    outcome = await finished(chain(node("a", typo)), plugins=[typo])
+    assert outcome.error == "Node a: The node has no port 'othre'; its type declares default, other"

@@ -115,6 +115,20 @@ async def test_every_shape_of_node_has_its_output_masked(virtual_clock, careful)
         assert end.results == [{"told": MASKED}]
 
 
+@pytest.mark.parametrize(("value", "result"), [(SECRET, "******"), ("postgres", "postgres")])
+async def test_a_long_secret_is_masked_when_it_comes_back_to_another_node(
+    virtual_clock, monkeypatch, value, result
+):
+    @yukta.processor("FETCH", effect="repeatable")
+    async def fetch(message, options, context):
+        return value
+
+    monkeypatch.setenv("YUKTA_SECRET_TOKEN", value)
+    source = node("in", "CONSTANT_SOURCE", variables={"key": "decrypted:token"})
+    end = await finished(line(source, node("b", fetch), sink()), plugins=[fetch])
+    assert end.results == [result]
+
+
 async def test_a_reference_to_a_secret_is_stored_unresolved(virtual_clock):
     source = node("in", "CONSTANT_SOURCE", variables={"key": "decrypted:token"})
     async with running(line(source, sink())) as run:

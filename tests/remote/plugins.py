@@ -170,6 +170,8 @@ async def misbehave(message, options, context):
     match message.payload["how"]:
         case "huge":
             return "x" * 2**25
+        case "nan":
+            return {"mean": float("nan")}
         case "object":
             return object()
         case "port":

@@ -181,7 +181,13 @@ def test_neither_a_paused_run_nor_a_wait_for_a_person_keeps_a_slot(rig, there, m
 
 @pytest.mark.parametrize(
     ("how", "said"),
-    [("huge", "32 MB"), ("object", "not JSON"), ("port", "wrong type"), ("exit", "SystemExit: 3")],
+    [
+        ("huge", "32 MB"),
+        ("object", "not JSON"),
+        ("nan", "not JSON"),
+        ("port", "wrong type"),
+        ("exit", "SystemExit: 3"),
+    ],
 )
 def test_a_plugins_mistake_fails_its_call_and_not_the_connection(rig, there, how, said):
     run = rig.start([there("a", "MISBEHAVE")], {"how": how})

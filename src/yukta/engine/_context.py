@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import trio
 from msgspec import Struct
 
-from yukta.expressions import Secrets
 from yukta.model import (
     BadInput,
     Json,
@@ -116,10 +115,10 @@ class CallContext(Struct, eq=False):
         return self._call.dispatch.sent.cursor if self._call and not self.name else None
 
     def secret(self, name: str) -> str:
-        return self._secrets.reveal(name)
+        return self.node.stamper.own_secrets().reveal(name)
 
     def conceal(self, value: str) -> None:
-        self._secrets.remember(value)
+        self.node.stamper.own_secrets().remember(value)
 
     def log(self, text: str, level: LogLevel = "INFO", stream: str = "STDOUT") -> None:
         _on_the_loop(self.node.log, str(level), str(text), str(stream))
@@ -218,13 +217,6 @@ class CallContext(Struct, eq=False):
         self.node.run.add_doubt(
             Doubt(self.execution_id, self.node_id, call.message.id, self.call_key)
         )
-
-    @property
-    def _secrets(self) -> Secrets:
-        stamper = self.node.stamper
-        if stamper.secrets is None:
-            stamper.secrets = Secrets()
-        return stamper.secrets
 
     def _beat(self) -> None:
         self.activity.beat()

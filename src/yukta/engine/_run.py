@@ -85,6 +85,10 @@ class Run:
             for link in node.vertex.outbound:
                 child = nodes[link.target]
                 node.outlet.wires.append(Wire(link, child.inbox, child.state))
+        if secret_names := self.graph.secret_names:
+            for node in nodes.values():
+                if not (node.is_inline or node.plugin.type.takes_stream):  # Those call nobody.
+                    node.stamper.own_secrets().expect(secret_names)
         return nodes
 
     def pick_up(self) -> None:

@@ -9,6 +9,7 @@ from yukta.expressions import Secrets
 from yukta.graph import Vertex
 from yukta.model import (
     DEFAULT_PORT,
+    ERROR_PORT,
     HISTORY_LIMIT,
     BadInput,
     Envelope,
@@ -20,6 +21,7 @@ from yukta.model import (
     derived_id,
     digest,
     now,
+    quoted,
 )
 from yukta.plugin import DROP, KEEP, Many, Output
 
@@ -34,6 +36,7 @@ _PLAIN = Output()
 class Stamper(Struct, eq=False):
     """Makes the messages of one node in one run."""
 
+    _vertex: Vertex
     _origin: str
     _node_id: str
     _careful: bool
@@ -46,7 +49,12 @@ class Stamper(Struct, eq=False):
     def of(cls, vertex: Vertex, origin: str) -> "Stamper":
         policy = vertex.policy
         return cls(
-            origin, vertex.id, vertex.plugin.type.careful, policy.guards_messages, policy.into
+            vertex,
+            origin,
+            vertex.id,
+            vertex.plugin.type.careful,
+            policy.guards_messages,
+            policy.into,
         )
 
     @property
@@ -99,9 +107,9 @@ class Stamper(Struct, eq=False):
             return Message(payload, self.forward(message.envelope), message.index)
         output, payload = result, result.payload
         if output.metadata is None and output.failure is None and not copy:
-            envelope = self.forward(message.envelope, _port(output))
+            envelope = self.forward(message.envelope, self._port(output))
         else:
-            envelope = self._readdress(message.envelope, _port(output), copy)
+            envelope = self._readdress(message.envelope, self._port(output), copy)
             envelope.metadata = self._metadata(envelope, output.metadata, output.replace_metadata)
             if (failure := output.failure) is not None:
                 detail = failure.detail and self.mask(failure.detail)
@@ -114,7 +122,7 @@ class Stamper(Struct, eq=False):
         return self._litter(parent, self._envelope_of(parent, many), list(many.payloads), 0)
 
     def _envelope_of(self, parent: Message, many: Many) -> Envelope:
-        envelope = self._readdress(self._offspring(parent), _port(many), 0)
+        envelope = self._readdress(self._offspring(parent), self._port(many), 0)
         envelope.metadata = self._metadata(envelope, many.metadata, replace=False)
         envelope.sequence_size = many.sequence_size
         return envelope
@@ -150,6 +158,12 @@ class Stamper(Struct, eq=False):
                 made += 1
                 yield Columns.of([self.transformed(source, many, copy=made)]), None
 
+    def own_secrets(self) -> Secrets:
+        """Made on first use, since most nodes have none."""
+        if self.secrets is None:
+            self.secrets = Secrets()
+        return self.secrets
+
     def clean(self, value: Json) -> Json:
         """A value from the plugin, fit to store and to share."""
         if not self._careful:
@@ -161,6 +175,19 @@ class Stamper(Struct, eq=False):
 
     def mask(self, text: str) -> str:
         return self.secrets.mask_text(text) if self.secrets else text
+
+    def _port(self, output: Output | Many) -> str:
+        """No edge can carry a port that was not declared, so its messages would vanish."""
+        port, declared = output.port, self._vertex.plugin.ports
+        if not isinstance(port, str):
+            raise BadInput(f"A port's name is text, not {port!r}")
+        if declared is None or port in declared or port == DEFAULT_PORT:
+            return port
+        if port == ERROR_PORT and self._vertex.policy.routing_key:
+            return port
+        raise BadInput(
+            f"The node has no port {quoted(port)}; its type declares {', '.join(declared)}"
+        )
 
     def _placed(self, message: Message, result: Json) -> Json:
         return result if self._into is None else {**message.payload, self._into: result}
@@ -205,12 +232,6 @@ def call_key(origin: str, node_id: str, seed: str, index: int, path: str, step: 
 def _onward(path: str, node_id: str, copy: int, port: str) -> str:
     """A path, one node longer. It names no run, so the runs of a workflow all take the same."""
     return digest(f"{path}/{node_id}/{copy}/{port}")
-
-
-def _port(output: Output | Many) -> str:
-    if not isinstance(output.port, str):
-        raise BadInput(f"A port's name is text, not {output.port!r}")
-    return output.port
 
 
 def _gathered(results: Iterable[Json]) -> Iterator[Many | Output]:

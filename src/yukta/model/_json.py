@@ -43,10 +43,13 @@ def copy_json(value: object) -> Json:
         data = encode_json(value)
         if len(data) > 2 * _DEEPEST:  # Most are too short to be worth the call.
             require_shallow(data)
-        return decode_json(data)
+        copy = decode_json(data)
+        if b"null" in data and copy != value:
+            _require_finite(value)
     except (TypeError, ValueError, RecursionError) as error:
         cause = _TOO_DEEP if isinstance(error, RecursionError) else error
         raise BadInput(f"The value is not JSON: {cause}") from error
+    return copy
 
 
 def require_shallow(data: bytes) -> None:
@@ -68,6 +71,14 @@ def require_shallow(data: bytes) -> None:
 def as_text(value: Json) -> str:
     """A string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else encode_json(value).decode()
+
+
+def _require_finite(value: object) -> None:
+    """Our encoder writes NaN and infinity as null, where the standard one can refuse them."""
+    try:
+        json.dumps(msgspec.to_builtins(value), allow_nan=False)
+    except ValueError:
+        raise ValueError("it holds NaN or infinity; use None") from None
 
 
 def _require_unique(pairs: list[tuple[str, Json]]) -> None:

@@ -17,7 +17,16 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from yukta.model import BadInput, Json, JsonObject, Message, Node, YuktaError, encode_json
+from yukta.model import (
+    BadInput,
+    Json,
+    JsonObject,
+    Message,
+    Node,
+    YuktaError,
+    copy_json,
+    encode_json,
+)
 from yukta.plugin import Effect, Entry, LogLevel, Many, Marker, Output, Question
 
 from ._faults import Fault
@@ -49,12 +58,13 @@ class Result(Struct, frozen=True, array_like=True, omit_defaults=True):
 
     @classmethod
     def of(cls, result: Json) -> "Result":
+        """Payloads are checked here, since a frame would turn NaN into null."""
         if isinstance(result, Many):
-            return cls(many=result)
+            return cls(many=structs.replace(result, payloads=copy_json(result.payloads)))
         if isinstance(result, Output):
             rest = structs.replace(result, payload=None)
             return structs.replace(cls.of(result.payload), output=rest)
-        return cls(marker=result) if isinstance(result, Marker) else cls(result)
+        return cls(marker=result) if isinstance(result, Marker) else cls(copy_json(result))
 
     def unpacked(self) -> Json:
         payload = self.many or self.marker or self.payload

@@ -282,3 +282,13 @@ async def test_a_long_replay_gives_other_tasks_their_turns():
         nursery.cancel_scope.cancel()
     assert len(seen) == 2000
     assert max(after - before for before, after in pairwise(seen_at_turns)) <= 2 * 256
+
+
+async def test_calls_that_succeeded_behind_a_failure_are_named_and_not_made_again(virtual_clock):
+    workflow = over_items(work(concurrency=4, seconds=0.1, failOn=[2], times=1))
+    async with running(workflow, items(4)) as run:
+        await run.end()
+        [warning] = [line for line in await run.log() if "had their calls made" in line]
+        assert "each[2], each[3]" in warning
+        end = await rerun(run, RetryNode("a"))
+    assert (end.calls.payloads("a"), end.results) == ([2], [1, 2, 3, 4])

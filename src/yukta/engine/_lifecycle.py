@@ -48,16 +48,21 @@ async def _drive(node: Node, stall: Stall | None) -> None:
     if ms := node.vertex.policy.deadline_ms:
         has_begun = node.state.status is Status.RUNNING
         node.deadline = Clock(ms / 1000, node.run.deadlines, node.state.spent, int(has_begun))
-    with node.idle or node.scope, node.deadline or _NO_CLOCK:
-        if node.verdict is not None:
-            return
-        if node.plugin.type.takes_stream:
-            await drive_stream(node)
-        elif node.is_inline or node.plugin.concurrency == 1:
-            await Line(node, None).take_input(stall)
-        else:
-            async with trio.open_nursery() as workers:
-                await Line(node, workers).take_input(stall)
+    line = None
+    try:
+        with node.idle or node.scope, node.deadline or _NO_CLOCK:
+            if node.verdict is not None:
+                return
+            if node.plugin.type.takes_stream:
+                await drive_stream(node)
+            elif node.is_inline or node.plugin.concurrency == 1:
+                await (line := Line(node, None)).take_input(stall)
+            else:
+                async with trio.open_nursery() as workers:
+                    await (line := Line(node, workers)).take_input(stall)
+    finally:
+        if line is not None and line.calls:
+            line.log_unsent_successes()
 
 
 def _natural_verdict(node: Node) -> Verdict:

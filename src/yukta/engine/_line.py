@@ -31,12 +31,29 @@ class Line:
         self._courier_is_due = False
         self._width = 1 if workers is None else node.plugin.concurrency
         self._ordered = workers is not None and node.plugin.ordered  # Or it has no order to keep.
-        self._calls: dict[Ticket, Call] = {}
+        self.calls: dict[Ticket, Call] = {}
         if workers is not None:
             self._unstarted = deque[Call]()
 
     def is_next(self, call: Call) -> bool:
-        return not self._ordered or next(iter(self._calls)) == call.ticket
+        return not self._ordered or next(iter(self.calls)) == call.ticket
+
+    def log_unsent_successes(self) -> None:
+        """As the node ends. They will count as dropped, and yet the world has seen them."""
+        node = self.node
+        if node.plugin.effect != "once" or node.run.runtime.is_halting:
+            return
+        made = [
+            f"{source}[{offset}]"
+            for (source, offset), call in self.calls.items()
+            if call.is_finished and call.failure is None and not call.was_abandoned
+        ]
+        if made:
+            node.log(
+                "WARN",
+                f"{len(made)} of the dropped messages had their calls made, with success. Do not "
+                f"send them again. By parent and position in its output: {', '.join(made)}",
+            )
 
     async def take_input(self, stall: Stall | None) -> None:
         node = self.node
@@ -87,7 +104,7 @@ class Line:
     async def _take(self, batch: Batch, start: int) -> int:
         """Begin on the batch from `start`, and say how far that got."""
         node, notes = self.node, self.node.ledger.notes
-        while len(self._calls) >= self._width or node.is_sending or node.verdict:
+        while len(self.calls) >= self._width or node.is_sending or node.verdict:
             await node.change()
         if (batch.source, batch.offsets[start]) in notes:  # It has passed the valve before.
             return await self._begin(batch, start)
@@ -109,7 +126,7 @@ class Line:
 
     async def _begin(self, batch: Batch, place: int, begun: Begun | None = None) -> int:
         ticket = (batch.source, batch.offsets[place])
-        call = self._calls[ticket] = Call(self, ticket, batch.message(place))
+        call = self.calls[ticket] = Call(self, ticket, batch.message(place))
         self.node.valve.admitted += not self.node.is_trigger
         if begun is not None and begun.skipped:
             call.skip()
@@ -158,8 +175,8 @@ class Line:
         if node.verdict or not self.is_next(call):
             return False
         verdict = self._settle(call)
-        while self._ordered and verdict is None and self._calls:
-            head = next(iter(self._calls.values()))
+        while self._ordered and verdict is None and self.calls:
+            head = next(iter(self.calls.values()))
             if not head.is_finished:
                 break
             verdict = self._settle(head)
@@ -188,10 +205,10 @@ class Line:
         else:
             node.state.dropped += call.dispatch.is_empty and not node.is_trigger
             node.record(call.dispatch.take_rest())
-        del self._calls[call.ticket]
+        del self.calls[call.ticket]
         node.ledger.close(call.ticket)
         call.close()
-        node.settle(call.ticket, in_hand=() if self._ordered else self._calls)
+        node.settle(call.ticket, in_hand=() if self._ordered else self.calls)
         node.remember()
         return None
 

@@ -86,6 +86,7 @@ METHODS = r"""
     'a1b'.split('(\d)') => ["a", "b"]
     'a.b'.split('\.') => ["a", "b"]
     'a.b'.split('.') => []
+    'anb'.split('\n') => ["anb"]
     payload.rows.![k + q].toString() => "[p1, r4]"
     payload.rows[0].toString() => "{k=p, q=1}"
     {1e7, 1.25e-4, 0.001, true}.toString() => "[1.0E7, 1.25E-4, 0.001, true]"

@@ -167,3 +167,7 @@ def test_the_length_of_an_expression_is_limited():
     with pytest.raises(ParseError, match="10,001 characters, and the limit is 10,000"):
         Expression("1" + " " * 10_000)
     assert Expression("1" + " " * 10_000, max_length=20_000).evaluate(message(), scope()) == 1
+
+
+def test_a_large_text_can_be_split_into_its_lines():
+    assert evaluate(r"payload.split('\n').size()", "a line of a log\n" * 300_000) == 300_000

@@ -101,6 +101,12 @@ async def test_an_append_adds_a_line_for_each_message(base):
     assert (base / "log").read_text() == "one\n2\n\n"
 
 
+async def test_a_json_line_does_not_join_a_last_line_that_has_no_end(base):
+    (base / "a.jsonl").write_text('{"old":1}')
+    await write(base, [1, 2], path="a.jsonl", format="jsonl")
+    assert (base / "a.jsonl").read_text() == '{"old":1}\n1\n2\n'
+
+
 async def test_a_message_without_content_leaves_the_file_alone(base):
     (base / "a").write_text("old")
     assert "no field 'content'" in (await write(base, [{"path": "a"}])).error

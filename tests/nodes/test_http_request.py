@@ -10,6 +10,8 @@ from tests.support.http_mock import Answer
 
 AWKWARD = 'a&b="c"/é'
 JSON = "application/json"
+NDJSON = "application/x-ndjson"
+SOAP = "application/soap+xml; charset=utf-8"
 FORM = "application/x-www-form-urlencoded"
 
 
@@ -62,6 +64,10 @@ async def test_placeholders_fill_the_request_and_stay_data(mock, request_with):
         ('"${payload.v}"', JSON, JSON, r'"a&b=\"c\"/é"'),
         ("${payload}", None, JSON, r'{"v":"a&b=\"c\"/é"}'),
         ("[note] ${payload.v}", None, "text/plain; charset=utf-8", f"[note] {AWKWARD}"),
+        ('{"a":"${payload.v}"}\n', NDJSON, NDJSON, r'{"a":"a&b=\"c\"/é"}' + "\n"),
+        ("${payload.v}", NDJSON, NDJSON, AWKWARD),
+        ("<a>${payload.v}</a>", SOAP, SOAP, "<a>a&amp;b=&quot;c&quot;/é</a>"),
+        ("${payload.v}", SOAP, SOAP, AWKWARD),
         ("k=${payload.v}", FORM, FORM, "k=a%26b%3D%22c%22%2F%C3%A9"),
         ({"k": ["${payload.v}", True]}, FORM, FORM, "k=a%26b%3D%22c%22%2F%C3%A9&k=true"),
     ],

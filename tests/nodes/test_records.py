@@ -154,3 +154,13 @@ def test_a_cursor_refuses_a_file_whose_read_part_changed(file, now):
     _, cursor = read(file, TABLE)
     with pytest.raises(BadInput, match="input has changed within the 600 records"):
         read(file, now, cursor=cursor)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_byte_order_mark_is_no_part_of_the_first_name(file, encoding):
+    assert read(file, "\ufeffsku\nA1\n".encode(encoding), encoding=encoding)[0] == [{"sku": "A1"}]
+
+
+def test_a_bad_record_says_that_reading_has_stopped(file):
+    with pytest.raises(BadInput, match=r"Line 2 .* The rest of the file was not read"):
+        read(file, "1\n{\n3\n", json_values)

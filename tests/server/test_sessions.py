@@ -148,3 +148,9 @@ def test_an_unknown_version_is_not_found(room, call):
     assert (
         room.server.client.post(f"{room.path}/workflows/main/{call}?version=1").status_code == 404
     )
+
+
+def test_yaml_is_refused_with_the_way_to_send_it(server):
+    headers = {"Content-Type": "application/yaml"}
+    answer = server.client.post("/api/sessions", content="sessionId: a", headers=headers)
+    assert (answer.status_code, "yukta session apply" in answer.text) == (400, True)

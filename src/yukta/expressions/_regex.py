@@ -15,7 +15,9 @@ _MAX_PATTERN_LENGTH = 10_000
 _MAX_MEMORY = 2 << 20
 _STEPS_PER_MATCH = 30
 _STEPS_PER_SECOND = 20_000_000
-_PLAIN_TEXT = re.compile(r"(?:[^\\.^$*+?{}\[\]|()]|\\[^\w\s])+")
+_PLAIN_TEXT = re.compile(r"(?:[^\\.^$*+?{}\[\]|()]|\\[^\w\s]|\\[nrt])+")
+_ESCAPE = re.compile(r"\\(.)")
+_CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 _UNSUPPORTED = re.compile(r"\(\?<?[=!]|\\[1-9]")
 
 
@@ -56,7 +58,7 @@ def split(text: str, pattern: str, budget: Budget) -> list[str]:
         return [text]
     budget.spend(len(pattern))
     if _PLAIN_TEXT.fullmatch(pattern):
-        separator = re.sub(r"\\(.)", r"\1", pattern) if "\\" in pattern else pattern
+        separator = _ESCAPE.sub(lambda escape: _CONTROLS.get(escape[1], escape[1]), pattern)
         budget.spend_characters(len(text))
         budget.spend(2 * text.count(separator))
         pieces = text.split(separator)

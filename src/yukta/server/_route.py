@@ -90,6 +90,8 @@ class Route:
                 values[key] = query[key]
             elif place is Place.HEADER:
                 values[key] = request.headers.get(HEADERS[key])
+        if "document" in self.places and "yaml" in request.mimetype:
+            raise Invalid("The API takes JSON. To send a YAML file, use `yukta session apply`")
         from_body = {} if self.method == "GET" else await self._from_body(await request.body)
         if twice := [
             Problem(key, "is in both the query and the body") for key in from_body if key in values

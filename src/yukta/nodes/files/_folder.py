@@ -46,12 +46,14 @@ def replace_file(target: Path, content: bytes) -> None:
     _sync_folder(target.parent)
 
 
-def append_to_file(target: Path, content: bytes) -> None:
+def append_to_file(target: Path, content: bytes, *, on_a_new_line: bool = False) -> None:
     """Adds all of `content` or none, and never mixes it with what other runs add."""
     _make_folder(target.parent)
-    with open(target, "ab", buffering=0, opener=without_links) as file:
+    with open(target, "a+b" if on_a_new_line else "ab", buffering=0, opener=without_links) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         size = file.seek(0, os.SEEK_END)
+        if on_a_new_line and size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+            content = b"\n" + content
         try:
             while content:
                 content = content[file.write(content) :]

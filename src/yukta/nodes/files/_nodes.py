@@ -1,6 +1,7 @@
 """FILE_READ and FILE_WRITE."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -101,6 +102,10 @@ async def file_read(message: Message, options: ReadOptions, context: Context) ->
 
     `lines` emits each line as a string, `jsonl` each JSON value, and `csv` each row as an object of
     strings keyed by the header. After a restart a stream goes on from where it was.
+
+    A record that cannot be read ends the stream, and those before it have left. With `engine.retry`
+    or `engine.onError` a file is all or none instead. To set bad lines of JSON aside, read
+    `lines` and call `parseJson()` in a `MAPPER` that has `engine.onError`.
     """
     if options.format != "text":
         return _stream(message, options, context)
@@ -166,8 +171,11 @@ async def file_write(message: Message, options: WriteOptions, context: Context) 
     try:
         text = _text(message, options, context)
         path = await options.locate(message, context)
-        write, end = (append_to_file, "\n") if options.appends else (replace_file, "")
-        await run_sync(write, path, (text + end).encode())
+        if options.appends:
+            append = partial(append_to_file, on_a_new_line=options.format == "jsonl")
+            await run_sync(append, path, f"{text}\n".encode())
+        else:
+            await run_sync(replace_file, path, text.encode())
     except (BadInput, OSError) as error:
         return options.on_failure(error, context)
     return KEEP

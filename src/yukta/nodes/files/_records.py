@@ -5,7 +5,6 @@ which is the only way to know that they have not changed, and works alike for ev
 Everything here blocks, so it is called on a thread.
 """
 
-import codecs
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -19,6 +18,7 @@ from ._folder import without_links
 
 CHUNK_RECORDS = 256
 _CHUNK_BYTES = 2**20
+_BOM = "\ufeff"
 
 
 def read_text(path: Path, encoding: str, max_bytes: int) -> str:
@@ -31,7 +31,7 @@ def read_text(path: Path, encoding: str, max_bytes: int) -> str:
             "the formats lines, jsonl and csv read a file of any size"
         )
     try:
-        return content.decode(_codec(encoding))
+        return content.decode(encoding).removeprefix(_BOM)
     except UnicodeError as error:
         raise BadInput(f"{path} {_not_text(encoding)}: {error}") from error
 
@@ -48,7 +48,7 @@ class Lines:
         self._skip = skip
         # A byte that does not decode is kept, so that the error can name the line it is on.
         self._file = open(  # noqa: SIM115
-            path, encoding=_codec(encoding), errors="surrogateescape", opener=without_links
+            path, encoding=encoding, errors="surrogateescape", opener=without_links
         )
 
     def __enter__(self) -> Self:
@@ -60,10 +60,12 @@ class Lines:
     def __iter__(self) -> Iterator[str]:
         try:
             for line in iter(
-                partial(self._file.readline, min(self.max_bytes + 1, sys.maxsize)), ""
+                partial(self._file.readline, min(self.max_bytes + 2, sys.maxsize)), ""
             ):
                 self.number += 1
                 line = line.removesuffix("\n")
+                if self.number == 1:
+                    line = line.removeprefix(_BOM)
                 size = len(line) if line.isascii() else len(line.encode())
                 if size > self.max_bytes:
                     raise self.error(f"is larger than maxBytes ({self.max_bytes})")
@@ -111,7 +113,7 @@ class Chunks:
                 if len(chunk) == limit or self._lines.bytes_read >= full_at:
                     break
         except BadInput as fault:
-            self._fault = fault
+            self._fault = BadInput(f"{fault}. The rest of the file was not read")
         if chunk:
             self._count += len(chunk)
             # Without its brackets, so that the digest does not depend on where chunks end.
@@ -131,10 +133,6 @@ class Chunks:
                 "the restart, so reading cannot go on from there"
             )
         return True
-
-
-def _codec(encoding: str) -> str:
-    return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
 
 
 def _not_text(encoding: str) -> str:

@@ -1,5 +1,6 @@
 """HTTP_REQUEST."""
 
+import html
 import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -43,6 +44,8 @@ _LONGEST_TIMEOUT = 86_400
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL_CHARACTER = re.compile(r"[\0-\x08\n-\x1f\x7f]")
 _OPENS_AS_JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*(?:["{\[\]]|(?:\d|\$\{).*\]\s*$))', re.DOTALL)
+_JSON_LINES = re.compile(r"[^;]*json", re.IGNORECASE)  # Such as x-ndjson, jsonl and json-seq.
+_MARKUP = re.compile(r"[^;]*[/+](?:xml|html)\s*(?:;|$)", re.IGNORECASE)
 _PLAIN_TEXT = "text/plain; charset=utf-8"
 _FORM = "application/x-www-form-urlencoded"
 
@@ -56,7 +59,9 @@ class RequestOptions:
     )
     body: Text | Fillable | None = option(
         None,
-        doc="Text is sent as it is, and an object as JSON, or as a form if `Content-Type` says so",
+        doc="An object is sent as JSON, or as a form if `Content-Type` says so. In text, values "
+        "are [escaped](expressions.md#data-stays-data) for that type, which is JSON if the text "
+        "opens like it",
     )
     timeout: float | Text = option(
         30, above=0, at_most=_LONGEST_TIMEOUT, doc="Seconds for the whole call"
@@ -229,6 +234,11 @@ def _body(
         return content_type or "application/json", encode_json(body.fill(message, context)).decode()
     if is_json(content_type) if content_type else _OPENS_AS_JSON.match(body.source):
         return content_type or "application/json", body.fill_json_text(message, context)
+    if content_type and not body.is_single:  # A lone placeholder is the whole document.
+        if _JSON_LINES.match(content_type):
+            return content_type, body.fill_json_text(message, context)
+        if _MARKUP.match(content_type):
+            return content_type, body.fill_text(message, context, escape=html.escape)
     text = body.fill_text(message, context)
     is_document = body.is_single and _OPENS_AS_JSON.match(text)
     return content_type or ("application/json" if is_document else _PLAIN_TEXT), text

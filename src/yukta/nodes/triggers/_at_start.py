@@ -8,6 +8,8 @@ from yukta.expressions import Text, nest
 from yukta.model import Json, JsonObject, Node, quoted
 from yukta.plugin import Context, NoOptions, OptionError, Output, Site, option, trigger
 
+from .._common import check_nesting
+
 
 @trigger("API_TRIGGER", effect="none", aliases=("api-trigger",), careful=True)
 def api_trigger(options: NoOptions, context: Context) -> JsonObject:
@@ -44,6 +46,7 @@ class ConstantOptions:
 
 
 def _prepare(options: ConstantOptions, site: Site) -> ConstantOptions:
+    check_nesting("variables", options.variables)
     for key, value in options.variables.items():
         if not isinstance(value, Text) or value.is_constant:
             continue

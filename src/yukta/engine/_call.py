@@ -183,7 +183,13 @@ class Call:
         self.dispatch = Dispatch.resuming(self)
 
     def skip(self) -> None:
+        self.attempt = 0
         self.dispatch.hold(self.node.stamper.transformed(self.message, KEEP))
+
+    @property
+    def has_succeeded(self) -> bool:
+        """Whether it was made, and is over, with no failure."""
+        return self.is_finished and self.attempt > 0 and not (self.failure or self.was_abandoned)
 
     def close(self) -> None:
         if self.node.may_have_spilled:

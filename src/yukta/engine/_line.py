@@ -46,13 +46,13 @@ class Line:
         made = [
             f"{source}[{offset}]"
             for (source, offset), call in self.calls.items()
-            if call.is_finished and call.failure is None and not call.was_abandoned
+            if call.has_succeeded
         ]
         if made:
             node.log(
                 "WARN",
-                f"{len(made)} of the dropped messages had their calls made, with success. Do not "
-                f"send them again. By parent and position in its output: {', '.join(made)}",
+                f"{len(made)} of the dropped messages had their calls made, with success. A new "
+                f"run would repeat those. By parent and position in its output: {', '.join(made)}",
             )
 
     async def take_input(self, stall: Stall | None) -> None:

@@ -1,7 +1,6 @@
 """Turning what a plugin returns into messages: envelopes, ids, keys, copies and masks."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 
 from msgspec import Struct, structs
 
@@ -29,7 +28,6 @@ from ._batches import BATCH_SIZE, Columns
 from ._notes import MAIN
 
 _ENVELOPES_CACHED = 16
-_PATHS_CACHED = 4096
 _PLAIN = Output()
 
 
@@ -38,7 +36,6 @@ class Stamper(Struct, eq=False):
 
     _vertex: Vertex
     _origin: str
-    _node_id: str
     _careful: bool
     _counts_attempts: bool
     _into: str | None
@@ -48,14 +45,7 @@ class Stamper(Struct, eq=False):
     @classmethod
     def of(cls, vertex: Vertex, origin: str) -> "Stamper":
         policy = vertex.policy
-        return cls(
-            vertex,
-            origin,
-            vertex.id,
-            vertex.plugin.type.careful,
-            policy.guards_messages,
-            policy.into,
-        )
+        return cls(vertex, origin, vertex.plugin.type.careful, policy.guards_messages, policy.into)
 
     @property
     def is_transparent(self) -> bool:
@@ -64,11 +54,11 @@ class Stamper(Struct, eq=False):
 
     def call_key(self, message: Message, step: str = MAIN) -> str:
         seed, path = message.envelope.seed, message.envelope.path
-        return call_key(self._origin, self._node_id, seed, message.index, path, step)
+        return call_key(self._origin, self._vertex.id, seed, message.index, path, step)
 
     def blank(self, recipe: str = "", metadata: JsonObject | None = None) -> Message:
         """A message that comes from nowhere, for a trigger or an aggregate to transform."""
-        seed = digest(f"{self._origin}/{self._node_id}/{recipe}")
+        seed = digest(f"{self._origin}/{self._vertex.id}/{recipe}")
         return Message({}, Envelope(seed, self._origin, now(), metadata or {}))
 
     def lend(self, message: Message, attempt: int = 1) -> Message:
@@ -211,8 +201,8 @@ class Stamper(Struct, eq=False):
         return structs.replace(
             envelope,
             port=port,
-            history=(*envelope.history[1 - HISTORY_LIMIT :], self._node_id),
-            path=_onward(envelope.path, self._node_id, copy, port),
+            history=(*envelope.history[1 - HISTORY_LIMIT :], self._vertex.id),
+            path=digest(f"{envelope.path}/{self._vertex.id}/{copy}/{port}"),
         )
 
     def _remember(self, key: tuple[Envelope, str | int], envelope: Envelope) -> Envelope:
@@ -226,12 +216,6 @@ def call_key(origin: str, node_id: str, seed: str, index: int, path: str, step: 
     """Names a node's call for one message, or a step of that call."""
     key = derived_id(f"{origin}/{node_id}/{seed}/{index}/{path}")
     return derived_id(f"{key}/{step}") if step else key
-
-
-@lru_cache(maxsize=_PATHS_CACHED)
-def _onward(path: str, node_id: str, copy: int, port: str) -> str:
-    """A path, one node longer. It names no run, so the runs of a workflow all take the same."""
-    return digest(f"{path}/{node_id}/{copy}/{port}")
 
 
 def _gathered(results: Iterable[Json]) -> Iterator[Many | Output]:

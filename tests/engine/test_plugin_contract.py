@@ -394,3 +394,11 @@ async def test_emitting_on_a_port_that_was_not_declared_fails_the_message(virtua
 
     outcome = await finished(chain(node("a", typo)), plugins=[typo])
     assert outcome.error == "Node a: The node has no port 'othre'; its type declares default, other"
+
+
+async def test_state_cannot_hold_infinity_which_a_restart_would_make_null(virtual_clock):
+    @yukta.processor("LOWEST", effect="none")
+    def lowest(message, options, context):
+        return context.state.setdefault("lowest", math.inf) > 0
+
+    assert "NaN or infinity" in (await finished(chain(node("a", lowest)), plugins=[lowest])).error

@@ -288,7 +288,18 @@ async def test_calls_that_succeeded_behind_a_failure_are_named_and_not_made_agai
     workflow = over_items(work(concurrency=4, seconds=0.1, failOn=[2], times=1))
     async with running(workflow, items(4)) as run:
         await run.end()
-        [warning] = [line for line in await run.log() if "had their calls made" in line]
+        [warning] = [line for line in await run.log() if "had side effects" in line]
         assert "each[2], each[3]" in warning
         end = await rerun(run, RetryNode("a"))
     assert (end.calls.payloads("a"), end.results) == ([2], [1, 2, 3, 4])
+
+
+async def test_a_step_that_succeeded_before_its_call_failed_is_named(virtual_clock):
+    @yukta.processor("PAY_THEN_FAIL", effect="none")
+    async def pay_then_fail(message, options, context):
+        await context.step("pay", lambda _: trio.sleep(1))
+        raise OSError("no receipt")
+
+    async with running(chain(node("a", pay_then_fail)), plugins=[pay_then_fail]) as run:
+        await run.end()
+        assert any("had side effects" in line and "in[0]" in line for line in await run.log())

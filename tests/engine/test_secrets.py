@@ -115,18 +115,22 @@ async def test_every_shape_of_node_has_its_output_masked(virtual_clock, careful)
         assert end.results == [{"told": MASKED}]
 
 
-@pytest.mark.parametrize(("value", "result"), [(SECRET, "******"), ("postgres", "postgres")])
-async def test_a_long_secret_is_masked_when_it_comes_back_to_another_node(
-    virtual_clock, monkeypatch, value, result
-):
+async def test_another_nodes_secret_is_masked_in_logs_and_errors_but_not_in_data(virtual_clock):
+    given = []
+
     @yukta.processor("FETCH", effect="repeatable")
     async def fetch(message, options, context):
-        return value
+        given.append(message.payload)
+        context.log(TOLD)
+        if context.node_id == "c":
+            raise OSError(TOLD)
+        return TOLD
 
-    monkeypatch.setenv("YUKTA_SECRET_TOKEN", value)
     source = node("in", "CONSTANT_SOURCE", variables={"key": "decrypted:token"})
-    end = await finished(line(source, node("b", fetch), sink()), plugins=[fetch])
-    assert end.results == [result]
+    workflow = line(source, node("b", fetch), node("c", fetch), sink())
+    async with running(workflow, plugins=[fetch]) as run:
+        error, log = (await run.end()).error, await run.log()
+    assert (given[1], MASKED in error, log.count(MASKED)) == (TOLD, True, 2)
 
 
 async def test_a_reference_to_a_secret_is_stored_unresolved(virtual_clock):

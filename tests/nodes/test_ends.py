@@ -44,6 +44,11 @@ async def test_a_constant_that_needs_a_message_is_refused_before_it_runs(text):
         await run(from_trigger("CONSTANT_SOURCE", variables={"who": text}))
 
 
+async def test_a_dotted_constant_adds_to_an_object():
+    source = from_trigger("CONSTANT_SOURCE", variables={"db": {"port": 5}, "db.host": "here"})
+    assert (await run(source)).results == [{"db": {"port": 5, "host": "here"}}]
+
+
 async def test_constants_that_would_overwrite_each_other_are_refused():
     with pytest.raises(yukta.Invalid, match=r"variables.*a\.b"):
         await run(from_trigger("CONSTANT_SOURCE", variables={"a": 1, "a.b": 2}))

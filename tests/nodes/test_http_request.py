@@ -1,6 +1,7 @@
 """HTTP_REQUEST."""
 
 import socket
+from xml.etree import ElementTree
 
 import pytest
 import trio
@@ -67,7 +68,7 @@ async def test_placeholders_fill_the_request_and_stay_data(mock, request_with):
         ('{"a":"${payload.v}"}\n', NDJSON, NDJSON, r'{"a":"a&b=\"c\"/é"}' + "\n"),
         ("${payload.v}", NDJSON, NDJSON, AWKWARD),
         ("<a>${payload.v}</a>", SOAP, SOAP, "<a>a&amp;b=&quot;c&quot;/é</a>"),
-        ("${payload.v}", SOAP, SOAP, AWKWARD),
+        ("${payload.v}\n", SOAP, SOAP, f"{AWKWARD}\n"),
         ("k=${payload.v}", FORM, FORM, "k=a%26b%3D%22c%22%2F%C3%A9"),
         ({"k": ["${payload.v}", True]}, FORM, FORM, "k=a%26b%3D%22c%22%2F%C3%A9&k=true"),
     ],
@@ -79,6 +80,13 @@ async def test_a_body_is_escaped_for_its_type(
     await request_with([{"v": AWKWARD}], method="POST", body=body, headers=headers)
     [request] = mock.requests
     assert (request.headers["Content-Type"], request.body.decode()) == (content_type, sent)
+
+
+@pytest.mark.parametrize("text", ["Tom & Jerry's", "]]><b/>", "]", "]]", ">", "]>"])
+async def test_text_comes_out_of_a_cdata_section_as_it_went_in(mock, request_with, text):
+    body = "<a><![CDATA[]]${payload}${payload}]]>${payload}</a>"
+    await request_with([text], method="POST", body=body, headers={"Content-Type": SOAP})
+    assert ElementTree.fromstring(mock.requests[0].body).text == "]]" + 3 * text
 
 
 async def test_a_message_cannot_add_a_header_line(mock, request_with):

@@ -164,3 +164,7 @@ def test_a_byte_order_mark_is_no_part_of_the_first_name(file, encoding):
 def test_a_bad_record_says_that_reading_has_stopped(file):
     with pytest.raises(BadInput, match=r"Line 2 .* The rest of the file was not read"):
         read(file, "1\n{\n3\n", json_values)
+
+
+def test_a_file_of_only_a_byte_order_mark_has_no_lines(file):
+    assert read(file, "\ufeff", iter)[0] == []

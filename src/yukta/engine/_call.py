@@ -56,6 +56,7 @@ class Call:
         self.failure: Threw | None = None
         self.was_abandoned = False
         self.is_doubtful = False
+        self.has_acted = False  # It, or a step of it, has had a side effect, with success.
         self.is_finished = False
         self.place = node.valve.admitted
         self.dispatch = Dispatch(self)
@@ -89,6 +90,7 @@ class Call:
         note = self.node.ledger.find(self.ticket, MAIN)
         if isinstance(note, Returned):
             self.dispatch.restore(note)
+            self.has_acted = self.node.plugin.effect == "once"
             return True
         if isinstance(note, Cleared | Intent | Threw):
             self.attempt = note.attempt
@@ -183,13 +185,7 @@ class Call:
         self.dispatch = Dispatch.resuming(self)
 
     def skip(self) -> None:
-        self.attempt = 0
         self.dispatch.hold(self.node.stamper.transformed(self.message, KEEP))
-
-    @property
-    def has_succeeded(self) -> bool:
-        """Whether it was made, and is over, with no failure."""
-        return self.is_finished and self.attempt > 0 and not (self.failure or self.was_abandoned)
 
     def close(self) -> None:
         if self.node.may_have_spilled:

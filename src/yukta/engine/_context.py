@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import trio
 from msgspec import Struct
 
+from yukta.expressions import read_secret
 from yukta.model import (
     BadInput,
     Json,
@@ -115,10 +116,11 @@ class CallContext(Struct, eq=False):
         return self._call.dispatch.sent.cursor if self._call and not self.name else None
 
     def secret(self, name: str) -> str:
-        return self.node.stamper.own_secrets().reveal(name)
+        self.conceal(value := read_secret(name))
+        return value
 
     def conceal(self, value: str) -> None:
-        self.node.stamper.own_secrets().remember(value)
+        self.node.stamper.conceal(value)
 
     def log(self, text: str, level: LogLevel = "INFO", stream: str = "STDOUT") -> None:
         _on_the_loop(self.node.log, str(level), str(text), str(stream))

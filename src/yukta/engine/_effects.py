@@ -84,7 +84,7 @@ async def perform(
     node = context.node
     node.in_flight[context] = effect
     try:
-        return await work(given)
+        result = await work(given)
     except BaseException as error:
         cut_off = is_interruption(error) and not node.run.runtime.is_halting
         if effect == "once" and (cut_off or isinstance(sole(error), InDoubt)):
@@ -92,3 +92,6 @@ async def perform(
         raise
     finally:
         del node.in_flight[context]
+    if effect == "once":
+        context.call.has_acted = True
+    return result

@@ -62,7 +62,7 @@ async def _drive(node: Node, stall: Stall | None) -> None:
                     await (line := Line(node, workers)).take_input(stall)
     finally:
         if line is not None and line.calls:
-            line.log_unsent_successes()
+            line.log_unsent_effects()
 
 
 def _natural_verdict(node: Node) -> Verdict:

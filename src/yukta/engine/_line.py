@@ -38,21 +38,14 @@ class Line:
     def is_next(self, call: Call) -> bool:
         return not self._ordered or next(iter(self.calls)) == call.ticket
 
-    def log_unsent_successes(self) -> None:
-        """As the node ends. They will count as dropped, and yet the world has seen them."""
-        node = self.node
-        if node.plugin.effect != "once" or node.run.runtime.is_halting:
-            return
-        made = [
-            f"{source}[{offset}]"
-            for (source, offset), call in self.calls.items()
-            if call.has_succeeded
-        ]
-        if made:
-            node.log(
+    def log_unsent_effects(self) -> None:
+        """As the node ends. These messages will count as dropped, yet the world has seen them."""
+        acted = [f"{source}[{at}]" for (source, at), call in self.calls.items() if call.has_acted]
+        if acted and not self.node.run.runtime.is_halting:
+            self.node.log(
                 "WARN",
-                f"{len(made)} of the dropped messages had their calls made, with success. A new "
-                f"run would repeat those. By parent and position in its output: {', '.join(made)}",
+                f"{len(acted)} of the dropped messages had side effects, which a new run would "
+                f"repeat. By parent and position in its output: {', '.join(acted)}",
             )
 
     async def take_input(self, stall: Stall | None) -> None:

@@ -31,6 +31,7 @@ from yukta.model import (
     JsonObject,
     Message,
     Status,
+    copy_json,
     decode_json,
     encode_json,
     now,
@@ -78,7 +79,7 @@ class Node:
         self.inbox = Inbox.of(vertex, state, run.runtime.spare_channels)
         self.outlet = Outlet(record.journal[OUTPUT + vertex.id], state, run.store.durable)
         self.ledger: Ledger = ledger or Ledger(record.journal, LEDGER + vertex.id)
-        self.stamper = Stamper.of(vertex, record.origin_of(vertex.id))
+        self.stamper = Stamper.of(vertex, record.origin_of(vertex.id), run.secrets)
         self.valve = Valve(
             record.detail.valves.get(vertex.id, _UNSTEERED),
             admitted=state.emitted + state.dropped if self.is_trigger else state.settled,
@@ -201,6 +202,8 @@ class Node:
         if self.memory or self.state.memory is not NO_MEMORY:
             try:
                 memory = encode_json(self.stamper.mask_all(self.memory))
+                if not self.plugin.type.careful and b"null" in memory:
+                    copy_json(self.memory)  # Refuses NaN, which would come back as null.
             except (TypeError, ValueError, RecursionError) as error:
                 raise BadInput(f"context.state must hold only JSON: {error}") from error
             if len(memory) > _SMALL_MEMORY:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from yukta.expressions import Secrets
 from yukta.graph import Graph
 from yukta.model import JsonObject, Status, StopMode, without_reserved_keys
 from yukta.store import waits_out_outages
@@ -49,6 +50,8 @@ class Run:
         self.graph = graph
         self.parent = parent
         self.caller: Node | None = None  # The parent's node, while it waits for this run.
+        # Those of all nodes, for logs and errors only: another node's data may rightly hold one.
+        self.secrets: Secrets = parent.secrets if parent else Secrets()
         self.children: dict[str, Run] = {}
         self.has_slot = trio.Event()
         self.is_paused = False  # By a command to it, or to a run above it. Likewise:
@@ -85,10 +88,6 @@ class Run:
             for link in node.vertex.outbound:
                 child = nodes[link.target]
                 node.outlet.wires.append(Wire(link, child.inbox, child.state))
-        if secret_names := self.graph.secret_names:
-            for node in nodes.values():
-                if not (node.is_inline or node.plugin.type.takes_stream):  # Those call nobody.
-                    node.stamper.own_secrets().expect(secret_names)
         return nodes
 
     def pick_up(self) -> None:

@@ -8,7 +8,6 @@ from yukta.expressions import Secrets
 from yukta.graph import Vertex
 from yukta.model import (
     DEFAULT_PORT,
-    ERROR_PORT,
     HISTORY_LIMIT,
     BadInput,
     Envelope,
@@ -28,6 +27,7 @@ from ._batches import BATCH_SIZE, Columns
 from ._notes import MAIN
 
 _ENVELOPES_CACHED = 16
+_SHORTEST_SHARED_SECRET = 8  # A shorter one would blot out words in other nodes' logs.
 _PLAIN = Output()
 
 
@@ -39,13 +39,21 @@ class Stamper(Struct, eq=False):
     _careful: bool
     _counts_attempts: bool
     _into: str | None
-    secrets: Secrets | None = None
+    _runs_secrets: Secrets
+    _secrets: Secrets | None = None
     _made: dict[tuple[Envelope, str | int], Envelope] = {}
 
     @classmethod
-    def of(cls, vertex: Vertex, origin: str) -> "Stamper":
+    def of(cls, vertex: Vertex, origin: str, runs_secrets: Secrets) -> "Stamper":
         policy = vertex.policy
-        return cls(vertex, origin, vertex.plugin.type.careful, policy.guards_messages, policy.into)
+        return cls(
+            vertex,
+            origin,
+            vertex.plugin.type.careful,
+            policy.guards_messages,
+            policy.into,
+            runs_secrets,
+        )
 
     @property
     def is_transparent(self) -> bool:
@@ -148,11 +156,11 @@ class Stamper(Struct, eq=False):
                 made += 1
                 yield Columns.of([self.transformed(source, many, copy=made)]), None
 
-    def own_secrets(self) -> Secrets:
-        """Made on first use, since most nodes have none."""
-        if self.secrets is None:
-            self.secrets = Secrets()
-        return self.secrets
+    def conceal(self, value: str) -> None:
+        self._secrets = self._secrets or Secrets()
+        self._secrets.remember(value)
+        if len(value) >= _SHORTEST_SHARED_SECRET:
+            self._runs_secrets.remember(value)
 
     def clean(self, value: Json) -> Json:
         """A value from the plugin, fit to store and to share."""
@@ -161,19 +169,20 @@ class Stamper(Struct, eq=False):
         return self.mask_all(value)
 
     def mask_all(self, value: Json) -> Json:
-        return self.secrets.mask(value) if self.secrets else value
+        return self._secrets.mask(value) if self._secrets else value
 
     def mask(self, text: str) -> str:
-        return self.secrets.mask_text(text) if self.secrets else text
+        own = self._secrets.mask_text(text) if self._secrets else text
+        return self._runs_secrets.mask_text(own)
 
     def _port(self, output: Output | Many) -> str:
-        """No edge can carry a port that was not declared, so its messages would vanish."""
+        """A port that is neither declared nor wired is a typo, and its messages would vanish."""
         port, declared = output.port, self._vertex.plugin.ports
         if not isinstance(port, str):
             raise BadInput(f"A port's name is text, not {port!r}")
         if declared is None or port in declared or port == DEFAULT_PORT:
             return port
-        if port == ERROR_PORT and self._vertex.policy.routing_key:
+        if any(link.carries(port) for link in self._vertex.outbound):
             return port
         raise BadInput(
             f"The node has no port {quoted(port)}; its type declares {', '.join(declared)}"

@@ -29,6 +29,7 @@ async def step(
     write = partial(node.ledger.write, call.ticket, name)
     match node.ledger.find(call.ticket, name):
         case Done(value):
+            call.has_acted |= effect == "once"
             return copy_json(value)
         case Threw() as note if note.attempt == call.attempt:
             raise replayed(note)

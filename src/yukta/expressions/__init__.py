@@ -7,7 +7,7 @@ from ._nest import nest
 from ._regex import compile_regex
 from ._roots import whole_message
 from ._scope import Scope
-from ._secrets import MASK, Secrets, load_credentials, secrets_named_in
+from ._secrets import MASK, Secrets, load_credentials, read_secret
 from ._text import Text
 from ._values import to_text
 
@@ -25,7 +25,7 @@ __all__ = [
     "compile_regex",
     "load_credentials",
     "nest",
-    "secrets_named_in",
+    "read_secret",
     "to_text",
     "whole_message",
 ]

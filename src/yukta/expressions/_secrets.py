@@ -3,8 +3,7 @@
 import os
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from html.entities import codepoint2name
 from pathlib import Path
@@ -19,8 +18,6 @@ MASK = "******"
 _PREFIX = "YUKTA_SECRET_"
 _SHORTEST_BASE64 = 6  # Shorter fragments turn up by chance.
 _SHORTEST_LINE = 16
-_SHORTEST_UNUSED = 12  # A password such as "postgres" is also a word in other nodes' data.
-_REFERENCE = re.compile(r'decrypted:([^\s:{}"\\]+)')
 _OTHER_SPELLINGS = {
     " ": r"\+",
     "'": "&apos;",
@@ -31,7 +28,7 @@ _OTHER_SPELLINGS = {
 
 
 class Secrets:
-    """The credentials that one node may come across. True once there is something to mask."""
+    """The credentials that a node, or a run, has used. True once there is something to mask."""
 
     _forms: frozenset["_Form"] = frozenset()
 
@@ -39,16 +36,9 @@ class Secrets:
         return bool(self._forms)
 
     def reveal(self, name: str) -> str:
-        """The credential or variable `YUKTA_SECRET_<NAME>`, which is masked from now on."""
-        self.remember(value := _read(name))
+        """The secret, which is masked from now on."""
+        self.remember(value := read_secret(name))
         return value
-
-    def expect(self, names: Iterable[str]) -> None:
-        """Mask the secrets that other nodes use, since a service may hand them back to this one."""
-        for name in names:
-            with suppress(BadInput):  # The node that needs it will say so.
-                if len(value := _read(name)) >= _SHORTEST_UNUSED:
-                    self.remember(value)
 
     def remember(self, value: str) -> None:
         """Mask a credential that did not come from `reveal`."""
@@ -91,12 +81,8 @@ class Secrets:
         return value
 
 
-def secrets_named_in(definition: object) -> frozenset[str]:
-    """Every `decrypted:<name>` in anything that can be written as JSON."""
-    return frozenset(_REFERENCE.findall(encode_json(definition).decode()))
-
-
-def _read(name: str) -> str:
+def read_secret(name: str) -> str:
+    """The credential or variable `YUKTA_SECRET_<NAME>`."""
     variable = _as_variable(_PREFIX + name)
     value = load_credentials().get(variable, read_environment(variable))
     if value is None:

@@ -1,5 +1,6 @@
 """Strings with placeholders, and the ways of filling them that keep data from becoming syntax."""
 
+import html
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -39,6 +40,7 @@ class Text:
         self._literals, self._placeholders = _scan(source, shell)
         self.is_constant = not self._placeholders
         self.is_single = self._literals == ["", ""]
+        self.stands_alone = [*map(str.strip, self._literals)] == ["", ""]  # But for white space.
         self.reads_message = any(each.reads_message for each in self._placeholders)
         self.needs_message = any(each.needs_message for each in self._placeholders)
         self._is_typed = self.is_single and self._placeholders[0].suffix is not None
@@ -73,6 +75,10 @@ class Text:
         """Between quotes a value is escaped. Elsewhere it is written as one JSON value."""
         return self._fill(self._json_writers, message, scope)
 
+    def fill_markup(self, message: Message | None, scope: Scope) -> str:
+        """Values stay text in XML and HTML, also within a CDATA section."""
+        return self._fill(self._markup_writers, message, scope)
+
     def __repr__(self) -> str:
         return f"Text({self.source!r})"
 
@@ -104,10 +110,15 @@ class Text:
 
     @cached_property
     def _json_writers(self) -> list[Callable[[Json], str]]:
-        if self.is_single:
+        if self.stands_alone:
             return [_json_document]
         toggles = (_JSON_ESCAPE.sub("", literal).count('"') % 2 for literal in self._literals)
         return [_json_escaped if quoted else _json_value for quoted in accumulate(toggles, xor)]
+
+    @cached_property
+    def _markup_writers(self) -> list[Callable[[Json], str]]:
+        openings = (text.count("<![CDATA[") - text.count("]]>") for text in self._literals)
+        return [_in_cdata if depth > 0 else _markup_escaped for depth in accumulate(openings)]
 
 
 def _scan(source: str, shell: bool) -> tuple[list[str], list[Placeholder]]:
@@ -143,6 +154,15 @@ def _dot_segments(url: str) -> int:
     if "/." not in url and "/%2" not in url:
         return 0
     return len(_DOT_SEGMENT.findall(_QUERY.split(url, maxsplit=1)[0]))
+
+
+def _markup_escaped(value: Json) -> str:
+    return html.escape(as_text(value))
+
+
+def _in_cdata(value: Json) -> str:
+    """Nothing can be escaped there, but a section can be ended and another begun."""
+    return re.sub(r"(?<=\])(?=>)|\A(?=>)|(?<=\])\Z", "]]><![CDATA[", as_text(value))
 
 
 def _json_escaped(value: Json) -> str:

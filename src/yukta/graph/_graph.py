@@ -5,7 +5,6 @@ from functools import cached_property
 
 import attrs
 
-from yukta.expressions import secrets_named_in
 from yukta.model import ERROR_PORT, EVERY_PORT, JsonObject, Problem, Workflow
 from yukta.plugin import Bulk, Configured
 
@@ -61,10 +60,6 @@ class Graph:
     @cached_property
     def terminal_count(self) -> int:
         return sum(not vertex.outbound for vertex in self.vertices.values())
-
-    @cached_property
-    def secret_names(self) -> frozenset[str]:
-        return secrets_named_in(self.workflow.nodes)
 
     @cached_property
     def inline_depth(self) -> int:

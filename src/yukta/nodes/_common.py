@@ -1,10 +1,10 @@
 """What several node types do alike."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
-from yukta.expressions import Expression, ParseError, Projection
+from yukta.expressions import Expression, ParseError
 from yukta.model import DEFAULT_PORT, BadInput, Failure, Json, JsonObject, extend_path
 from yukta.plugin import DROP, Context, Marker, OptionError, Output, Site
 
@@ -55,12 +55,6 @@ def checking(option: str) -> Iterator[None]:
         yield
     except (BadInput, ParseError) as error:
         raise OptionError(option, str(error)) from error
-
-
-def check_nesting(option: str, names: Iterable[str]) -> None:
-    """Refuse dotted names that would overwrite each other, as a projection does."""
-    with checking(option):
-        Projection(dict.fromkeys(names, Expression("null")))
 
 
 def compile_each(

@@ -58,11 +58,12 @@ class Result(Struct, frozen=True, array_like=True, omit_defaults=True):
 
     @classmethod
     def of(cls, result: Json) -> "Result":
-        """Payloads are checked here, since a frame would turn NaN into null."""
+        """Values are checked here, since a frame would turn NaN into null."""
         if isinstance(result, Many):
-            return cls(many=structs.replace(result, payloads=copy_json(result.payloads)))
+            payloads, metadata = copy_json(result.payloads), copy_json(result.metadata)
+            return cls(many=structs.replace(result, payloads=payloads, metadata=metadata))
         if isinstance(result, Output):
-            rest = structs.replace(result, payload=None)
+            rest = structs.replace(result, payload=None, metadata=copy_json(result.metadata))
             return structs.replace(cls.of(result.payload), output=rest)
         return cls(marker=result) if isinstance(result, Marker) else cls(copy_json(result))
 

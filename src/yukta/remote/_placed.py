@@ -1,6 +1,7 @@
 """What stands in for a placed node on the server. To the engine it is a node like any other."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -9,7 +10,6 @@ from typing import Any
 import attrs
 import trio
 
-from yukta.expressions import secrets_named_in
 from yukta.graph import Vertex
 from yukta.model import BadInput, Json, Message, Node, digest, encode_json, quoted
 from yukta.plugin import Category, Configured, Context, NodeType
@@ -22,6 +22,7 @@ from ._seats import SLOT, Seat
 _BATCH_TIME = 0.02  # The pure calls that share a slot take about this long in all.
 _BRIEF = 0.001
 _UNREMARKABLE_WAIT = 1.0
+_SECRET = re.compile(r'decrypted:([^\s:{}"\\]+)')
 
 
 def place(vertex: Vertex, node_types: Iterable[NodeType]) -> Configured:
@@ -60,7 +61,7 @@ class Placed:
         wired = {port for link in vertex.outbound for port in link.ports}
         self.definition = Definition(node, sorted(wired), sorted(modules))
         self.digest = digest(encode_json(self.definition).decode())
-        self._secrets = secrets_named_in(node)
+        self._secrets = set(_SECRET.findall(written))
         self._is_built_in = all(module.startswith("yukta.") for module in modules)
 
         self._seconds = _BATCH_TIME  # What its pure calls have lately taken.

@@ -1,6 +1,6 @@
 """MAPPER. Each mode compiles the options to one function from a message to its new payload."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Literal
 
@@ -9,6 +9,7 @@ import trio
 
 from yukta.expressions import (
     EvaluationError,
+    Expression,
     ParseError,
     Projection,
     nest,
@@ -17,7 +18,7 @@ from yukta.expressions import (
 from yukta.model import Json, JsonObject, Message, extend_path
 from yukta.plugin import Bulk, Context, OptionError, Site, option, processor
 
-from .._common import check_nesting, checking, compile_each
+from .._common import checking, compile_each
 from ._scripts import Script
 from ._template import Template
 
@@ -91,7 +92,7 @@ def _template(options: MapperOptions, site: Site) -> Transform:
     if problems:
         raise ExceptionGroup("mapping is invalid", problems)
     if not is_whole:
-        check_nesting("mapping", templates)
+        _check_names(templates)
     if any(template.has_loop for template in templates.values()):
         options.handler = _on_a_thread
     tolerated = () if options.strict_mode else (EvaluationError,)
@@ -107,6 +108,12 @@ def _template(options: MapperOptions, site: Site) -> Transform:
         return nest(texts, into=None if options.drop_original else _original(message))
 
     return transform
+
+
+def _check_names(names: Iterable[str]) -> None:
+    """Fields nest as those of a projection do, so the same ones would overwrite each other."""
+    with checking("mapping"):
+        Projection(dict.fromkeys(names, Expression("null")))
 
 
 def _script(options: MapperOptions, site: Site) -> Transform:

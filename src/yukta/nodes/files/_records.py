@@ -62,10 +62,10 @@ class Lines:
             for line in iter(
                 partial(self._file.readline, min(self.max_bytes + 2, sys.maxsize)), ""
             ):
+                if not self.number and not (line := line.removeprefix(_BOM)):
+                    return
                 self.number += 1
                 line = line.removesuffix("\n")
-                if self.number == 1:
-                    line = line.removeprefix(_BOM)
                 size = len(line) if line.isascii() else len(line.encode())
                 if size > self.max_bytes:
                     raise self.error(f"is larger than maxBytes ({self.max_bytes})")

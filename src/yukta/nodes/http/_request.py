@@ -1,6 +1,5 @@
 """HTTP_REQUEST."""
 
-import html
 import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -234,11 +233,11 @@ def _body(
         return content_type or "application/json", encode_json(body.fill(message, context)).decode()
     if is_json(content_type) if content_type else _OPENS_AS_JSON.match(body.source):
         return content_type or "application/json", body.fill_json_text(message, context)
-    if content_type and not body.is_single:  # A lone placeholder is the whole document.
+    if content_type and not body.stands_alone:  # A lone placeholder is the whole document.
         if _JSON_LINES.match(content_type):
             return content_type, body.fill_json_text(message, context)
         if _MARKUP.match(content_type):
-            return content_type, body.fill_text(message, context, escape=html.escape)
+            return content_type, body.fill_markup(message, context)
     text = body.fill_text(message, context)
     is_document = body.is_single and _OPENS_AS_JSON.match(text)
     return content_type or ("application/json" if is_document else _PLAIN_TEXT), text

@@ -1,5 +1,7 @@
 """API_TRIGGER and CONSTANT_SOURCE: a run's one first message."""
 
+from collections.abc import Mapping
+from itertools import accumulate
 from typing import Literal
 
 import attrs
@@ -7,8 +9,6 @@ import attrs
 from yukta.expressions import Text, nest
 from yukta.model import Json, JsonObject, Node, quoted
 from yukta.plugin import Context, NoOptions, OptionError, Output, Site, option, trigger
-
-from .._common import check_nesting
 
 
 @trigger("API_TRIGGER", effect="none", aliases=("api-trigger",), careful=True)
@@ -45,8 +45,20 @@ class ConstantOptions:
     )
 
 
+def _refuse_clashes(variables: Mapping[str, object]) -> None:
+    """A dotted key may add to an object that comes before it. Otherwise one of the two is lost."""
+    objects = set()
+    for key, value in variables.items():
+        for parent in accumulate(key.split(".")[:-1], "{}.{}".format):
+            if parent in variables and parent not in objects:
+                clash = f"{quoted(parent)} and {quoted(key)} would overwrite each other"
+                raise OptionError("variables", clash)
+        if isinstance(value, dict) or (isinstance(value, Text) and value.is_single):
+            objects.add(key)
+
+
 def _prepare(options: ConstantOptions, site: Site) -> ConstantOptions:
-    check_nesting("variables", options.variables)
+    _refuse_clashes(options.variables)
     for key, value in options.variables.items():
         if not isinstance(value, Text) or value.is_constant:
             continue

@@ -59,6 +59,7 @@ if TYPE_CHECKING:
 START: Ticket = ("", 0)  # A trigger's one input.
 _LARGEST_MEMORY = 200 * 2**20  # Of a whole run, whose last states must fit one line of the journal.
 _SMALL_MEMORY = 64 * 2**10
+_MOST_LODGERS = 4  # Each row of the events repeats them.
 _UNSTEERED = ValveState()  # Shared, so never changed: `valve_to_change` replaces it first.
 
 
@@ -238,12 +239,12 @@ class Node:
 
     def _save_ahead_of_output(self) -> None:
         """A node's start is an event, so its first state can share the row of that."""
-        if not self.run.store.durable:
-            return
-        if self.run.record.has_lodging_for(self.id):
-            self.run.record.lodge(self.id)
-        else:
-            self.save()
+        if self.run.store.durable:
+            record = self.run.record
+            if self.outlet.feed.state is None and len(record.lodgers) < _MOST_LODGERS:
+                record.lodge(self.id)
+            else:
+                self.save()
 
     def note_intent(self, ticket: Ticket, name: str, intent: Intent) -> None:
         """With the state if it is the call's first note, unless that would rewrite a memory."""

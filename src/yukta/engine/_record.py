@@ -39,7 +39,6 @@ from ._state import Doubt, Input, NodeState, RunDetail
 Observer: TypeAlias = Callable[[RunRow, Event], None]
 
 _MOST_DOUBTS = 1000
-_MOST_LODGERS = 4
 _ROW_SIZE = 600
 _LONGEST_TEXT = 16_384
 _RESULTS_IN_HAND = 64 * 2**10
@@ -129,12 +128,6 @@ class RunRecord:
         state = self.states[node_id]
         state.status, state.started_at = Status.RUNNING, (time := now())
         self._publish(NodeChanged(time, node_id, state.status, state.counts(), state.report, None))
-
-    def has_lodging_for(self, node_id: str) -> bool:
-        """Each row of the events repeats the lodgers, so they are few, and only new nodes."""
-        if node_id in self.lodgers:
-            return True
-        return len(self.lodgers) < _MOST_LODGERS and self.journal[OUTPUT + node_id].state is None
 
     def lodge(self, node_id: str) -> None:
         """Save a node's state with the events."""

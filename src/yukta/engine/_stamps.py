@@ -1,6 +1,7 @@
 """Turning what a plugin returns into messages: envelopes, ids, keys, copies and masks."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from msgspec import Struct, structs
 
@@ -29,6 +30,7 @@ from ._notes import MAIN
 _ENVELOPES_CACHED = 16
 _SHORTEST_SHARED_SECRET = 8  # A shorter one would blot out words in other nodes' logs.
 _PLAIN = Output()
+_cached_digest = lru_cache(maxsize=4096)(digest)
 
 
 class Stamper(Struct, eq=False):
@@ -207,11 +209,13 @@ class Stamper(Struct, eq=False):
         return cleaned if replace else {**envelope.metadata, **cleaned}
 
     def _readdress(self, envelope: Envelope, port: str, copy: int) -> Envelope:
+        # The runs of a workflow take the same paths, but a port's name may come from a message.
+        hashed = _cached_digest if port == DEFAULT_PORT else digest
         return structs.replace(
             envelope,
             port=port,
             history=(*envelope.history[1 - HISTORY_LIMIT :], self._vertex.id),
-            path=digest(f"{envelope.path}/{self._vertex.id}/{copy}/{port}"),
+            path=hashed(f"{envelope.path}/{self._vertex.id}/{copy}/{port}"),
         )
 
     def _remember(self, key: tuple[Envelope, str | int], envelope: Envelope) -> Envelope:

@@ -31,7 +31,9 @@ from yukta.model import BadInput, encode_json
 from ._database import Database
 from ._schema import journal
 
-_NEWLINE = bytearray(b"\n")  # SQLite's driver binds a bytearray as it is, but adapts bytes.
+# SQLite's driver binds a bytearray as it is, but looks for an adapter for bytes and for None.
+_NEWLINE = bytearray(b"\n")
+_NO_STATE = bytearray()
 _ROW_SIZE = 128 * 2**10
 _LONGEST_LINE = 256 * 2**20  # Well below what a row of either database can hold.
 _ROW_OVERHEAD = 150
@@ -39,7 +41,7 @@ _ROWS_PER_READ = 32
 _ALL = 2**53
 _SMALL_JOURNAL = 16 * 2**10
 _size_of = attrgetter("size")
-_SIZE = func.length(journal.c.body) + func.coalesce(func.length(journal.c.state), 0) + _ROW_OVERHEAD
+_SIZE = func.length(journal.c.body) + func.length(journal.c.state) + _ROW_OVERHEAD
 
 
 def _pages_query() -> Executable:
@@ -135,9 +137,9 @@ class Feed:
     def close_row(self) -> None:
         if self._lines is None:
             return
-        state = None
+        state = _NO_STATE
         if self.state is not None:
-            state = encode_json(self.state)
+            state = bytearray(encode_json(self.state))
             self._overhead = _ROW_OVERHEAD + len(state)
         start, body = self._row_start, _NEWLINE.join(self._lines)
         if self._lines or state:
@@ -267,7 +269,7 @@ async def load_journals(database: Database, run_ids: Collection[str]) -> dict[st
     for run_id, name, first, last, size, count, state in await database.fetch(query):
         feed = journals[run_id][name]
         feed.start, feed.end, feed.size = first, last + count, int(size)
-        feed.state = state and Raw(state)
+        feed.state = Raw(state) if state else None
     await _preload(database, {k: v for k, v in journals.items() if v.size < _SMALL_JOURNAL})
     return journals
 

@@ -91,7 +91,7 @@ journal = Table(
     Column("position", BigInteger, primary_key=True),
     Column("count", Integer, nullable=False),
     Column("body", LargeBinary, nullable=False),
-    Column("state", LargeBinary),
+    Column("state", LargeBinary, nullable=False),  # Empty if the feed has none.
 )
 
 audit = Table(

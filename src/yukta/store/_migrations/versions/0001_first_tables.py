@@ -82,5 +82,5 @@ def _create_runs() -> None:
         sa.Column("position", sa.BigInteger, primary_key=True),
         sa.Column("count", sa.Integer, nullable=False),
         sa.Column("body", sa.LargeBinary, nullable=False),
-        sa.Column("state", sa.LargeBinary),
+        sa.Column("state", sa.LargeBinary, nullable=False),
     )

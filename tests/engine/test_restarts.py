@@ -295,9 +295,12 @@ async def test_calls_that_succeeded_behind_a_failure_are_named_and_not_made_agai
 
 
 async def test_a_step_that_succeeded_before_its_call_failed_is_named(virtual_clock):
+    async def pay(context):
+        return "paid"
+
     @yukta.processor("PAY_THEN_FAIL", effect="none")
     async def pay_then_fail(message, options, context):
-        await context.step("pay", lambda _: trio.sleep(1))
+        await context.step("pay", pay)
         raise OSError("no receipt")
 
     async with running(chain(node("a", pay_then_fail)), plugins=[pay_then_fail]) as run:

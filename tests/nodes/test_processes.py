@@ -208,7 +208,8 @@ async def test_a_secret_argument_is_masked_in_the_error_the_log_and_the_store(
 
 @pytest.mark.parametrize(("mode", "is_warned"), [(StopMode.CANCEL, True), (StopMode.KILL, False)])
 async def test_the_whole_tree_is_gone_before_a_stopped_run_ends(tmp_path, mode, is_warned):
-    script = f"trap 'touch warned; exit' TERM; {STUBBORN}; sleep 60"
+    # A shell that is signalled just as it starts a foreground command puts off its trap.
+    script = f"trap 'touch warned; exit' TERM; {STUBBORN}; sleep 60 & wait"
     async with yukta.open_engine(None, settings=ANY) as engine:
         execution = await start(engine, shell(script, tmp_path))
         pid = await straggler(tmp_path)

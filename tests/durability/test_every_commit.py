@@ -204,7 +204,7 @@ async def test_a_random_or_clock_value_that_a_call_used_stays(virtual_clock, tmp
     stamp = node("stamp", "MAPPER", mode="PROJECTION", mapping={"id": "#uuid()", "at": "#now()"})
     workflow = chain(each(), stamp, node("dice", dice), node("get", call, effect="repeatable"))
     shape = without("id", "at", "dice", "clock")
-    rig = crashes(tmp_path, workflow, items(2), [dice], shape=shape, fine=True)
+    rig = crashes(tmp_path, workflow, items(6), [dice], shape=shape, fine=True)
     trials = await rig.everywhere(LOST)
     assert any(trial.repeats for trial in trials)
     for trial in trials:

@@ -87,7 +87,7 @@ class Inbox(Struct, eq=False):
     @property
     def is_spent(self) -> bool:
         """Whether `receive` would give `None` at once."""
-        return self.is_closed and not (self._backlog or self._ready)
+        return self.is_closed and not self.is_replaying
 
     async def receive(self) -> Batch | None:
         """The next batch, or `None` at the end."""

@@ -61,7 +61,7 @@ async def _drive(node: Node, stall: Stall | None) -> None:
                 async with trio.open_nursery() as workers:
                     await (line := Line(node, workers)).take_input(stall)
     finally:
-        if line is not None and line.calls:
+        if line is not None:
             line.log_unsent_effects()
 
 

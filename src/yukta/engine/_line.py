@@ -31,16 +31,16 @@ class Line:
         self._courier_is_due = False
         self._width = 1 if workers is None else node.plugin.concurrency
         self._ordered = workers is not None and node.plugin.ordered  # Or it has no order to keep.
-        self.calls: dict[Ticket, Call] = {}
+        self._calls: dict[Ticket, Call] = {}
         if workers is not None:
             self._unstarted = deque[Call]()
 
     def is_next(self, call: Call) -> bool:
-        return not self._ordered or next(iter(self.calls)) == call.ticket
+        return not self._ordered or next(iter(self._calls)) == call.ticket
 
     def log_unsent_effects(self) -> None:
         """As the node ends. These messages will count as dropped, yet the world has seen them."""
-        acted = [f"{source}[{at}]" for (source, at), call in self.calls.items() if call.has_acted]
+        acted = [f"{source}[{at}]" for (source, at), call in self._calls.items() if call.has_acted]
         if acted and not self.node.run.runtime.is_halting:
             self.node.log(
                 "WARN",
@@ -97,7 +97,7 @@ class Line:
     async def _take(self, batch: Batch, start: int) -> int:
         """Begin on the batch from `start`, and say how far that got."""
         node, notes = self.node, self.node.ledger.notes
-        while len(self.calls) >= self._width or node.is_sending or node.verdict:
+        while len(self._calls) >= self._width or node.is_sending or node.verdict:
             await node.change()
         if (batch.source, batch.offsets[start]) in notes:  # It has passed the valve before.
             return await self._begin(batch, start)
@@ -119,7 +119,7 @@ class Line:
 
     async def _begin(self, batch: Batch, place: int, begun: Begun | None = None) -> int:
         ticket = (batch.source, batch.offsets[place])
-        call = self.calls[ticket] = Call(self, ticket, batch.message(place))
+        call = self._calls[ticket] = Call(self, ticket, batch.message(place))
         self.node.valve.admitted += not self.node.is_trigger
         if begun is not None and begun.skipped:
             call.skip()
@@ -168,8 +168,8 @@ class Line:
         if node.verdict or not self.is_next(call):
             return False
         verdict = self._settle(call)
-        while self._ordered and verdict is None and self.calls:
-            head = next(iter(self.calls.values()))
+        while self._ordered and verdict is None and self._calls:
+            head = next(iter(self._calls.values()))
             if not head.is_finished:
                 break
             verdict = self._settle(head)
@@ -198,10 +198,10 @@ class Line:
         else:
             node.state.dropped += call.dispatch.is_empty and not node.is_trigger
             node.record(call.dispatch.take_rest())
-        del self.calls[call.ticket]
+        del self._calls[call.ticket]
         node.ledger.close(call.ticket)
         call.close()
-        node.settle(call.ticket, in_hand=() if self._ordered else self.calls)
+        node.settle(call.ticket, in_hand=() if self._ordered else self._calls)
         node.remember()
         return None
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from yukta.expressions import Secrets
 from yukta.graph import Vertex
@@ -42,7 +42,7 @@ class Stamper(Struct, eq=False):
     _counts_attempts: bool
     _into: str | None
     _runs_secrets: Secrets
-    _secrets: Secrets | None = None
+    _secrets: Secrets = field(default_factory=Secrets)
     _made: dict[tuple[Envelope, str | int], Envelope] = {}
 
     @classmethod
@@ -159,7 +159,6 @@ class Stamper(Struct, eq=False):
                 yield Columns.of([self.transformed(source, many, copy=made)]), None
 
     def conceal(self, value: str) -> None:
-        self._secrets = self._secrets or Secrets()
         self._secrets.remember(value)
         if len(value) >= _SHORTEST_SHARED_SECRET:
             self._runs_secrets.remember(value)
@@ -171,11 +170,10 @@ class Stamper(Struct, eq=False):
         return self.mask_all(value)
 
     def mask_all(self, value: Json) -> Json:
-        return self._secrets.mask(value) if self._secrets else value
+        return self._secrets.mask(value)
 
     def mask(self, text: str) -> str:
-        own = self._secrets.mask_text(text) if self._secrets else text
-        return self._runs_secrets.mask_text(own)
+        return self._runs_secrets.mask_text(self._secrets.mask_text(text))
 
     def _port(self, output: Output | Many) -> str:
         """A port that is neither declared nor wired is a typo, and its messages would vanish."""

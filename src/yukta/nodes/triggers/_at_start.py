@@ -7,7 +7,7 @@ from typing import Literal
 import attrs
 
 from yukta.expressions import Text, nest
-from yukta.model import Json, JsonObject, Node, quoted
+from yukta.model import Json, JsonObject, Node, extend_path, quoted
 from yukta.plugin import Context, NoOptions, OptionError, Output, Site, option, trigger
 
 
@@ -64,7 +64,7 @@ def _prepare(options: ConstantOptions, site: Site) -> ConstantOptions:
             continue
         if value.needs_message:
             raise OptionError(
-                f"variables.{key}",
+                extend_path("variables", key),
                 "reads a message, and a trigger gets none; the start payload is ${start}",
             )
         if "decrypted:" in value.source:

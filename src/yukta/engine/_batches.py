@@ -8,10 +8,9 @@ from itertools import chain
 from typing import Final
 
 from msgspec import Struct
-from msgspec.json import Decoder
 from msgspec.structs import astuple
 
-from yukta.model import Envelope, Json, Message
+from yukta.model import Envelope, Json, Message, json_decoder
 from yukta.store import Page
 
 BATCH_SIZE: Final = 256
@@ -110,7 +109,7 @@ class Packed(Struct, frozen=True, array_like=True, gc=False):
         return Columns(self.payloads, [self.envelopes[at] for at in self.owners], self.indexes)
 
 
-_decode = Decoder(Packed).decode_lines
+_decode = json_decoder(Packed).decode_lines
 
 
 def decode_columns(page: Page) -> Columns:

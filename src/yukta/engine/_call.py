@@ -8,7 +8,7 @@ import trio
 
 from yukta.graph import OnError
 from yukta.model import InDoubt, Json, Message, YuktaError, now
-from yukta.plugin import DROP, KEEP, Many
+from yukta.plugin import DROP, KEEP, Fallback, Many
 
 from ._batches import BATCH_SIZE, Columns
 from ._clocks import Clock, ran_out
@@ -82,7 +82,18 @@ class Call:
                 if holds(error, Abandoned):
                     self.was_abandoned = True
                     return
-                self.failure = self._note_failure(sole(error))
+                if isinstance(fallback := sole(error), Fallback):
+                    self.failure = self._note_failure(fallback.__cause__ or fallback)
+                    if self.failure.retry_at is None:
+                        self.failure, node = None, self.node
+                        self.dispatch.hold(
+                            self.message
+                            if node.is_terminal
+                            else node.stamper.transformed(self.message, fallback.output)
+                        )
+                        return
+                else:
+                    self.failure = self._note_failure(sole(error))
 
     def _pick_up(self) -> bool:
         """Stand where its notes say that the call stood, and say if it had already returned."""

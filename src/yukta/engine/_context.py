@@ -164,7 +164,11 @@ class CallContext(Struct, eq=False):
         return await self.node.run.runtime.shared.get(opener)
 
     async def step(
-        self, name: str, call: Callable[[Context], Awaitable[Json]], effect: Effect = "once"
+        self,
+        name: str,
+        call: Callable[[Context], Awaitable[Json]],
+        effect: Effect = "once",
+        target: str | None = None,
     ) -> Json:
         return await _steps.step(self._inner(name), call, effect)
 

@@ -8,7 +8,7 @@ import trio
 from msgspec import Struct
 
 from yukta.model import InDoubt
-from yukta.plugin import Effect
+from yukta.plugin import Effect, Fallback
 
 from ._clocks import Clock
 from ._failures import is_interruption, sole
@@ -87,7 +87,8 @@ async def perform(
         result = await work(given)
     except BaseException as error:
         cut_off = is_interruption(error) and not node.run.runtime.is_halting
-        if effect == "once" and (cut_off or isinstance(sole(error), InDoubt)):
+        cause = sole(error).__cause__ if isinstance(sole(error), Fallback) else sole(error)
+        if effect == "once" and (cut_off or isinstance(cause, InDoubt)):
             context.list_as_doubtful()
         raise
     finally:

@@ -12,9 +12,8 @@ nodes           every node's last state, written at the end
 from typing import TypeAlias
 
 from msgspec import Struct
-from msgspec.json import Decoder
 
-from yukta.model import ControlState, Json, JsonObject, Status
+from yukta.model import ControlState, Json, JsonObject, Status, json_decoder
 
 from ._state import Counts, Input, NodeState
 
@@ -74,8 +73,8 @@ class Ended(_Line, frozen=True, tag="end"):
 
 Event: TypeAlias = RunChanged | NodeChanged | Logged
 
-decode_events = Decoder(Event).decode_lines
-decode_results = Decoder(Reached | Ended).decode_lines
-decode_input = Decoder(Input).decode
-decode_state = Decoder(NodeState).decode
-decode_states = Decoder(dict[str, NodeState]).decode
+decode_events = json_decoder(Event).decode_lines
+decode_results = json_decoder(Reached | Ended).decode_lines
+decode_input = json_decoder(Input).decode
+decode_state = json_decoder(NodeState).decode
+decode_states = json_decoder(dict[str, NodeState]).decode

@@ -9,15 +9,14 @@ the node's state instead, where it counts as older than any note here.
 from collections.abc import Iterator
 
 from msgspec import Struct, structs
-from msgspec.json import Decoder
 
-from yukta.model import encode_json
+from yukta.model import encode_json, json_decoder
 from yukta.store import Feed, Journal
 
 from ._notes import MAIN, PARDON, SENT, Cleared, Intent, Note, Pardon, Returned, Spawned, Threw
 from ._state import NodeState, Ticket
 
-_decode = Decoder(tuple[Ticket, str, Note]).decode_lines
+_decode = json_decoder(tuple[Ticket, str, Note]).decode_lines
 
 
 class Ledger(Struct, eq=False):

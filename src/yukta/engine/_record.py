@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import trio
-from msgspec.json import Decoder
 
 from yukta.graph import Vertex
 from yukta.model import (
@@ -15,6 +14,7 @@ from yukta.model import (
     Status,
     Workflow,
     encode_json,
+    json_decoder,
     now,
 )
 from yukta.settings import Settings
@@ -44,7 +44,7 @@ _LONGEST_TEXT = 16_384
 _RESULTS_IN_HAND = 64 * 2**10
 
 log = logging.getLogger("yukta.engine")
-decode_detail = Decoder(RunDetail).decode
+decode_detail = json_decoder(RunDetail).decode
 
 
 class Ending:

@@ -8,7 +8,7 @@ import msgspec
 import trio
 
 from yukta.model import BadInput, InDoubt, Json, Message, copy_json, encode_json, now
-from yukta.plugin import DROP, KEEP, Configured, Context, Effect, Entry, Many, Output
+from yukta.plugin import DROP, KEEP, Configured, Context, Effect, Entry, Fallback, Many, Output
 
 from ._clocks import Clock, ran_out
 from ._effects import Activity, perform, prepare
@@ -114,7 +114,12 @@ async def run_processor(
 
     async def work(_: Context) -> Json:
         lent = Message(copy_json(message.payload), message.envelope, message.index)
-        result = await invoke(processor, (lent, processor.options, context), threads)
+        try:
+            result = await invoke(processor, (lent, processor.options, context), threads)
+        except Fallback as fallback:
+            if isinstance(fallback.__cause__, InDoubt):
+                context.report_doubt(str(fallback.__cause__))
+            result = fallback.output
         if isinstance(result, SEVERAL):
             await unroll(processor, result, collect, threads)
         else:

@@ -47,7 +47,8 @@ async def only_line(feed: Feed) -> bytes:
 
 
 async def final_states(journal: Journal) -> dict[str, NodeState]:
-    return decode_states(await only_line(journal[NODES]))
+    states: dict[str, NodeState] = decode_states(await only_line(journal[NODES]))
+    return states
 
 
 async def load_record(

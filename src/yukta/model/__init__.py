@@ -25,6 +25,7 @@ from ._json import (
     copy_json,
     decode_json,
     encode_json,
+    json_decoder,
     read_json,
     require_shallow,
 )
@@ -92,6 +93,7 @@ __all__ = [
     "extend_path",
     "follow_trio_clock",
     "iso_time",
+    "json_decoder",
     "message_id",
     "new_id",
     "now",

@@ -96,11 +96,17 @@ class CallFailed(YuktaError, OSError):
     """The other side answered with a failure, and perhaps said when to try again."""
 
     def __init__(
-        self, message: str, *, retry_after: float | None = None, retryable: bool = True
+        self,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        retryable: bool = True,
+        status: int | None = None,
     ) -> None:
         super().__init__(message)
         self.retry_after = retry_after
         self.retryable = retryable
+        self.status = status  # Such as an HTTP status. A routed message has it as `failure.status`.
 
 
 class InDoubt(YuktaError):

@@ -19,8 +19,14 @@ _TOO_DEEP = f"a value is nested more than {_DEEPEST} levels deep"
 _ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
+
+def json_decoder(shape: Any = Any) -> msgspec.json.Decoder[Any]:
+    """Every decoder comes from here, so that all read a user's values alike."""
+    return msgspec.json.Decoder(shape)
+
+
 encode_json = msgspec.json.Encoder(decimal_format="number").encode
-decode_json = msgspec.json.Decoder().decode  # For what Yukta wrote itself.
+decode_json = json_decoder().decode  # For what Yukta wrote itself.
 
 
 def read_json(text: str | bytes, *, unique_keys: bool = False) -> Json:

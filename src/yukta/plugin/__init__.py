@@ -8,6 +8,7 @@ from ._node_type import (
     Configured,
     NodeType,
     NoOptions,
+    Room,
     Site,
     processor,
     stream_processor,
@@ -15,7 +16,7 @@ from ._node_type import (
     trigger,
 )
 from ._options import COMMON_KEYS, OptionError, declared_options, option
-from ._output import DROP, KEEP, Many, Marker, Output
+from ._output import DROP, KEEP, Fallback, Many, Marker, Output
 from ._schemas import describe_options, options_schema
 from ._signals import Question, Signal
 from ._structure import problems_in, structure_options
@@ -31,6 +32,7 @@ __all__ = [
     "Context",
     "Effect",
     "Entry",
+    "Fallback",
     "LogLevel",
     "Many",
     "Marker",
@@ -39,6 +41,7 @@ __all__ = [
     "OptionError",
     "Output",
     "Question",
+    "Room",
     "Signal",
     "Site",
     "Stream",

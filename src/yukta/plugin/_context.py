@@ -113,11 +113,16 @@ class Context(Protocol):
         """A client or pool that is opened once, on first use, and closed with the engine."""
 
     async def step(
-        self, name: str, call: Callable[["Context"], Awaitable[Json]], effect: Effect = "once"
+        self,
+        name: str,
+        call: Callable[["Context"], Awaitable[Json]],
+        effect: Effect = "once",
+        target: str | None = None,
     ) -> Json:
         """Make one recorded call within this one. It gets a context with a key of its own.
 
         A node that is made of steps declares `effect="none"`, so only a step can be in doubt.
+        `target` says where the call goes, for whoever must then settle it.
         """
 
     async def update(

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack
 
 import attrs
 
-from yukta.model import DEFAULT_PORT, Json, JsonObject, Node
+from yukta.model import DEFAULT_PORT, Json, JsonObject, Message, Node
 from yukta.settings import Settings
 
 from ._context import Context, Effect
@@ -21,6 +21,7 @@ Value = TypeVar("Value")
 PerNode: TypeAlias = Value | Callable[[Any], Value]  # A value, or a function of the options.
 Handler: TypeAlias = Callable[..., Any]
 Bulk: TypeAlias = Callable[[list[Json], Context], list[Json]]
+Room: TypeAlias = Callable[[Context], AbstractAsyncContextManager[object]]
 
 
 class Category(StrEnum):
@@ -76,6 +77,8 @@ class Traits(TypedDict, total=False):
     on_command: Callable[[JsonObject, Any, Context], Json]
     handler_for: Callable[[Any], Handler]
     bulk: Callable[[Any], Bulk | None]
+    target: Callable[[Message, Any, Context], str]
+    room: Callable[[Any], Room | None]
     aliases: tuple[str, ...]
     careful: bool
 
@@ -113,6 +116,10 @@ class NodeType:
     # A faster equal of an inline handler that only maps payloads: it takes many and returns the
     # new ones. It may stop short, and must not raise; the handler then takes over.
     bulk: Callable[[Any], Bulk | None] | None = None
+    # Says where a `once` call goes, for whoever must settle it if it is left in doubt.
+    target: Callable[[Message, Any, Context], str] | None = None
+    # Gives what each attempt must hold from before its intent and its clocks, such as a connection.
+    room: Callable[[Any], Room | None] | None = None
     aliases: tuple[str, ...] = ()
     # A promise to emit only plain JSON and never to change a payload in place. Without it, the
     # engine copies what goes in and what comes out.
@@ -140,6 +147,7 @@ class NodeType:
             ports=() if self.category is Category.TERMINAL else settle(self.ports),
             idle_timeout=settle(self.idle_timeout),
             question=settle(self.question),
+            room=self.room(options) if self.room else None,
         )
 
 
@@ -158,8 +166,7 @@ class Configured:
     ports: Collection[str] | None
     idle_timeout: float
     question: Question | None
-    # What each attempt holds, from before its intent and its clocks: a worker's slot.
-    room: Callable[[Context], AbstractAsyncContextManager[object]] | None = None
+    room: Room | None = None
 
     @cached_property
     def handler_of_messages(self) -> Handler:

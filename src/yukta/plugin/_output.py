@@ -34,6 +34,17 @@ class Output(Struct, frozen=True):
     failure: Failure | None = None
 
 
+class Fallback(Exception):
+    """`raise Fallback(output) from error` fails the attempt with `error`, which may be retried.
+
+    When no retry follows, `output` leaves and the message has not failed.
+    """
+
+    def __init__(self, output: Output) -> None:
+        super().__init__()
+        self.output = output
+
+
 class Many(Struct, frozen=True):
     """Several new messages at once, which is far cheaper than yielding each.
 

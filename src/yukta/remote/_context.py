@@ -118,7 +118,11 @@ class RemoteContext:
         return await self._task.executor.shared.get(opener)
 
     async def step(
-        self, name: str, call: Callable[[Context], Awaitable[Json]], effect: Effect = "once"
+        self,
+        name: str,
+        call: Callable[[Context], Awaitable[Json]],
+        effect: Effect = "once",
+        target: str | None = None,
     ) -> Json:
         return await self._task.ask(self._within, frames.Step(name, effect), call)
 

@@ -15,11 +15,11 @@ SENT = "sent"
 PARDON = "pardon"
 
 
-class _Note(Struct, frozen=True, array_like=True, tag=True):
-    pass
+class _Note(Struct, frozen=True, array_like=True):
+    """Stored as its tag, then its fields in order. A tag stays when its class is renamed."""
 
 
-class Intent(_Note, frozen=True):
+class Intent(_Note, frozen=True, tag="Intent"):
     """A `once` call is about to be made. If this is the last word on it, it is in doubt."""
 
     attempt: int
@@ -29,13 +29,13 @@ class Intent(_Note, frozen=True):
     path: str
 
 
-class Cleared(_Note, frozen=True):
+class Cleared(_Note, frozen=True, tag="Cleared"):
     """This attempt is still to be made: it never began, or we were told to repeat it."""
 
     attempt: int
 
 
-class Threw(_Note, frozen=True):
+class Threw(_Note, frozen=True, tag="Threw"):
     """An attempt failed."""
 
     attempt: int
@@ -45,7 +45,7 @@ class Threw(_Note, frozen=True):
     retry_at: float | None = None
 
 
-class Returned(_Note, frozen=True):
+class Returned(_Note, frozen=True, tag="Returned"):
     """The call succeeded before its turn to leave. Its output is the spilled range, then `rest`."""
 
     position: int  # How many of its messages came before these.
@@ -53,7 +53,7 @@ class Returned(_Note, frozen=True):
     rest: Packed
 
 
-class Sent(_Note, frozen=True):
+class Sent(_Note, frozen=True, tag="Sent"):
     """How much of a call's output has left, and the last cursor it gave."""
 
     count: int
@@ -62,19 +62,19 @@ class Sent(_Note, frozen=True):
     cursors: int = 0
 
 
-class Pardon(_Note, frozen=True):
+class Pardon(_Note, frozen=True, tag="Pardon"):
     """The node was retried by a command, so this many attempts do not count against its policy."""
 
     attempts: int
 
 
-class Done(_Note, frozen=True):
+class Done(_Note, frozen=True, tag="Done"):
     """A step's value."""
 
     value: Json
 
 
-class Asked(_Note, frozen=True):
+class Asked(_Note, frozen=True, tag="Asked"):
     """A wait is open. While it is paused, `left` holds and `expires_at` does not."""
 
     wait_id: str
@@ -89,13 +89,13 @@ class Asked(_Note, frozen=True):
         return self.expires_at if self.left is None else now() + self.left
 
 
-class Answered(_Note, frozen=True):
+class Answered(_Note, frozen=True, tag="Answered"):
     """A wait is over; with no signal, it expired."""
 
     signal: Signal | None
 
 
-class Spawned(_Note, frozen=True):
+class Spawned(_Note, frozen=True, tag="Spawned"):
     """A child run exists. `repeat_doubts` passes a recovery or a retry down to it."""
 
     execution_id: str

@@ -5,6 +5,7 @@ import yukta
 from tests.engine.rig import approval, rigged, running
 from tests.support.workflows import SESSION, chain, node
 from yukta.commands import Restart, SignalNode
+from yukta.model import digest
 
 
 def says(number, *before):
@@ -109,3 +110,31 @@ async def test_after_simultaneous_edits_runs_use_the_newest_version(virtual_cloc
         newest, *older = await versions(rig)
         pinned = await rig.start({"yukta.version": newest})
         assert (await said(await rig.start()), len(older)) == (await said(pinned), 7)
+
+
+async def test_the_hashes_that_are_shown_are_keyed_by_the_store(virtual_clock, tmp_path, durable):
+    async def shown(**where):
+        async with rigged(**where) as rig:
+            await rig.apply(says(1))
+            [version] = await versions(rig)
+            snapshot = (await (await rig.start()).end()).snapshot
+            return version.partition("-")[2], snapshot.definition_version
+
+    first = await shown(data_dir=tmp_path, settings=durable)
+    assert await shown(data_dir=tmp_path, settings=durable) == first
+    assert set(first).isdisjoint(await shown(data_dir=tmp_path / "another"))
+
+
+async def test_a_version_from_before_the_store_had_a_key_keeps_its_id(virtual_clock, tmp_path):
+    async with rigged(data_dir=tmp_path) as rig:
+        rig.engine.store.keyed_hash = lambda content: digest(content.decode())
+        await rig.apply(says(1))
+        [old] = await versions(rig)
+    async with rigged(data_dir=tmp_path) as rig:
+        run = await rig.start()
+        assert await said(run) == 1
+        await rig.apply(says(1))
+        assert await versions(rig) == [old]
+        await rig.apply(says(2))
+        assert await said(await rig.start({"yukta.version": old})) == 1
+        assert await said(await run.send(Restart())) == 1

@@ -6,8 +6,10 @@ import pytest
 import trio
 
 import yukta
+from tests.support.crashes import settings_for
+from tests.support.postgres import execute
 from tests.support.workflows import chain, each, node, run, start
-from yukta.store import back_up
+from yukta.store import back_up, open_store
 
 
 async def test_a_backup_of_a_busy_store_is_a_moment_from_which_its_runs_go_on(tmp_path):
@@ -42,3 +44,39 @@ async def test_a_backup_replaces_nothing_and_names_what_is_missing(tmp_path):
         back_up(tmp_path, tmp_path / "yukta.db")
     with pytest.raises(yukta.Unavailable, match="nowhere"):
         back_up(tmp_path, tmp_path / "nowhere" / "copy.db")
+
+
+async def is_restored(folder, settings=None, forget=False):
+    async with open_store(settings_for(folder, settings)) as store:
+        found = store.is_restored
+        if forget:
+            store.forget_restore()
+            assert not store.is_restored
+        return found
+
+
+async def test_a_copy_knows_that_it_is_one_until_it_is_told_to_forget(tmp_path):
+    live, copy = tmp_path / "live", tmp_path / "copy"
+    copy.mkdir()
+    assert not await is_restored(live)
+    back_up(live, copy / "yukta.db")
+    assert await is_restored(copy)
+    assert await is_restored(copy, forget=True)
+    assert not await is_restored(copy)
+    assert not await is_restored(live)
+
+
+async def test_tables_that_were_loaded_into_postgresql_anew_are_a_copy(tmp_path, database_url):
+    settings = {"database-url": database_url}
+    assert not await is_restored(tmp_path, settings)
+    assert not await is_restored(tmp_path, settings)
+    execute(database_url, "DROP SCHEMA IF EXISTS dump CASCADE; ALTER SCHEMA public RENAME TO dump")
+    execute(database_url, "CREATE SCHEMA public")
+    for [name] in execute(
+        database_url, "SELECT tablename FROM pg_tables WHERE schemaname = 'dump'"
+    ):
+        execute(database_url, f"CREATE TABLE {name} AS SELECT * FROM dump.{name}")
+    execute(database_url, "DROP SCHEMA dump CASCADE")
+    assert await is_restored(tmp_path, settings)
+    assert await is_restored(tmp_path, settings, forget=True)
+    assert not await is_restored(tmp_path, settings)

@@ -1,15 +1,20 @@
-"""Sessions, their workflows' versions, and the compiled graphs that runs share."""
+"""Sessions, their workflows' versions, and the compiled graphs that runs share.
+
+A definition is stored under its content hash, which version ids and runs show to every viewer. So
+the hash is keyed, or it would confirm a guess at a credential in the definition.
+"""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import NamedTuple, TypeVar
 
+import attrs
 import trio
 from cachetools import LRUCache
 from msgspec import Struct, structs
 
 from yukta.graph import Graph, Registry, check_session, compile_workflow
-from yukta.model import Json, NotFound, Session, Workflow
+from yukta.model import Json, NotFound, Session, Workflow, encode_json
 from yukta.settings import Settings
 from yukta.store import Store, Version
 
@@ -37,7 +42,7 @@ class Prepared(NamedTuple):
 
 class _Known(NamedTuple):
     session: Session
-    hashes: dict[str, str]  # Of the workflows that have been asked for.
+    hashes: dict[str, str]  # By workflow: that of its newest version.
 
 
 class Catalogue:
@@ -59,9 +64,9 @@ class Catalogue:
         session, graphs = await trio.to_thread.run_sync(
             check_session, document, self.registry, self._settings
         )
-        self._graphs.update({graph.content_hash: graph for graph in graphs.values()})
         async with self._changing(session.session_id) as old:
-            await self._save(session)
+            for name, content_hash in (await self._save(session)).items():
+                self._keep(content_hash, graphs[name])
         removed = [name for name in old.workflows if name not in graphs] if old else []
         warnings = [str(warning) for graph in graphs.values() for warning in graph.warnings]
         return Applied(session.session_id, list(graphs), removed, warnings)
@@ -116,9 +121,9 @@ class Catalogue:
             version = await self.version(session_id, workflow_id, version_id)
             return Prepared(await self.graph(version.content_hash), session.project_path)
         workflow = _workflow_of(session, workflow_id)
-        if workflow_id not in hashes:
-            hashes[workflow_id] = workflow.content_hash()
-        return Prepared(await self.graph(hashes[workflow_id], workflow), session.project_path)
+        # A standby reads the two at different moments, between which the leader may have saved.
+        at_hand = None if self._store.is_standby else workflow
+        return Prepared(await self.graph(hashes[workflow_id], at_hand), session.project_path)
 
     async def graph(self, content_hash: str, workflow: Workflow | None = None) -> Graph:
         """Compiled once, however many ask at the same time."""
@@ -127,9 +132,10 @@ class Catalogue:
         async with self._graph_turns.take(content_hash):
             if content_hash not in self._graphs:
                 workflow = workflow or await self.workflow(content_hash)
-                self._graphs[content_hash] = await trio.to_thread.run_sync(
+                graph = await trio.to_thread.run_sync(
                     compile_workflow, workflow, self.registry, self._settings
                 )
+                self._keep(content_hash, graph)
             return self._graphs[content_hash]
 
     async def workflow(self, content_hash: str) -> Workflow:
@@ -150,16 +156,27 @@ class Catalogue:
             yield known.session if known else None
             await self._store.confirm()
 
-    async def _save(self, session: Session, always: str | None = None) -> None:
+    async def _save(self, session: Session, always: str | None = None) -> dict[str, str]:
+        """Returns the content hash of each workflow."""
         definitions, session_id = self._store.definitions, session.session_id
         earlier = {name: await definitions.versions(session_id, name) for name in session.workflows}
+        hashes = {}
         for name, workflow in session.workflows.items():
             newest = earlier[name][0].content_hash if earlier[name] else None
-            if name == always or workflow.content_hash() != newest:
-                definitions.add_version(session_id, workflow, earlier[name])
+            keyed = self._store.keyed_hash(encode_json(workflow))
+            # A store may hold versions from before it had a key.
+            if name != always and newest is not None and newest in (keyed, workflow.content_hash()):
+                hashes[name] = newest
+            else:
+                hashes[name] = keyed
+                definitions.add_version(session_id, workflow, keyed, earlier[name])
         definitions.save_session(session)
-        self._sessions[session_id] = _Known(session, {})
+        self._sessions[session_id] = _Known(session, hashes)
         self._announce(session_id, session)
+        return hashes
+
+    def _keep(self, content_hash: str, graph: Graph) -> None:
+        self._graphs[content_hash] = attrs.evolve(graph, content_hash=content_hash)
 
     def _announce(self, session_id: str, session: Session | None) -> None:
         for observe in self.observers:
@@ -177,9 +194,10 @@ class Catalogue:
             session = await self._store.definitions.session(session_id)
             if session is None:
                 return None
+            hashes = await self._store.definitions.newest_hashes(session_id)
             if was_standby:
-                return _Known(session, {})
-            self._sessions[session_id] = _Known(session, {})
+                return _Known(session, hashes) if hashes else None  # Or it was deleted meanwhile.
+            self._sessions[session_id] = _Known(session, hashes)
         return self._sessions[session_id]
 
 

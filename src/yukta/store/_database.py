@@ -126,6 +126,10 @@ class Database:
             with self.backend.engine.connect() as connection:
                 return connection.execute(query, given).all()
 
+        return await self.read(read)
+
+    async def read(self, read: Callable[[], Result]) -> Result:
+        """Do blocking work that reads, beside the writer."""
         while True:
             try:
                 return await self._call(partial(_reconnecting, read), self._read_turns)

@@ -61,9 +61,17 @@ class Definitions:
             for row in await self._database.fetch(query)
         ]
 
-    def add_version(self, session_id: str, workflow: Workflow, earlier: list[Version]) -> None:
+    async def newest_hashes(self, session_id: str) -> dict[str, str]:
+        """The content hash of each workflow's newest version."""
+        query = select(versions.c.workflow_id, versions.c.content_hash).order_by(versions.c.id)
+        rows = await self._database.fetch(query.where(versions.c.session_id == session_id))
+        return {row.workflow_id: row.content_hash for row in rows}
+
+    def add_version(
+        self, session_id: str, workflow: Workflow, content_hash: str, earlier: list[Version]
+    ) -> None:
         """Save a version on top of the `earlier` ones, and forget the oldest."""
-        content_hash, saved_at = workflow.content_hash(), now()
+        saved_at = now()
         previous = int(earlier[0].id.partition("-")[0]) if earlier else 0
         version_id = f"{max(int(saved_at * 1000), previous + 1):013}-{content_hash[:8]}"
         forgotten = [version.id for version in earlier[VERSIONS_KEPT - 1 :]]

@@ -28,6 +28,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from yukta.model import Unavailable
 
 from ._backend import Backend, Owned, this_process
+from ._identity import record_home
 from ._schema import owner, runs
 from ._upgrade import stored_revision, upgrade
 
@@ -61,6 +62,11 @@ _EVICT_STALLED_OWNER = text(f"""
     AND (classid, objid, objsubid) = ({_LOCK >> 32}, {_LOCK % 2**32}, 1)
     AND wait_event = 'ClientRead' AND state_change < now() - make_interval(secs => :seconds)
 """)
+_MAY_ASK_CLUSTER = text("SELECT has_function_privilege('pg_control_system()', 'EXECUTE')")
+_CLUSTER = text("SELECT system_identifier FROM pg_control_system()")
+_DATABASE_AND_TABLE = text(
+    "SELECT oid, 'owner'::regclass::oid FROM pg_database WHERE datname = current_database()"
+)
 _COUNT_COMMIT = update(owner).where(
     owner.c.epoch == bindparam("own_epoch"), owner.c.last_commit == bindparam("previous")
 )
@@ -158,6 +164,7 @@ class Postgres(Backend):
     def _claim(self, connection: Connection) -> None:
         with connection.begin():
             upgrade(connection)
+            record_home(connection, _home(connection))
             self._epoch = (connection.scalar(delete(owner).returning(owner.c.epoch)) or 0) + 1
             claim = insert(owner).values(name=this_process(), epoch=self._epoch, last_commit=0)
             connection.execute(claim)
@@ -196,6 +203,13 @@ class Postgres(Backend):
 
 def _sqlstate(error: DBAPIError) -> str | None:
     return getattr(error.orig, "sqlstate", None)
+
+
+def _home(connection: Connection) -> str:
+    """The cluster, database and table: the same on a physical replica, and new after a restore."""
+    cluster = connection.scalar(_CLUSTER) if connection.scalar(_MAY_ASK_CLUSTER) else None
+    database, table = connection.execute(_DATABASE_AND_TABLE).one()
+    return f"{cluster}/{database}/{table}"
 
 
 def _lock(connection: Connection) -> None:

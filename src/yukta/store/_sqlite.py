@@ -1,8 +1,8 @@
 """SQLite: one file in the data folder, or the same tables in memory."""
 
 import sqlite3
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import cast
 
@@ -12,6 +12,7 @@ from sqlalchemy.exc import DatabaseError
 from yukta.model import Conflict, NotFound, Unavailable
 
 from ._backend import Backend, this_process
+from ._identity import mark_restored
 from ._schema import metadata
 from ._upgrade import stored_revision, upgrade
 
@@ -125,7 +126,7 @@ class SqliteInMemory(_Sqlite):
 
 
 def back_up(folder: Path, target: Path) -> None:
-    """Write a consistent copy of the store in `folder`, which a server may be using."""
+    """Write a consistent copy of a store that may be in use. The copy is marked as one."""
     source = folder / FILE_NAME
     if not source.exists():
         raise NotFound(f"There is no store in {folder}.")
@@ -137,11 +138,26 @@ def back_up(folder: Path, target: Path) -> None:
         _create_privately(partial)
         with closing(sqlite3.connect(source)) as live, closing(sqlite3.connect(partial)) as copy:
             live.backup(copy)
+        with _transaction(partial) as connection:
+            mark_restored(connection)
         partial.rename(target)
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, DatabaseError, sqlite3.Error) as error:
         with suppress(OSError):
             partial.unlink()
-        raise Unavailable(f"Cannot copy the store in {folder} to {target}: {error}") from error
+        cause = getattr(error, "orig", error)
+        raise Unavailable(f"Cannot copy the store in {folder} to {target}: {cause}") from error
+
+
+@contextmanager
+def _transaction(path: Path) -> Iterator[Connection]:
+    """On a file that nobody else has open."""
+    engine = _engine(str(path), StaticPool)
+    try:
+        with engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN")
+            yield connection
+    finally:
+        engine.dispose()
 
 
 def _create_privately(path: Path) -> None:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from hashlib import blake2b
 
 import trio
 
@@ -13,10 +14,12 @@ from ._backend import Backend, Owned
 from ._database import Database
 from ._definitions import Definitions
 from ._entries import Entries
+from ._identity import UNMARK_RESTORED, Identity, new_identity, read_identity
 from ._journal import Journal, load_journals
 from ._retention import Retention
 from ._runs import Runs
 from ._sqlite import SqliteFile, SqliteInMemory
+from ._upgrade import stored_revision
 
 _LAST_WRITE_PATIENCE = 5.0
 _TAKEOVER_POLL = 0.5
@@ -35,6 +38,30 @@ class Store(Database):
         self.audit = Audit(self)
         self.entries = Entries(self)
         self.retention = Retention(self, settings)
+        self._identity = new_identity()  # Kept only in memory, or by a standby that finds none.
+
+    @property
+    def is_restored(self) -> bool:
+        """Whether it is a copy, whose unfinished runs may have gone further in the original."""
+        return self._identity.is_restored
+
+    def forget_restore(self) -> None:
+        """Become an ordinary store, with the pending commit."""
+        if self.is_restored:
+            self._identity = self._identity._replace(is_restored=False)
+            self.submit(UNMARK_RESTORED)
+
+    def keyed_hash(self, content: bytes) -> str:
+        """A hash that may be shown: without the store's key, it confirms no guess at `content`."""
+        return blake2b(content, key=self._identity.key, digest_size=16).hexdigest()
+
+    async def load_identity(self) -> None:
+        def read() -> Identity | None:
+            with self.backend.engine.connect() as connection:
+                return read_identity(connection) if stored_revision(connection) else None
+
+        if self.durable and (stored := await self.read(read)):
+            self._identity = stored
 
     def new_journal(self, run_id: str) -> Journal:
         return Journal(self, run_id)
@@ -79,6 +106,7 @@ async def open_store(
                 raise
             log.warning("%s, so this server stands by", refusal)
             store.is_standby = True
+        await store.load_identity()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(write)
             nursery.start_soon(_look_after, store, nursery)
@@ -104,6 +132,8 @@ async def _look_after(store: Store, nursery: trio.Nursery) -> None:
         await trio.sleep(_TAKEOVER_POLL)
     if store.backend.lease is not None:
         nursery.start_soon(store.renew_lease_forever, store.backend.lease)
+    if store.is_standby:
+        await store.load_identity()
     leftovers = await store.retention.hidden_runs()
     store.owned.set()
     await store.retention.sweep_forever(leftovers)

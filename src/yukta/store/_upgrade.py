@@ -6,6 +6,7 @@ from sqlalchemy import Connection, inspect, text
 
 from yukta.model import Unavailable
 
+from ._identity import ensure_key
 from ._schema import REVISION, metadata
 
 _VERSION_TABLE = "alembic_version"
@@ -32,9 +33,13 @@ def stored_revision(connection: Connection) -> str | None:
 
 
 def upgrade(connection: Connection) -> None:
-    """Run the migrations that the store lacks, inside the caller's transaction."""
-    if stored_revision(connection) == REVISION:
-        return
+    """Give the store the migrations and the key that it lacks, in the caller's transaction."""
+    if stored_revision(connection) != REVISION:
+        _migrate(connection)
+    ensure_key(connection)
+
+
+def _migrate(connection: Connection) -> None:
     # Alembic is slow to import, and most boots do not need it.
     from alembic import command, config
 

@@ -7,12 +7,14 @@ import json
 import math
 import operator
 import random
+from decimal import Decimal
 from fractions import Fraction
 
 import pytest
 
 from tests.expressions.support import message, scope
 from yukta.expressions import EvaluationError, Expression, ParseError, Projection
+from yukta.model import copy_json, read_json
 
 NUMBERS = [0, 1, -1, 2, 7, -7, 2**62, -(2**70), 0.0, 1.0, 2.5, -0.5]
 OTHERS = [True, False, None, "", "a", "7", [], [1, 2.5, -3], [True], [1], {"k": 1}, [{"k": 0}]]
@@ -42,10 +44,9 @@ def show(value):
         return "[" + ", ".join(map(show, value)) + "]"
     if type(value) is dict:
         return "{" + ", ".join(f"{key}={show(item)}" for key, item in value.items()) + "}"
-    if type(value) is float and value and not 0.001 <= abs(value) < 1e7:
-        shortest = next(text for n in range(1, 17) if float(text := f"{value:.{n}e}") == value)
-        digits, exponent = shortest.split("e")
-        return f"{digits}E{int(exponent)}"
+    if type(value) is float:
+        whole, _, fraction = f"{Decimal(repr(value)):f}".partition(".")
+        return f"{whole}.{fraction or 0}"
     return value if type(value) is str else json.dumps(value)
 
 
@@ -140,7 +141,9 @@ def test_compiled_expressions_agree_with_the_reference(seed):
 def test_any_method_on_any_values_gives_json_or_a_clear_error():
     from yukta.expressions._methods import METHODS
 
-    dice, values = random.Random(0), [*NUMBERS, *OTHERS, 10**4000, -1e308, "(", "P1D", "2027-01-01"]
+    long = [*map(read_json, ["1e4000", "-1e-4000", "1234567890123456.78"])]
+    values = [*NUMBERS, *OTHERS, *long, long, 10**4000, -1e308, "(", "P1D", "2027-01-01"]
+    dice = random.Random(0)
     for name in METHODS:
         for arguments in ("", "payload[1]", "payload[1], payload[2]"):
             try:
@@ -152,7 +155,7 @@ def test_any_method_on_any_values_gives_json_or_a_clear_error():
                     value = expression.evaluate(message(dice.choices(values, k=3)), None)
                 except EvaluationError:
                     continue
-                assert json.loads(json.dumps(value, allow_nan=False)) == value
+                assert repr(copy_json(value)) == repr(value)
 
 
 def test_any_text_parses_or_is_explained():

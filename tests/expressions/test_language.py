@@ -89,7 +89,7 @@ METHODS = r"""
     'anb'.split('\n') => ["anb"]
     payload.rows.![k + q].toString() => "[p1, r4]"
     payload.rows[0].toString() => "{k=p, q=1}"
-    {1e7, 1.25e-4, 0.001, true}.toString() => "[1.0E7, 1.25E-4, 0.001, true]"
+    {1e7, 1.25e-4, 0.001, true}.toString() => "[10000000.0, 0.000125, 0.001, true]"
     {'B1', 'B2'}.contains(payload.box.id) => true
     {1, 0}.contains(true) => false
     {'ab'.length(), ''.isEmpty(), ' '.isBlank(), 'ab'.contains('b')} => [2, true, true, true]
@@ -181,7 +181,7 @@ MISTAKES = r"""
     true ? 1 => : is missing
     payload.s.trim(1) => it takes 0, not 1
     {a: 1, 'a': 2} => appears twice
-    1e999 => too large
+    1e9999 => too large
     payload.s matches '(?=a)' => at column 19; lookaround and backreferences are not supported
     T(java.lang.Runtime) => no types
     new Object() => no types

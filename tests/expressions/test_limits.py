@@ -52,8 +52,11 @@ def test_evaluating_leaves_the_payload_alone():
         "1e308 / 1e-9",
         "10.0 ^ 400",
         "{1e308, 1e308}.sum()",
-        "1.7e308.round(-308)",
-        "'1e999'.toNumber()",
+        "1e400.doubleValue()",
+        "1e4000 * 1e4000",
+        "1e400 ^ 1e30",
+        "1e4000.intValue()",
+        "'1e9999'.toNumber()",
     ],
 )
 def test_a_number_out_of_range_is_an_error(text):
@@ -68,7 +71,7 @@ def test_a_number_out_of_range_is_an_error(text):
         "(-8) ^ 0.5",
         "0 ^ -1",
         "'NaN'.parseJson()",
-        "'1e999'.parseJson()",
+        "'1e9999'.parseJson()",
         r"""'"\ud800"'.parseJson()""",
     ],
 )

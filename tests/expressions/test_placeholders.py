@@ -76,7 +76,7 @@ def test_a_trigger_has_a_run_but_no_message():
         ("int", 2.5),
         ("int", True),
         ("double", "nan"),
-        ("double", 10**400),
+        ("double", "1e9999"),
         ("bool", 1),
     ],
 )

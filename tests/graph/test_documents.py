@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 
 import pytest
 from hypothesis import given, settings
@@ -50,10 +51,15 @@ def test_any_text_is_read_or_refused_with_a_place(text, source):
             (word, word)
             for word in ["no", "on", "Y", "2027-01-31", "1:30", "1_000", "0b1", "1.2.3", "="]
         ],
-        ("010", 10),
-        ("0o10", 8),
-        ("0x1F", 31),
-        ("1e3", 1000.0),
+        ("0", 0),
+        ("-0.0", -0.0),
+        (".5", 0.5),
+        ("19.90", 19.9),
+        ("1e+3", 1000.0),
+        ("1.5e3", 1500.0),
+        ("1234567890123456.78", Decimal("1234567890123456.78")),
+        ("1e-400", Decimal("1e-400")),
+        ("'01234'", "01234"),
         ("True", True),
         ("", None),
         ("'1'", "1"),
@@ -64,6 +70,20 @@ def test_any_text_is_read_or_refused_with_a_place(text, source):
 )
 def test_yaml_scalars_follow_the_core_schema(text, value):
     assert repr(yaml(f"key: {text}")) == repr({"key": value})
+
+
+@pytest.mark.parametrize(
+    "word", ["01234", "-007", "01.02", "+64211234567", "0x1F", "0o17", "1e3", "1234e56"]
+)
+def test_a_yaml_number_that_may_be_meant_as_text_is_refused_wherever_it_stands(word):
+    with pytest.raises(Invalid) as raised:
+        yaml(f"zip: {word}\nmore: [{word}]")
+    assert [problem.path for problem in raised.value.problems] == ["flow.yaml:1:6", "flow.yaml:2:8"]
+    assert all("put it in quotes" in problem.message for problem in raised.value.problems)
+
+
+def test_json_has_no_bare_text_to_mistake_a_number_for():
+    assert parse_document(b"[1e3]", "f.json") == [1000.0]
 
 
 def test_yaml_keys_are_the_text_that_was_written():
@@ -93,7 +113,7 @@ def test_a_file_saved_on_windows_reads_the_same(text, source):
         ("// note\n{}", "f.json", "comments are not allowed"),
         ("[1,\n]", "f.json", "comma"),
         ("[NaN]", "f.json", "f.json:1:2: 'NaN' is not a finite number"),
-        ("[1e999]", "f.json", "not a finite number"),
+        ("[1e9999]", "f.json", "too many digits"),
         ("9" * 5000, "f.json", "too many digits"),
         (" \n", "f.json", "empty"),
         (b'{\n"caf\xe9": 1}', "f.json", "f.json:2:5: not UTF-8"),

@@ -1,6 +1,7 @@
 """Odd but legal values arrive as they were sent, or fail only their own message."""
 
 import json
+import re
 
 import pytest
 
@@ -117,11 +118,11 @@ def test_where_one_has_no_place_it_fails_only_its_own_message(arena, node_type, 
     assert "7" in json.dumps(outcome["results"][-1])
 
 
-@pytest.mark.parametrize("number", ["1" * 5000, "1e400", "-" + "9" * 900_000])
+@pytest.mark.parametrize("number", ["1" * 5000, "1e9999", "-" + "9" * 900_000])
 def test_a_number_that_is_too_large_is_refused(arena, number):
     arena.apply()
     [error] = arena.post_start(f'{{"n":{number}}}').json()["errors"]
-    assert "out of range" in error["message"]
+    assert re.search("out of range|more than 4,300 digits", error["message"])
 
 
 @pytest.mark.parametrize("tokens", [-1_000_000, 10**400], ids=["negative", "huge"])

@@ -314,7 +314,7 @@ async def test_calls_are_metered(server, agent):
     assert 'yukta_mcp_call_seconds_count{outcome="error",tool="get_plugin_details"}' in meters
 
 
-@pytest.mark.parametrize("number", ["NaN", "1e999"])
+@pytest.mark.parametrize("number", ["NaN", "1e9999"])
 def test_a_number_that_json_lacks_is_refused_and_not_made_null(server, number):
     params = {"name": "start_workflow", "arguments": {"payload": {"n": "N"}}}
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})

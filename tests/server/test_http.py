@@ -50,7 +50,7 @@ def test_every_bad_field_is_reported_at_once(server):
 
 
 @pytest.mark.parametrize(
-    "body", [b"{", b"[]", b"\xff", b'{"a":"\\ud800"}', b'{"a":1e999}', b"[" * 100_000]
+    "body", [b"{", b"[]", b"\xff", b'{"a":"\\ud800"}', b'{"a":1e9999}', b"[" * 100_000]
 )
 @pytest.mark.parametrize("path", [START, "/api/sessions"])
 def test_a_malformed_body_is_refused(server, path, body):

@@ -8,12 +8,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
-import msgspec
 import trio
 
 from yukta import commands
 from yukta.engine import Engine, Execution
-from yukta.model import Refusal, StopMode
+from yukta.model import Refusal, StopMode, to_builtins
 
 from ._output import json_lines, say
 from ._progress import REDRAW_INTERVAL, Progress, failure_of, require_success
@@ -72,7 +71,7 @@ class Attendant:
             await self._engine.command(self._id, command)
 
     async def _snapshot(self) -> "Snapshot":
-        snapshot: Snapshot = msgspec.to_builtins(await self._engine.snapshot(self._id))
+        snapshot: Snapshot = to_builtins(await self._engine.snapshot(self._id))
         return snapshot
 
     async def _draw(self) -> None:

@@ -2,11 +2,10 @@
 
 import attrs
 import click
-import msgspec
 
 from yukta import commands
 from yukta.engine import Engine, Execution, Snapshot
-from yukta.model import Json, JsonObject, Status, Workflow
+from yukta.model import Json, JsonObject, Status, Workflow, to_builtins
 from yukta.store import RunFilter
 
 from ._output import say
@@ -33,7 +32,7 @@ class Job:
             return await engine.command(aborted.execution_id, commands.Recover())
         if aborted:
             raise click.ClickException(
-                f"{failure_of(msgspec.to_builtins(aborted))}\n"
+                f"{failure_of(to_builtins(aborted))}\n"
                 "Add --recover to continue it, which repeats the calls in doubt, or start afresh "
                 "with another --data-dir."
             )

@@ -41,7 +41,9 @@ def show_line(text: str) -> None:
 def show_json(value: object) -> None:
     from msgspec import json
 
-    click.echo(_inert(json.format(json.encode(value), indent=2)))
+    from yukta.model import encode_json
+
+    click.echo(_inert(json.format(encode_json(value), indent=2)))
 
 
 def show_json_line(value: object) -> None:
@@ -49,9 +51,9 @@ def show_json_line(value: object) -> None:
 
 
 def json_lines(values: Iterable[object]) -> bytes:
-    from msgspec import json
+    from yukta.model import encode_json_lines
 
-    return _inert(json.Encoder().encode_lines(values))
+    return _inert(encode_json_lines(values))
 
 
 def _inert(document: bytes) -> bytes:

@@ -7,9 +7,10 @@ from yukta.model import Json, encode_json, require_shallow
 from ._budget import CHARACTERS_PER_STEP
 from ._code import BUDGET, Code
 from ._operators import ARITHMETIC, COMPARISONS
-from ._values import CONTAINERS, NUMBERS
+from ._values import CONTAINERS
 
 _PYTHON_AGREES = ("+", "-", "*", "==", "!=", "<", "<=", ">", ">=")
+_NATIVE_NUMBERS = (int, float)
 _SMALL = 2**63
 _SHORT = 32
 
@@ -28,7 +29,7 @@ class Value(NamedTuple):
 
 
 def literal(code: Code, value: Json) -> Value:
-    is_small = type(value) in NUMBERS and abs(value) < _SMALL
+    is_small = type(value) in _NATIVE_NUMBERS and abs(value) < _SMALL
     return Value(code.constant(value), type(value), True, is_small, is_paid=True)
 
 
@@ -82,7 +83,7 @@ def comparison(code: Code, operator: str, left: Value, right: Value) -> Value:
 
 def _all_numbers(*values: Value) -> str | None:
     """The test for it, or `None` if they cannot be."""
-    if any(value.kind and value.kind not in NUMBERS for value in values):
+    if any(value.kind and value.kind not in _NATIVE_NUMBERS for value in values):
         return None
     unknown = [value.name for value in values if value.kind is None]
     tests = [f"(type({name}) is int or type({name}) is float)" for name in unknown]

@@ -3,24 +3,24 @@
 import math
 import operator
 from collections.abc import Callable, Iterable
-from decimal import ROUND_HALF_UP, Context, Decimal
+from decimal import Decimal
+from functools import partial
 from typing import NamedTuple
 
-from yukta.model import Json, encode_json, read_json, shorten
+from yukta.model import NUMBER_TYPES, Json, Number, as_decimal, encode_json, read_json, shorten
 
 from . import _dates, _regex
 from ._budget import CHARACTERS_PER_STEP, Budget
 from ._errors import Fault
+from ._numbers import absolute, bounded, comparable, long_sum, rounded, to_number, truncated
 from ._operators import element_at, index
 from ._values import (
     KINDS,
-    NUMBERS,
-    bounded,
     equal,
     fingerprint,
     kind_of,
+    kinds_of,
     print_value,
-    to_number,
 )
 
 _CONTROLS = "".join(map(chr, range(0x21)))
@@ -28,8 +28,6 @@ _CONTROLS = "".join(map(chr, range(0x21)))
 _SPACES = "\t\n\v\f\r\x1c\x1d\x1e\x1f \u1680\u2028\u2029\u205f\u3000" + "".join(
     chr(code) for code in range(0x2000, 0x200B) if code != 0x2007
 )
-_MAX_DIGITS = 400
-_HALF_UP = Context(prec=5000, rounding=ROUND_HALF_UP)
 
 _TEXT, _INTEGER, _ANY = (str,), (int,), tuple(KINDS)
 _SCAN = 1 / CHARACTERS_PER_STEP
@@ -55,7 +53,7 @@ def call(name: str, budget: Budget, receiver: Json, *arguments: Json) -> Json:
     overloads = METHODS[name]
     method = overloads.get(type(receiver))
     if method is None:
-        owners = " or ".join(KINDS[kind] for kind in overloads)
+        owners = " or ".join(kinds_of(overloads))
         hint = f"?.{name}() passes null on" if receiver is None else f"it belongs to {owners}"
         raise Fault(f"{kind_of(receiver)} has no method {name}(); {hint}")
     function, parameters, _, steps_each, steps, metered = method
@@ -63,7 +61,7 @@ def call(name: str, budget: Budget, receiver: Json, *arguments: Json) -> Json:
         raise Fault(f"{name}() of {kind_of(receiver)} takes fewer arguments")
     for position, argument in enumerate(arguments):
         if type(argument) not in parameters[position]:
-            wanted = " or ".join(KINDS[kind] for kind in parameters[position])
+            wanted = " or ".join(kinds_of(parameters[position]))
             raise Fault(f"{name}() needs {wanted}, not {kind_of(argument)}")
         if type(argument) is str:
             steps += len(argument) // CHARACTERS_PER_STEP
@@ -101,7 +99,8 @@ def _compare_texts(left: str, right: str) -> int:
     return next(differences, len(left) - len(right))
 
 
-def _compare(left: float, right: float) -> int:
+def _compare(left: Number, right: Number) -> int:
+    left, right = comparable(left, right)
     return (left > right) - (left < right)
 
 
@@ -140,24 +139,30 @@ def _contains(items: Iterable[Json], wanted: Json, budget: Budget) -> bool:
     return _find(items if type(items) is list else list(items), wanted, budget) >= 0
 
 
-def _sum(items: list[Json]) -> int | float:
+def _sum(items: list[Json], budget: Budget) -> Number:
     kinds = set(map(type, items))
-    if not kinds.issubset(NUMBERS):
-        stray = next(item for item in items if type(item) not in NUMBERS)
+    if not kinds.issubset(NUMBER_TYPES):
+        stray = next(item for item in items if type(item) not in NUMBER_TYPES)
         raise Fault(f"sum() needs numbers, not {kind_of(stray)}")
+    if Decimal in kinds:
+        return long_sum(items, budget)
     # `sum` rounds decimals differently from one version of Python to the next.
     return bounded(math.fsum(items) if float in kinds else sum(items))
 
 
-def _by_order(function: Callable[[list[Json]], Json], steps_each: float) -> Method:
+def _by_order(function: Callable[..., Json], steps_each: float) -> Method:
     def apply(items: list[Json], budget: Budget) -> Json:
         kinds = set(map(type, items))
         if kinds == {str}:
             budget.spend_characters(sum(map(len, items)))
-        elif not kinds.issubset(NUMBERS):
-            found = " and ".join(name for kind, name in KINDS.items() if kind in kinds)
+        elif not kinds.issubset(NUMBER_TYPES):
+            found = " and ".join(kinds_of(kinds))
             raise Fault(f"only numbers or only strings can be ordered; the list holds {found}")
-        return function(items)
+        if Decimal not in kinds:
+            return function(items)
+        budget.weigh(items)
+        budget.spend(20 * len(items))
+        return function(items, key=as_decimal)
 
     return Method(apply, steps_each=steps_each, metered=True)
 
@@ -172,13 +177,6 @@ def _distinct(items: list[Json], budget: Budget) -> list[Json]:
     for item in items:
         first.setdefault(fingerprint(item, budget), item)
     return list(first.values())
-
-
-def _round(number: int | float, digits: int | None = None) -> int | float:
-    """Halves go away from zero, and by the digits as written: 2.675 rounds to 2.68."""
-    place = Decimal(1).scaleb(-max(-_MAX_DIGITS, min(digits or 0, _MAX_DIGITS)))
-    rounded = _HALF_UP.quantize(Decimal(repr(bounded(number))), place)
-    return bounded(int(rounded) if digits is None or type(number) is int else float(rounded))
 
 
 _OF_ANY = {
@@ -227,9 +225,9 @@ _OF_LISTS = {
     "get": Method(element_at, (_INTEGER,)),
     "indexOf": Method(_find, (_ANY,), metered=True),
     "lastIndexOf": Method(_find_last, (_ANY,), steps_each=_SCAN, metered=True),
-    "sum": Method(_sum, steps_each=1),
-    "min": _by_order(lambda items: min(items, default=None), steps_each=1),
-    "max": _by_order(lambda items: max(items, default=None), steps_each=1),
+    "sum": Method(_sum, steps_each=1, metered=True),
+    "min": _by_order(partial(min, default=None), steps_each=1),
+    "max": _by_order(partial(max, default=None), steps_each=1),
     "sorted": _by_order(sorted, steps_each=8),
     "join": Method(_join, (_TEXT,), metered=True),
     "distinct": Method(_distinct, steps_each=6, metered=True),
@@ -250,13 +248,14 @@ _OF_OBJECTS = {
     "values": Method(lambda entries: list(entries.values()), steps_each=1),
 }
 _OF_NUMBERS = {
-    "intValue": Method(int),
-    "longValue": Method(int),
-    "doubleValue": Method(float),
-    "compareTo": Method(_compare, (NUMBERS,)),
-    "abs": Method(abs),
-    "round": Method(_round, (_INTEGER,), optional=1, steps=40),
+    "intValue": Method(truncated),
+    "longValue": Method(truncated),
+    "doubleValue": Method(lambda number: bounded(float(number))),
+    "compareTo": Method(_compare, (NUMBER_TYPES,)),
+    "abs": Method(absolute),
+    "round": Method(rounded, (_INTEGER,), optional=1, steps=40),
 }
+_OF_LONG_DECIMALS = {name: method._replace(steps=1000) for name, method in _OF_NUMBERS.items()}
 _OF_BOOLEANS = {"booleanValue": Method(bool), "compareTo": Method(_compare, ((bool,),))}
 
 
@@ -276,6 +275,7 @@ METHODS = _by_name(
         dict: _OF_OBJECTS,
         int: _OF_NUMBERS,
         float: _OF_NUMBERS,
+        Decimal: _OF_LONG_DECIMALS,
         bool: _OF_BOOLEANS,
     }
 )

@@ -4,16 +4,18 @@ for the rest, which include every error."""
 import math
 import operator
 from collections.abc import Callable
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from yukta.model import Json, shorten
+from yukta.model import NUMBER_TYPES, Json, Number, shorten
 
 from . import _regex
 from ._budget import MAX_INTEGER_BITS, Budget
 from ._errors import Fault, suggest
+from ._numbers import bounded, comparable, long_arithmetic, negated
 from ._roots import MESSAGE_NAMES
-from ._values import NUMBERS, bounded, equal, kind_of, print_value
+from ._values import equal, kind_of, print_value
 
 Operator = Callable[[Json, Json, Budget], Json]
 
@@ -65,12 +67,15 @@ def not_boolean(value: Json, user: str) -> Fault:
 
 
 def signed(value: Json, sign: str, budget: Budget) -> Json:
-    if type(value) not in NUMBERS:
+    if type(value) not in NUMBER_TYPES:
         raise Fault(f"'{sign}' needs a number, not {kind_of(value)}")
-    return _paid(-value if sign == "-" else value, budget)
+    return _paid(negated(value) if sign == "-" else value, budget)
 
 
-def _paid(number: int | float, budget: Budget) -> int | float:
+def _paid(number: Number, budget: Budget) -> Number:
+    if isinstance(number, Decimal):
+        budget.weigh(number)
+        return number
     budget.spend(8 + (number.bit_length() / 8 if isinstance(number, int) else 0))
     return bounded(number)
 
@@ -79,13 +84,15 @@ def _arithmetic(
     symbol: str, on_integers: Callable[[int, int], Any], on_decimals: Callable[[Any, Any], Any]
 ) -> Operator:
     def apply(left: Json, right: Json, budget: Budget) -> Json:
-        if type(left) not in NUMBERS or type(right) not in NUMBERS:
+        if type(left) not in NUMBER_TYPES or type(right) not in NUMBER_TYPES:
             raise Fault(f"'{symbol}' needs numbers, not {kind_of(left)} and {kind_of(right)}")
         if right == 0 and symbol in "/%":
             raise Fault("division by zero")
         if type(left) is int and type(right) is int:
             budget.spend((left.bit_length() + right.bit_length()) / 64)
             return _paid(on_integers(left, right), budget)
+        if type(left) is Decimal or type(right) is Decimal:
+            return long_arithmetic(symbol, left, right, budget)
         return _paid(on_decimals(left, right), budget)
 
     return apply
@@ -130,11 +137,12 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Operator:
     def apply(left: Json, right: Json, budget: Budget) -> bool:
         if type(left) is str and type(right) is str:
             budget.spend_characters(32 + min(len(left), len(right)))
-        elif type(left) not in NUMBERS or type(right) not in NUMBERS:
+            return compare(left, right)
+        if type(left) not in NUMBER_TYPES or type(right) not in NUMBER_TYPES:
             hint = "; toNumber() reads a number from a string"
-            mixed = {type(left), type(right)} in ({str, int}, {str, float})
+            mixed = {type(left), type(right)} in ({str, kind} for kind in NUMBER_TYPES)
             raise Fault(f"cannot order {kind_of(left)} and {kind_of(right)}{hint * mixed}")
-        return compare(left, right)
+        return compare(*comparable(left, right))
 
     return apply
 

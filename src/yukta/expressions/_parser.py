@@ -7,15 +7,16 @@ from typing import cast
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
-from yukta.model import shorten
+from yukta.model import NUMBER_TYPES, Number, shorten
 
 from . import _syntax as syntax
 from ._errors import ParseError, require_unicode, suggest
 from ._methods import METHODS
+from ._numbers import bounded, negated, to_number
 from ._regex import compile_regex
 from ._roots import FUNCTIONS, LOOP_VARIABLES
 from ._syntax import Node
-from ._values import NUMBERS, bounded, to_number, to_text
+from ._values import to_text
 
 # The lexer offers only the tokens that fit where it stands, so `payload.mod` is a field.
 _GRAMMAR = r"""
@@ -145,11 +146,11 @@ def _operator(token: Token) -> str:
     return _SYNONYMS.get(token.lower(), token.lower())
 
 
-def _number(text: str) -> int | float:
+def _number(text: str) -> Number:
     if text.startswith("0x"):
         return bounded(int(text.removesuffix("l"), 16))
     number = to_number(text.rstrip("ldf"))
-    return float(number) if text[-1] in "df" else number
+    return bounded(float(number)) if text[-1] in "df" else number
 
 
 def _check_pattern(pattern: Node) -> None:
@@ -205,8 +206,12 @@ class _Builder(Transformer[Token, Node]):
         return syntax.ObjectOf(_column(brace), dict(entries))
 
     def unary(self, token: Token, operand: Node) -> Node:
-        if token == "-" and isinstance(operand, syntax.Literal) and type(operand.value) in NUMBERS:
-            return syntax.Literal(_column(token), -operand.value)
+        if (
+            token == "-"
+            and isinstance(operand, syntax.Literal)
+            and type(operand.value) in NUMBER_TYPES
+        ):
+            return syntax.Literal(_column(token), negated(operand.value))
         return syntax.Unary(_column(token), operand, _operator(token))
 
     def binary(self, left: Node, token: Token, right: Node) -> Node:

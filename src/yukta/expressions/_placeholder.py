@@ -4,13 +4,24 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from yukta.model import BadInput, Json, Message, as_text, read_json, shorten
+from yukta.model import (
+    NUMBER_TYPES,
+    BadInput,
+    Json,
+    Message,
+    Number,
+    as_decimal,
+    as_text,
+    read_json,
+    shorten,
+)
 
 from ._budget import MAX_DEPTH
 from ._errors import MissingValue, ParseError, suggest
+from ._numbers import bounded, to_number, truncated
 from ._scope import Scope
 from ._sources import IDS, MESSAGE_DATA, VARIABLES, Keys, Reader, secret
-from ._values import NUMBERS, kind_of, to_number
+from ._values import kind_of
 
 SECRET_PREFIX = "decrypted:"
 
@@ -24,18 +35,18 @@ _ROOT = re.compile(rf"{SECRET_PREFIX}[^\s:]+|[^\s.\[:]*")
 _MODIFIERS = re.compile(r"\s*(?::(?P<suffix>\w+)\s*)?(?::-(?P<fallback>.*))?", re.DOTALL)
 
 
-def _as_number(value: Json) -> int | float:
-    number: int | float = to_number(value) if type(value) is str else value
-    if type(number) not in NUMBERS:
+def _as_number(value: Json) -> Number:
+    number: Number = to_number(value) if type(value) is str else value
+    if type(number) not in NUMBER_TYPES:
         raise ValueError
     return number
 
 
 def _as_integer(value: Json) -> int:
     number = _as_number(value)
-    if number != int(number):
+    if (whole := truncated(number)) != as_decimal(number):
         raise ValueError
-    return int(number)
+    return whole
 
 
 def _as_boolean(value: Json) -> bool:
@@ -44,7 +55,7 @@ def _as_boolean(value: Json) -> bool:
 
 _CONVERSIONS: dict[str, Callable[[Json], Json]] = {
     **dict.fromkeys(("int", "integer", "long"), _as_integer),
-    **dict.fromkeys(("double", "float"), lambda value: float(_as_number(value))),
+    **dict.fromkeys(("double", "float"), lambda value: bounded(as_decimal(_as_number(value)))),
     **dict.fromkeys(("bool", "boolean"), _as_boolean),
     "string": as_text,
     "json": lambda value: value,

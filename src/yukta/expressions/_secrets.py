@@ -9,7 +9,7 @@ from html.entities import codepoint2name
 from pathlib import Path
 from typing import Any
 
-from yukta.model import BadInput, Json, encode_json
+from yukta.model import NUMBER_TYPES, BadInput, Json, encode_json
 
 from ._regex import build_regex
 
@@ -76,7 +76,7 @@ class Secrets:
             return {self._mask_parts(key): self._mask_parts(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return list(map(self._mask_parts, value))
-        if type(value) in (int, float) and self.mask_text(str(value)) == MASK:
+        if type(value) in NUMBER_TYPES and self.mask_text(str(value)) == MASK:
             return MASK
         return value
 

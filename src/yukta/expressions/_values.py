@@ -1,30 +1,30 @@
 """JSON values as the language sees them: their kinds, their text, and when two are equal."""
 
-import math
-import re
+import operator
+from collections.abc import Collection
 from decimal import Decimal
 
 import msgspec
 
-from yukta.model import Json, shorten
+from yukta.model import NUMBER_TYPES, Json, plain_digits
 
-from ._budget import MAX_INTEGER_BITS, Budget
-from ._errors import Fault
+from ._budget import Budget
+from ._numbers import canonical, comparable
 
-NUMBERS = (int, float)
+DECIMALS = (float, Decimal)
 CONTAINERS = (list, dict)
 KINDS: dict[type, str] = {
     type(None): "null",
     bool: "a boolean",
     int: "an integer",
     float: "a decimal",
+    Decimal: "a decimal",
     str: "a string",
     list: "a list",
     dict: "an object",
 }
 
-_NUMBER = re.compile(r"[+-]?(?:([0-9]++)|(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?)")
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_encode_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
 def kind_of(value: Json) -> str:
@@ -48,35 +48,22 @@ def print_value(value: Json, budget: Budget) -> str:
     return text
 
 
-def _print_scalar(value: bool | float | None) -> str:
-    if type(value) is float and value and not 1e-3 <= abs(value) < 1e7:
-        mantissa, exponent = f"{Decimal(repr(value)).normalize():E}".split("E")
-        return f"{mantissa}{'' if '.' in mantissa else '.0'}E{int(exponent)}"
+def _print_scalar(value: Json) -> str:
+    if type(value) in DECIMALS:
+        return plain_digits(value)
     return "null" if value is None else str(value).lower()
 
 
-def to_number(text: str) -> int | float:
-    """Read decimal notation, and none of the other things that Python would take for a number."""
-    match = _NUMBER.fullmatch(text.strip())
-    if match is None:
-        raise Fault(f"'{shorten(text)}' is not a number")
-    if len(match[0]) > MAX_INTEGER_BITS:
-        raise OverflowError
-    return bounded(int(match[0]) if match[1] else float(match[0]))
-
-
-def bounded(number: int | float) -> int | float:
-    """The number, unless it is infinite or has too many digits."""
-    if number.bit_length() > MAX_INTEGER_BITS if isinstance(number, int) else math.isinf(number):
-        raise OverflowError
-    return number
+def kinds_of(types: Collection[type]) -> list[str]:
+    return [*dict.fromkeys(name for kind, name in KINDS.items() if kind in types)]
 
 
 def equal(left: Json, right: Json, budget: Budget) -> bool:
     """Python's `==`, except that `true` is not `1`, at any depth."""
     kind = type(left)
     if kind is not type(right):
-        return kind in NUMBERS and type(right) in NUMBERS and left == right
+        are_numbers = kind in NUMBER_TYPES and type(right) in NUMBER_TYPES
+        return are_numbers and operator.eq(*comparable(left, right))
     if kind in CONTAINERS:
         return len(left) == len(right) and fingerprint(left, budget) == fingerprint(right, budget)
     if kind is str and len(left) == len(right):
@@ -87,13 +74,13 @@ def equal(left: Json, right: Json, budget: Budget) -> bool:
 def fingerprint(value: Json, budget: Budget) -> bytes:
     """Bytes that equal values share. Unlike numbers, they cannot be chosen to collide in a set."""
     budget.weigh(value)
-    return _encode_sorted(_without_whole_decimals(value, budget))
+    return _encode_sorted(_with_canonical_numbers(value, budget))
 
 
-def _without_whole_decimals(value: Json, budget: Budget) -> Json:
+def _with_canonical_numbers(value: Json, budget: Budget) -> Json:
     budget.spend(6)
     if type(value) is list:
-        return [_without_whole_decimals(item, budget) for item in value]
+        return [_with_canonical_numbers(item, budget) for item in value]
     if type(value) is dict:
-        return {key: _without_whole_decimals(item, budget) for key, item in value.items()}
-    return int(value) if type(value) is float and value.is_integer() else value
+        return {key: _with_canonical_numbers(item, budget) for key, item in value.items()}
+    return canonical(value) if type(value) in DECIMALS else value

@@ -3,7 +3,18 @@
 import attrs
 import msgspec
 
-from yukta.model import ERROR_PORT, Edge, Json, JsonObject, Node, Problem, Session, Workflow, quoted
+from yukta.model import (
+    ERROR_PORT,
+    Edge,
+    Json,
+    JsonObject,
+    Node,
+    Problem,
+    Session,
+    Workflow,
+    quoted,
+    to_builtins,
+)
 from yukta.plugin import Category, NodeType, structure_options
 from yukta.settings import Settings
 
@@ -90,7 +101,7 @@ def inspect_workflow(document: Json, registry: Registry, settings: Settings) -> 
 
 def compile_workflow(workflow: Workflow, registry: Registry, settings: Settings) -> Graph:
     """The graph of a stored workflow, checked again as types and settings may have changed."""
-    return check_workflow(msgspec.to_builtins(workflow), registry, settings)
+    return check_workflow(to_builtins(workflow), registry, settings)
 
 
 class _Compiler:

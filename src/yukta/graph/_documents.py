@@ -9,7 +9,17 @@ from typing import NamedTuple, Self
 
 from yukta.model import Invalid, Json, JsonObject, Problem, Steps, extend_path, quoted
 
-from ._events import MAX_DEPTH, TOO_DEEP, Event, Kind, Unreadable, json_events, scalar, yaml_events
+from ._events import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    Event,
+    Kind,
+    Unreadable,
+    json_events,
+    refuse_ambiguous,
+    scalar,
+    yaml_events,
+)
 
 MAX_DOCUMENT_BYTES = 16 * 1024**2
 
@@ -90,8 +100,8 @@ class _Reader:
         except UnicodeDecodeError as error:
             self._text = error.object[: error.start].decode()
             raise self._refusal([Unreadable("not UTF-8; save it so", len(self._text))]) from None
-        is_yaml = source.lower().endswith((".yaml", ".yml"))
-        self._events: Iterator[Event] = (yaml_events if is_yaml else json_events)(self._text)
+        self._is_yaml = source.lower().endswith((".yaml", ".yml"))
+        self._events: Iterator[Event] = (yaml_events if self._is_yaml else json_events)(self._text)
         self._faults: list[Unreadable] = []
 
     def read(self) -> Json:
@@ -118,10 +128,20 @@ class _Reader:
 
     def _value(self, event: Event, steps: Steps) -> Json:
         if event.kind not in (Kind.OBJECT, Kind.LIST):
-            return scalar(event)
+            return self._scalar(event)
         if len(steps) >= MAX_DEPTH:
             raise Unreadable(f"the document {TOO_DEEP}", event.offset)
         return self._object(steps) if event.kind is Kind.OBJECT else self._list(steps)
+
+    def _scalar(self, event: Event) -> Json:
+        """A fault is noted and reading goes on, so that one attempt reports them all."""
+        try:
+            if self._is_yaml:
+                refuse_ambiguous(event)
+            return scalar(event)
+        except Unreadable as fault:
+            self._faults.append(fault)
+            return None
 
     def _list(self, steps: Steps) -> list[Json]:
         items: list[Json] = []

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from yukta.model import Json, quoted
+from yukta.model import Json, as_text, quoted, read_decimal, shorten
 
 MAX_DEPTH = 64
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
@@ -25,9 +25,13 @@ _CORE_SCALARS: list[tuple[re.Pattern[str], Callable[[str], Json]]] = [
     (re.compile(r"true|True|TRUE|false|False|FALSE"), lambda text: text.lower() == "true"),
     (re.compile(r"[-+]?[0-9]++"), int),
     (re.compile(r"0o[0-7]++|0x[0-9a-fA-F]++"), lambda text: int(str(int(text, base=0)))),
-    (re.compile(r"[-+]?(\.[0-9]++|[0-9]++(\.[0-9]*+)?)([eE][-+]?[0-9]++)?"), float),
+    (re.compile(r"[-+]?(\.[0-9]++|[0-9]++(\.[0-9]*+)?)([eE][-+]?[0-9]++)?"), read_decimal),
     (re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)"), lambda _: math.nan),
 ]
+# Numbers to YAML that may well be a postcode, a phone number, an address or a hash to their writer.
+_AMBIGUOUS_NUMBER = re.compile(
+    r"(-?0[0-9]++|\+[0-9]++)(\.[0-9]*+)?([eE][-+]?[0-9]++)?|0o[0-7]++|0x[0-9a-fA-F]++|[0-9]++[eE][0-9]++"
+)
 
 
 class Kind(Enum):
@@ -68,6 +72,17 @@ def scalar(event: Event) -> Json:
     if isinstance(value, float) and not math.isfinite(value):
         raise Unreadable(_not_finite(event.text), event.offset)
     return value
+
+
+def refuse_ambiguous(event: Event) -> None:
+    """For a value in YAML, where text needs no quotes and so can be taken for a number."""
+    if event.kind is Kind.PLAIN and _AMBIGUOUS_NUMBER.fullmatch(event.text):
+        number = shorten(as_text(scalar(event)))
+        raise Unreadable(
+            f"{shorten(event.text)} would be read as the number {number}; "
+            "put it in quotes if it is text, and otherwise write it in plain digits",
+            event.offset,
+        )
 
 
 def json_events(text: str) -> Iterator[Event]:

@@ -2,12 +2,13 @@
 
 import math
 import re
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from yukta.model import Json, JsonObject, Steps, quoted
+from yukta.model import BadInput, Json, JsonObject, Steps, copy_json, quoted
 from yukta.plugin import option, structure_options
 from yukta.settings import Settings
 
@@ -131,7 +132,12 @@ def plain_copy(value: object, report: Report, steps: Steps = ()) -> Json:
             if not isinstance(key, str) or _SURROGATE.search(key):
                 report.at(*steps).refuse(f"the key {quoted(key)} is not well-formed text")
         return {key: plain_copy(item, report, (*steps, key)) for key, item in value.items()}
-    if fault := _scalar_fault(value):
+    if isinstance(value, Decimal):
+        try:
+            return copy_json(value)
+        except BadInput as error:
+            report.at(*steps).refuse(str(error))
+    elif fault := _scalar_fault(value):
         report.at(*steps).refuse(fault)
     return value
 

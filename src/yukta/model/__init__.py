@@ -25,9 +25,11 @@ from ._json import (
     copy_json,
     decode_json,
     encode_json,
+    encode_json_lines,
     json_decoder,
     read_json,
     require_shallow,
+    to_builtins,
 )
 from ._message import (
     DEFAULT_PORT,
@@ -40,6 +42,7 @@ from ._message import (
     message_id,
     without_reserved_keys,
 )
+from ._numbers import MAX_DIGITS, NUMBER_TYPES, Number, as_decimal, plain_digits, read_decimal
 from ._outcome import Outcome
 from ._status import COMPLETED, FAILED, FAILED_ITSELF, UNFINISHED, ControlState, Status, StopMode
 from ._time import follow_trio_clock, iso_time, now
@@ -53,6 +56,8 @@ __all__ = [
     "FAILED",
     "FAILED_ITSELF",
     "HISTORY_LIMIT",
+    "MAX_DIGITS",
+    "NUMBER_TYPES",
     "UNFINISHED",
     "BadInput",
     "CallFailed",
@@ -70,6 +75,7 @@ __all__ = [
     "Message",
     "Node",
     "NotFound",
+    "Number",
     "Outcome",
     "Overloaded",
     "Problem",
@@ -82,6 +88,7 @@ __all__ = [
     "Unavailable",
     "Workflow",
     "YuktaError",
+    "as_decimal",
     "as_text",
     "choose",
     "copy_json",
@@ -90,6 +97,7 @@ __all__ = [
     "did_you_mean",
     "digest",
     "encode_json",
+    "encode_json_lines",
     "extend_path",
     "follow_trio_clock",
     "iso_time",
@@ -97,9 +105,12 @@ __all__ = [
     "message_id",
     "new_id",
     "now",
+    "plain_digits",
     "quoted",
+    "read_decimal",
     "read_json",
     "require_shallow",
     "shorten",
+    "to_builtins",
     "without_reserved_keys",
 ]

@@ -2,11 +2,13 @@
 
 import json
 from collections import Counter
-from typing import Any, TypeAlias
+from decimal import Decimal
+from typing import Any, NoReturn, TypeAlias
 
 import msgspec
 
 from ._errors import BadInput
+from ._numbers import as_decimal, plain_digits, read_decimal
 from ._wording import quoted
 
 Json: TypeAlias = Any
@@ -22,11 +24,25 @@ _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 def json_decoder(shape: Any = Any) -> msgspec.json.Decoder[Any]:
     """Every decoder comes from here, so that all read a user's values alike."""
-    return msgspec.json.Decoder(shape)
+    return msgspec.json.Decoder(shape, float_hook=read_decimal)
 
 
-encode_json = msgspec.json.Encoder(decimal_format="number").encode
+_encoder = msgspec.json.Encoder(decimal_format="number")
+encode_json, encode_json_lines = _encoder.encode, _encoder.encode_lines
 decode_json = json_decoder().decode  # For what Yukta wrote itself.
+
+
+class _HoldsDecimal(Exception):
+    """Ends an attempt to encode a value whose numbers are not all integers and floats."""
+
+
+def _refuse_decimal(_: Decimal) -> NoReturn:
+    raise _HoldsDecimal
+
+
+# Floats come back from their own text unchanged, so these spare a Python call for each of them.
+_encode_floats = msgspec.json.Encoder(decimal_format=_refuse_decimal).encode
+_decode_floats = msgspec.json.Decoder().decode
 
 
 def read_json(text: str | bytes, *, unique_keys: bool = False) -> Json:
@@ -46,16 +62,24 @@ def read_json(text: str | bytes, *, unique_keys: bool = False) -> Json:
 def copy_json(value: object) -> Json:
     """The value as it would come back from the store, sharing nothing with the original."""
     try:
-        data = encode_json(value)
+        try:
+            data, decode = _encode_floats(value), _decode_floats
+        except _HoldsDecimal:
+            data, decode = encode_json(value), decode_json
         if len(data) > 2 * _DEEPEST:  # Most are too short to be worth the call.
             require_shallow(data)
-        copy = decode_json(data)
+        copy = decode(data)
         if b"null" in data and copy != value:
             _require_finite(value)
     except (TypeError, ValueError, RecursionError) as error:
         cause = _TOO_DEEP if isinstance(error, RecursionError) else error
         raise BadInput(f"The value is not JSON: {cause}") from error
     return copy
+
+
+def to_builtins(value: object) -> Json:
+    """Structs as objects. Left to itself, msgspec would also turn a `Decimal` into text."""
+    return msgspec.to_builtins(value, builtin_types=(Decimal,))
 
 
 def require_shallow(data: bytes) -> None:
@@ -75,8 +99,11 @@ def require_shallow(data: bytes) -> None:
 
 
 def as_text(value: Json) -> str:
-    """A string as it is, and any other value as JSON."""
-    return value if isinstance(value, str) else encode_json(value).decode()
+    """A string as it is, and any other value as JSON. A number on its own has no exponent."""
+    if isinstance(value, str):
+        return value
+    is_decimal = type(value) in (float, Decimal) and as_decimal(value).is_finite()
+    return plain_digits(value) if is_decimal else encode_json(value).decode()
 
 
 def _require_finite(value: object) -> None:

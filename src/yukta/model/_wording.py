@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from functools import reduce
 from typing import TypeAlias, TypeVar
 
@@ -36,7 +37,8 @@ def quoted(value: object) -> str:
         return _CONTAINERS[type(value)]
     if isinstance(value, str):
         return repr(shorten(value, _LONGEST_QUOTE))
-    return json.dumps(value, default=repr)[:_LONGEST_QUOTE]
+    text = str(value) if isinstance(value, Decimal) else json.dumps(value, default=repr)
+    return text[:_LONGEST_QUOTE]
 
 
 def did_you_mean(name: object, known: Iterable[str], prefix: str = "") -> str:

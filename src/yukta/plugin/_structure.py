@@ -4,6 +4,7 @@ import operator
 import sys
 from collections.abc import Callable, Collection, Iterator
 from datetime import timedelta
+from decimal import Decimal
 from enum import Enum
 from functools import lru_cache, partial
 from typing import Any, TypeVar, get_origin
@@ -15,6 +16,7 @@ from cattrs.gen import make_dict_structure_fn, override
 
 from yukta.expressions import Expression, Fillable, Text
 from yukta.model import (
+    NUMBER_TYPES,
     Invalid,
     Json,
     JsonObject,
@@ -84,6 +86,7 @@ class _Builder:
         self._generated = lru_cache(maxsize=1024)(self._generate)
         self._hooks: dict[forms.Form, Hook] = {
             forms.INTEGER: lambda value, _: int(value),
+            forms.NUMBER: lambda value, _: float(value) if type(value) is Decimal else value,
             forms.DURATION: lambda value, _: _duration(value),
             forms.CHOICE: lambda value, annotation: choose(value, forms.choices_of(annotation)),
             forms.EXPRESSION: lambda value, _: Expression(value, max_length=max_expression_length),
@@ -203,7 +206,7 @@ def _describe(annotation: Any) -> str:
 
 
 def _is_number(value: Json) -> bool:
-    return type(value) in (int, float) and abs(value) <= sys.float_info.max
+    return type(value) in NUMBER_TYPES and -sys.float_info.max <= value <= sys.float_info.max
 
 
 def _duration(text: str) -> timedelta:

@@ -14,7 +14,6 @@ Ended                      ─▶
 
 from typing import Annotated, Literal, TypeAlias
 
-import msgspec
 from msgspec import Meta, Struct, structs
 
 from yukta.model import (
@@ -26,6 +25,7 @@ from yukta.model import (
     YuktaError,
     copy_json,
     encode_json,
+    json_decoder,
 )
 from yukta.plugin import Effect, Entry, LogLevel, Many, Marker, Output, Question
 
@@ -288,7 +288,7 @@ class Ended(About, frozen=True):
 Frame: TypeAlias = (Hello | Welcome | Renew | Draining) | (
     Begin | Note | Request | Enter | Left | Reply | Withdraw | Cancel | Ended
 )
-_decode_lines = msgspec.json.Decoder(Frame).decode_lines
+_decode_lines = json_decoder(Frame).decode_lines
 
 
 class FrameTooLarge(BadInput):

@@ -4,12 +4,11 @@ from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 
-import msgspec
 import trio
 
 from yukta.engine import Applied, Approval, RunSummary
 from yukta.graph import inspect_workflow
-from yukta.model import Conflict, Invalid, JsonObject, NotFound, Workflow
+from yukta.model import Conflict, Invalid, JsonObject, NotFound, Workflow, to_builtins
 
 from ._access import Role
 from ._credentials import masked_workflow, unmasked
@@ -47,7 +46,7 @@ async def get_version(call: Call, *, session_id: str, workflow_id: str, version:
 @operation(Role.VIEWER, Reach.CATALOGUE)
 async def list_ports(call: Call, *, workflow: Workflow) -> dict[str, list[str]]:
     """List the output ports of the nodes of a workflow that the caller has read."""
-    document, engine = msgspec.to_builtins(workflow), call.engine
+    document, engine = to_builtins(workflow), call.engine
     found = await trio.to_thread.run_sync(
         inspect_workflow, document, engine.catalogue.registry, engine.settings
     )

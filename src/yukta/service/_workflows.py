@@ -1,10 +1,20 @@
 """Reading and checking workflows."""
 
-import msgspec
 import trio
 
 from yukta.graph import Graph, Inspection, inspect_workflow
-from yukta.model import ERROR_PORT, Edge, Invalid, Json, JsonObject, Node, Problem, Status, Workflow
+from yukta.model import (
+    ERROR_PORT,
+    Edge,
+    Invalid,
+    Json,
+    JsonObject,
+    Node,
+    Problem,
+    Status,
+    Workflow,
+    to_builtins,
+)
 from yukta.plugin import Category, NodeType
 from yukta.store import RunFilter
 
@@ -105,7 +115,7 @@ async def get_graph(call: Call, *, session_id: str, workflow_id: str) -> Workflo
         graph, _ = await catalogue.prepare(session_id, workflow_id)
     except Invalid:  # A node type or a setting has changed since it was saved.
         workflow = await catalogue.current(session_id, workflow_id)
-        found = await _inspect(call, msgspec.to_builtins(workflow))
+        found = await _inspect(call, to_builtins(workflow))
         ports, order, error_edges = found.ports, found.order, []
     else:
         workflow = graph.workflow

@@ -3,12 +3,15 @@
 import msgspec
 from sqlalchemy import ColumnElement, and_, delete, exists, insert, literal, select, update
 
-from yukta.model import Session, Workflow, encode_json, now
+from yukta.model import Session, Workflow, encode_json, json_decoder, now
 
 from ._database import Database
 from ._schema import definitions, sessions, versions
 
 VERSIONS_KEPT = 20
+
+_decode_session = json_decoder(Session).decode
+_decode_workflow = json_decoder(Workflow).decode
 
 
 class Version(msgspec.Struct, frozen=True):
@@ -30,7 +33,7 @@ class Definitions:
         rows = await self._database.fetch(
             select(sessions.c.body).where(sessions.c.id == session_id)
         )
-        return msgspec.json.decode(rows[0].body, type=Session) if rows else None
+        return _decode_session(rows[0].body) if rows else None
 
     async def session_ids(self, limit: int | None = None, after: str = "") -> list[str]:
         query = select(sessions.c.id).where(sessions.c.id > after).order_by(sessions.c.id)
@@ -51,7 +54,7 @@ class Definitions:
     async def workflow(self, content_hash: str) -> Workflow | None:
         query = select(definitions.c.body).where(definitions.c.content_hash == content_hash)
         rows = await self._database.fetch(query)
-        return msgspec.json.decode(rows[0].body, type=Workflow) if rows else None
+        return _decode_workflow(rows[0].body) if rows else None
 
     async def versions(self, session_id: str, workflow_id: str) -> list[Version]:
         """Newest first."""

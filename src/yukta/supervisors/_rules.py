@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from yukta import commands
 from yukta.engine import Review
 from yukta.expressions import EvaluationError, Expression
-from yukta.model import JsonObject, NotFound, as_text
+from yukta.model import JsonObject, NotFound, as_text, to_builtins
 
 from ._context import SupervisorContext
 from ._events import FeedEvent
@@ -58,7 +58,7 @@ class Reaction:
     def holds(self, event: FeedEvent, attempt: int) -> bool:
         if self.when.condition is None:
             return True
-        names = msgspec.to_builtins(event) | {"attempt": attempt}
+        names = to_builtins(event) | {"attempt": attempt}
         return _verdict(self.when.condition, names) is True
 
     def is_due(self, execution_id: str) -> bool:
@@ -159,7 +159,7 @@ class Vetoes:
 def _names(review: Review) -> JsonObject:
     fields = {key: getattr(review.command, name, None) for key, name in COMMAND_FIELDS.items()}
     names = {"executionId": review.execution_id, "actor": review.actor}
-    return names | dict(msgspec.to_builtins(fields))
+    return names | dict(to_builtins(fields))
 
 
 def _verdict(condition: Expression, names: JsonObject) -> object:

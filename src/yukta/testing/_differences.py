@@ -12,6 +12,7 @@ from yukta.model import Json, Problem, Steps, encode_json, extend_path
 _LONGEST_SHOWN = 300
 _LEAD_IN = 40
 _ABSENT = object()
+_encode_sorted = json.Encoder(order="sorted", decimal_format="number").encode
 
 
 @attrs.frozen
@@ -45,9 +46,9 @@ class Comparison:
         holders: dict[int, int] = {}  # The expected item that each actual one is paired with.
         same = defaultdict[bytes, list[int]](list)
         for index, item in enumerate(actual):
-            same[json.encode(item, order="sorted")].append(index)
+            same[_encode_sorted(item)].append(index)
         for wanted, item in enumerate(expected):
-            if twins := same[json.encode(item, order="sorted")]:
+            if twins := same[_encode_sorted(item)]:
                 holders[twins.pop()] = wanted
 
         def pair(wanted: int, tried: set[int]) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 import attrs
 import msgspec
 
-from yukta.model import JsonObject, Message, quoted
+from yukta.model import JsonObject, Message, quoted, to_builtins
 from yukta.plugin import Context, OptionError, Output, option, processor
 
 from ._answers import require_whole
@@ -97,7 +97,7 @@ def _summary(replies: list[JsonObject], turns: list[Turn]) -> JsonObject:
     last, usages = replies[-1], [reply["usage"] for reply in replies]
     usage = {key: sum(each[key] for each in usages) for key in ("inputTokens", "outputTokens")}
     summary: JsonObject = {key: last[key] for key in ("content", "json") if key in last}
-    summary |= {"messages": msgspec.to_builtins(turns), "usage": usage, "turns": len(replies)}
+    summary |= {"messages": to_builtins(turns), "usage": usage, "turns": len(replies)}
     if any("estimated" in each for each in usages):
         usage["estimated"] = True
     if "cost" in last:

@@ -4,10 +4,9 @@ from collections.abc import Awaitable
 from functools import partial
 
 import attrs
-import msgspec
 
 from yukta.expressions import Expression, Fillable, Text
-from yukta.model import BadInput, CallFailed, Json, JsonObject, Message, as_text
+from yukta.model import BadInput, CallFailed, Json, JsonObject, Message, as_text, to_builtins
 from yukta.plugin import KEEP, Context, OptionError, Output, option, processor
 
 from .._common import checking
@@ -89,7 +88,7 @@ class ChatOptions(ModelOptions, Routing):
 
     def said(self, answer: Answer) -> JsonObject:
         """`content` and `actions`, and `json` if this is a final answer under a schema."""
-        said = {"content": answer.content, "actions": msgspec.to_builtins(answer.actions)}
+        said = {"content": answer.content, "actions": to_builtins(answer.actions)}
         if self.schema is None or answer.actions:
             return said
         is_list = self.schema.source.get("type") == "array"

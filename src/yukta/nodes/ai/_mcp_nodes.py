@@ -1,10 +1,9 @@
 """MCP_LIST_TOOLS and MCP_TOOL_CALL."""
 
 import attrs
-import msgspec
 
 from yukta.expressions import Expression, Fillable, Text
-from yukta.model import CallFailed, Json, JsonObject, Message, quoted
+from yukta.model import CallFailed, Json, JsonObject, Message, quoted, to_builtins
 from yukta.plugin import Context, Output, option, processor
 
 from .._common import as_object
@@ -30,7 +29,7 @@ class ListToolsOptions(ServerOptions):
 async def mcp_list_tools(message: Message, options: ListToolsOptions, context: Context) -> Json:
     """Emits a server's `tools`, each with `name`, `description` and `inputSchema`, and `count`."""
     tools = await options.list_tools(message, context)
-    return {"tools": msgspec.to_builtins(tools), "count": len(tools)}
+    return {"tools": to_builtins(tools), "count": len(tools)}
 
 
 @attrs.define(kw_only=True, slots=False)

@@ -6,7 +6,7 @@ from functools import partial
 import attrs
 import msgspec
 
-from yukta.model import CallFailed, Json, JsonObject, Status, as_text, quoted
+from yukta.model import CallFailed, Json, JsonObject, Status, as_text, quoted, to_builtins
 from yukta.plugin import Context, option
 
 from ._budget import BudgetSpent
@@ -67,7 +67,7 @@ class Toolbox:
         tools = await server.list_tools(self._user.message, context)
         for name in sorted(set(server.allowed_tools) - {tool.name for tool in tools}):
             context.log(f"The server has no tool {quoted(name)}, which allowedTools names", "WARN")
-        return msgspec.to_builtins(tools)
+        return to_builtins(tools)
 
     async def _report_on(self, action: Action, context: Context) -> JsonObject:
         try:

@@ -6,7 +6,7 @@ from typing import Literal
 import attrs
 
 from yukta.expressions import Text
-from yukta.model import BadInput, Json, JsonObject, Message, quoted
+from yukta.model import NUMBER_TYPES, BadInput, Json, JsonObject, Message, as_decimal, quoted
 from yukta.plugin import Context, Entry, option, processor
 
 
@@ -57,8 +57,8 @@ def _increment(stored: Json, given: Json) -> int:
 def _whole(value: Json, otherwise: int, name: str) -> int:
     if value is None:
         return otherwise
-    if type(value) is int or (type(value) is float and value.is_integer()):
-        return int(value)
+    if type(value) in NUMBER_TYPES and (whole := int(as_decimal(value))) == as_decimal(value):
+        return whole
     raise BadInput(f"{name} is {quoted(value)}, and incr needs a whole number")
 
 

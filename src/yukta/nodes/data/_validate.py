@@ -4,13 +4,12 @@ from typing import Literal
 
 import attrs
 
-from yukta.model import DEFAULT_PORT, Failure, JsonObject, Message
+from yukta.model import DEFAULT_PORT, NUMBER_TYPES, Failure, JsonObject, Message
 from yukta.plugin import KEEP, Context, Marker, OptionError, Output, option, processor
 
 _KINDS = {
     str: "string",
-    int: "number",
-    float: "number",
+    **dict.fromkeys(NUMBER_TYPES, "number"),
     bool: "boolean",
     dict: "object",
     list: "array",

@@ -6,12 +6,11 @@ For a workflow it is the newest version, so that saving another workflow is no c
 
 from typing import Any, NamedTuple
 
-import msgspec
 import trio
 
 from yukta import service as ops
 from yukta.graph import as_session_document
-from yukta.model import Invalid, Json, JsonObject, Problem, Session, Stale, extend_path
+from yukta.model import Invalid, Json, JsonObject, Problem, Session, Stale, extend_path, to_builtins
 
 from ._drafts import Draft, faulty_nodes, sketch
 from ._links import session_url, workflow_url
@@ -167,7 +166,7 @@ async def _stored(visit: Visit, session_id: str, workflow_id: str | None) -> _St
 
 def _as_written(session: Session) -> JsonObject:
     workflows = {key: as_written(each) for key, each in session.workflows.items()}
-    return {**msgspec.to_builtins(session), "workflows": workflows}
+    return {**to_builtins(session), "workflows": workflows}
 
 
 def _workflows_in(document: JsonObject, workflow_id: str | None) -> dict[str, JsonObject]:

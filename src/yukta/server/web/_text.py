@@ -1,12 +1,13 @@
 """Values as text for people. It is written here, since a browser would round large integers."""
 
 import re
+from decimal import Decimal
 from io import StringIO
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
-from yukta.model import DEFAULT_PORT, Json, JsonObject, Workflow, encode_json
+from yukta.model import DEFAULT_PORT, Json, JsonObject, Workflow, encode_json, to_builtins
 
 Format: TypeAlias = Literal["yaml", "json"]
 
@@ -25,7 +26,7 @@ class DiffLine(NamedTuple):
 
 def as_written(workflow: Workflow) -> JsonObject:
     """Without the defaults that saving filled in."""
-    document: JsonObject = msgspec.to_builtins(workflow)
+    document: JsonObject = to_builtins(workflow)
     for key, field, default in (("nodes", "config", {}), ("edges", "sourcePort", DEFAULT_PORT)):
         for item in document[key]:
             if item[field] == default:
@@ -46,6 +47,7 @@ def as_yaml(value: Json) -> str:
             return True
 
     Representer.add_representer(str, _represent_text)
+    Representer.add_representer(Decimal, _represent_decimal)
     Representer.add_representer(dict, _represent_object)
     yaml, text = YAML(typ="safe", pure=True), StringIO()
     yaml.Representer, yaml.default_flow_style, yaml.width = Representer, False, 2**20
@@ -82,6 +84,10 @@ def _represent_object(representer: Any, fields: JsonObject) -> Any:
     """An edge takes one line."""
     is_edge = {"source", "target"} <= fields.keys() <= {"source", "target", "sourcePort"}
     return representer.represent_mapping("tag:yaml.org,2002:map", fields, flow_style=is_edge)
+
+
+def _represent_decimal(representer: Any, number: Decimal) -> Any:
+    return representer.represent_scalar("tag:yaml.org,2002:float", str(number))
 
 
 def _represent_text(representer: Any, text: str) -> Any:

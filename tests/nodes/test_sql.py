@@ -4,6 +4,8 @@ import os
 import socket
 import sqlite3
 from contextlib import closing
+from decimal import Decimal
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -16,6 +18,7 @@ from tests.support.crashes import Crashes
 from tests.support.workflows import SESSION, chain, node, session, start
 from yukta import commands
 from yukta.model import StopMode
+from yukta.nodes.sql._query import SqlOptions, sql_query
 
 INSERT = {"sql": "INSERT INTO items VALUES (?, ?)", "params": ["id", "name"]}
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
@@ -23,12 +26,12 @@ ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
 
 class Database:
     def __init__(self, url, connect):
-        self.url, self._connect = url, connect
+        self.url, self.connect = url, connect
         self.ask("DROP TABLE IF EXISTS items")
         self.ask("CREATE TABLE items (id INTEGER PRIMARY KEY, name TEXT)")
 
     def ask(self, sql):
-        with closing(self._connect()) as connection:
+        with closing(self.connect()) as connection:
             cursor = connection.execute(sql)
             return cursor.fetchall() if cursor.description else None
 
@@ -137,7 +140,7 @@ async def test_postgres_values_come_out_as_plain_json(postgres):
         "INTERVAL '1 month 90 seconds'": "P1MT1M30S",
         "19.90": 19.9,
         "12345678901234567890123": 12345678901234567890123,
-        "0.12345678901234567890123": "0.12345678901234567890123",
+        "0.12345678901234567890123": Decimal("0.12345678901234567890123"),
         "ARRAY['NaN', '-Infinity']::float8[]": ["NaN", "-Infinity"],
         "'hi'::bytea": "aGk=",
         "'10.0.0.1'::inet": "10.0.0.1",
@@ -154,6 +157,180 @@ async def test_postgres_values_come_out_as_plain_json(postgres):
 async def test_sqlite_values_come_out_as_plain_json(sqlite):
     (result,) = (await sqlite.through({"sql": "SELECT x'6869' AS b, 9e999 AS f"})).payloads()
     assert result["rows"] == [{"b": "aGk=", "f": "Infinity"}]
+
+
+@pytest.mark.parametrize(
+    ("test", "value", "ids"),
+    [
+        ("id IN (?)", [1, 2], [1, 2]),
+        ("id in ( ? )", 2, [2]),
+        ("id IN (?)", [], []),
+        ("id NOT IN (?)", [1, 2], [3]),
+        ("id NOT IN(?)", [], [1, 2, 3]),
+        ("name IN (?)", ["a", 'b,"}', None], [1, 2]),
+        ("name = ?", [1, 2], [3]),
+        ("? IS NULL", None, [1, 2, 3]),
+        ("? IS NOT NULL", "a", [1, 2, 3]),
+        ("? IS NULL", [1], []),
+    ],
+)
+async def test_a_value_is_bound_as_its_place_needs(database, test, value, ids):
+    database.ask("""INSERT INTO items VALUES (1, 'a'), (2, 'b,"}'), (3, '[1,2]')""")
+    config = {"sql": f"SELECT id FROM items WHERE {test} ORDER BY id", "params": ["v"]}
+    (result,) = (await database.through(config, [{"v": value}])).payloads()
+    assert [row["id"] for row in result["rows"]] == ids
+
+
+async def test_the_rows_of_a_batch_may_differ_in_kind(database):
+    database.ask("INSERT INTO items VALUES (1, 'a'), (2, 'b'), (3, 'c'), (4, 'd')")
+    sql = "UPDATE items SET id = id + coalesce(?, ?) WHERE id IN (?) AND (? IS NULL OR id = ?)"
+    rows = [
+        {"a": None, "b": 10, "ids": [1, 2], "only": None},
+        {"a": 20, "b": None, "ids": 3, "only": 3},
+    ]
+    config = {"sql": sql, "params": ["a", "b", "ids", "only", "only"], "rows": "payload"}
+    assert (await database.through(config, [rows])).payloads() == [{"updated": 3}]
+    assert database.ask("SELECT id FROM items ORDER BY id") == [(4,), (11,), (12,), (23,)]
+
+
+async def test_any_takes_a_list_on_postgres_and_sqlite_shows_the_way(postgres, sqlite):
+    postgres.ask("INSERT INTO items VALUES (1, 'a'), (2, 'b'), (3, 'c')")
+    sql = "SELECT concat(?, id) AS c FROM items WHERE id = ANY(?)"
+    config, payloads = {"sql": sql, "params": ["mark", "ids"]}, [{"ids": [1, 2], "mark": "#"}]
+    (result,) = (await postgres.through(config, payloads)).payloads()
+    assert result["rows"] == [{"c": "#1"}, {"c": "#2"}]
+    config = {"sql": "SELECT id FROM items WHERE id = ANY(?)", "params": ["ids"]}
+    assert "write `IN (?)`" in (await sqlite.through(config, payloads)).error
+
+
+async def test_what_is_read_from_postgres_can_be_written_back(postgres):
+    literals = {
+        "bytea": r"'\x00ff10'",
+        "picture": r"'\x00ff10'",
+        "bytea[]": r"ARRAY['\x00'::bytea, NULL]",
+        "date": "'infinity'",
+        "date[]": "'{-infinity,2027-01-02,0044-03-15 BC,12000-01-01}'",
+        "timestamp": "'-infinity'",
+        "timestamptz[]": "'{infinity,2027-01-02 03:04:05.000006+02}'",
+        "time": "'24:00:00'",
+        "interval": "'-1 month 90 seconds'",
+        "numeric": "1234567890123456.78",
+        "numeric[]": "'{{NaN,1e-40},{0.1234567890123456789012,12345678901234567890123}}'",
+        "float8": "0.30000000000000004",
+        "text[]": """ARRAY['a,"b', 'NULL', NULL, '']""",
+        "mood[]": "'{glad}'",
+        "int[]": "'{}'",
+        "jsonb": """'[1234567890123456.78, {"a": null}]'""",
+        "jsonb[]": """ARRAY['"1"', '[1]', '{}']::jsonb[]""",
+        "int4range": "'[1,)'",
+        "tstzrange": "'[2027-01-02,infinity)'",
+    }
+    names = [f"c{n}" for n in range(len(literals))]
+    postgres.ask(f"""
+        CREATE DOMAIN picture AS bytea; CREATE TYPE mood AS ENUM ('glad');
+        CREATE TABLE kinds ({", ".join(map(" ".join, zip(names, literals, strict=True)))});
+        INSERT INTO kinds VALUES ({", ".join(literals.values())})""")
+    (read,) = (await postgres.through({"sql": "SELECT * FROM kinds"})).payloads()
+    config = {"sql": f"INSERT INTO kinds VALUES ({', '.join('?' * len(names))})", "params": names}
+    assert (await postgres.through(config, read["rows"])).payloads() == [{"updated": 1}]
+    original, copy = postgres.ask("SELECT kinds::text FROM kinds")
+    assert copy == original
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "INSERT INTO files VALUES (1 + (1), ?)",
+        'INSERT INTO files ("body", id) VALUES (?, 2)',
+        "INSERT INTO files SELECT 2, decode(?, 'base64')",
+        "UPDATE files SET id = 2, body = ? WHERE id = 1",
+    ],
+)
+async def test_bytes_are_written_as_they_are_read(database, sql):
+    database.ask("DROP TABLE IF EXISTS files")
+    database.ask(
+        f"CREATE TABLE files (id INT, body {'BYTEA' if 'post' in database.url else 'BLOB'})"
+    )
+    database.ask("INSERT INTO files VALUES (1, NULL)")
+    config = {"sql": sql, "params": ["body"]}
+    assert (await database.through(config, [{"body": "Not base64!"}])).error
+    assert (await database.through(config, [{"body": "AP8Q"}])).payloads() == [{"updated": 1}]
+    assert database.ask("SELECT body FROM files WHERE id = 2") == [(b"\x00\xff\x10",)]
+    for test, body in [("f.body = ?", "AP8Q"), ("body IN (?)", ["AP8Q"])]:
+        config = {"sql": f"SELECT body FROM files f WHERE {test}", "params": ["body"]}
+        (result,) = (await database.through(config, [{"body": body}])).payloads()
+        assert result["rows"] == [{"body": "AP8Q"}]
+
+
+@pytest.mark.parametrize("number", [Decimal("1234567890123456.78"), 2**70, 0.1 + 0.2])
+async def test_sqlite_keeps_a_numbers_digits_or_refuses_it(sqlite, number):
+    assert (await sqlite.through(INSERT, [{"id": 1, "name": number}])).error is None
+    assert sqlite.ask("SELECT name FROM items") == [(str(number),)]
+    trial = await sqlite.through({"sql": "SELECT ? AS n", "params": ["n"]}, [{"n": number}])
+    if isinstance(number, float):
+        assert trial.payloads()[0]["rows"] == [{"n": number}]
+    else:
+        assert f"SQLite would round {number}" in trial.error
+
+
+async def test_sqlite_enforces_foreign_keys(sqlite):
+    sqlite.ask("CREATE TABLE parts (item INTEGER REFERENCES items)")
+    assert "FOREIGN KEY" in (await sqlite.through({"sql": "INSERT INTO parts VALUES (7)"})).error
+    assert sqlite.ask("SELECT * FROM parts") == []
+
+
+async def test_a_failure_is_retried_before_it_continues(virtual_clock, postgres):
+    postgres.ask("CREATE SEQUENCE tries")
+    config = {
+        "sql": "SELECT busy()",
+        "failureMode": "CONTINUE",
+        "engine": {"retry": {"maxAttempts": 3}},
+    }
+    postgres.ask("""CREATE FUNCTION busy() RETURNS int LANGUAGE plpgsql
+        AS $$BEGIN RAISE 'Busy on try %', nextval('tries'); END$$""")
+    trial = await postgres.through(config, ports=("default", "error"))
+    (message,) = trial.messages("error")
+    assert "Busy on try 3" in message.failure.detail
+
+
+async def test_calls_queue_for_their_own_database_and_before_their_intent(database, tmp_path):
+    is_sqlite = database.url.startswith("sqlite")
+    workflows = {
+        "insert": database.workflow(**INSERT),
+        "beside": database.workflow(sql="SELECT 1"),
+        "elsewhere": chain(node("sql", "SQL_QUERY", url="sqlite::memory:", sql="SELECT 1")),
+    }
+    with closing(database.connect()) as holder:
+        holder.execute("BEGIN IMMEDIATE" if is_sqlite else "BEGIN; LOCK items")
+        async with yukta.open_engine(tmp_path / "data") as engine:
+            await engine.apply(session(**workflows))
+            runs = [await engine.start(SESSION, "insert", {"id": n, "name": ""}) for n in range(40)]
+            with trio.fail_after(20):
+                for name in ("beside", "elsewhere"):
+                    assert (await (await engine.start(SESSION, name)).wait()).status == "SUCCESS"
+            for run in reversed(runs):
+                await engine.command(run.id, commands.StopWorkflow(StopMode.CANCEL))
+                await run.wait()
+            doubts = [each for run in runs for each in (await engine.snapshot(run.id)).in_doubt]
+    assert len(doubts) == (1 if is_sqlite else 24)
+
+
+@pytest.mark.parametrize(
+    ("url", "place"),
+    [
+        ("jdbc:postgresql://me:s3?cret@db:5/shop?password=s3cret", "postgresql://db:5/shop"),
+        ("postgres://me:s3/cret@db/${payload.name}", "postgresql://db/shop"),
+        ("postgresql:///shop?password=s3cret&host=/run/pg", "postgresql:///shop?host=/run/pg"),
+        ("sqlite:///${payload.name}.db", "sqlite:////project/shop.db"),
+    ],
+)
+def test_the_target_names_the_database_and_no_credential(url, place):
+    options = SqlOptions(url=yukta.Text(url), sql="DELETE FROM items")
+    message, context = (
+        SimpleNamespace(payload={"name": "shop"}),
+        SimpleNamespace(project_path="/project"),
+    )
+    assert sql_query.target(message, options, context) == f"DELETE on {place}"
 
 
 async def test_sqlite_cannot_reach_yuktas_own_folder(sqlite, tmp_path):

@@ -28,11 +28,12 @@ class Result(NamedTuple):
 class Connection(Protocol):
     """Its methods block, and raise only Yukta's own errors."""
 
-    def begin(self) -> None: ...
+    def begin(self, statement: Statement, batch: Sequence[Values]) -> None:
+        """Learn how to bind these values, and open a transaction if the statement fits in one."""
 
-    def execute(self, statement: Statement, values: Values, most_rows: int) -> Result: ...
+    def execute(self, values: Values, most_rows: int) -> Result: ...
 
-    def execute_many(self, statement: Statement, batch: Iterable[Values]) -> int:
+    def execute_many(self, batch: Iterable[Values]) -> int:
         """How many rows a statement that gives none has changed."""
 
     def commit(self) -> None: ...
@@ -77,10 +78,10 @@ class Job:
             return self._connection
 
     def _transact(self, connection: Connection) -> JsonObject:
+        connection.begin(self._statement, self._batch)
         if not self._statement.fits_transaction:
             self._go_on(connection, to_take_effect=True)
             return self._execute(connection)
-        connection.begin()
         payload = self._execute(connection)
         self._go_on(connection, to_take_effect=True)
         connection.commit()
@@ -89,11 +90,11 @@ class Job:
     def _execute(self, connection: Connection) -> JsonObject:
         statement, batch = self._statement, self._until_aborted(connection)
         if statement.only_changes and len(self._batch) > 1:
-            return {"updated": connection.execute_many(statement, batch)}
+            return {"updated": connection.execute_many(batch)}
         rows: list[JsonObject] = []
         updated, has_rows = 0, statement.returns_rows and not self._batch
         for values in batch:
-            result = connection.execute(statement, values, self._max_rows + 1 - len(rows))
+            result = connection.execute(values, self._max_rows + 1 - len(rows))
             updated += result.updated
             if result.columns is not None:
                 has_rows = True

@@ -10,7 +10,6 @@ import trio
 
 from yukta.settings import Settings
 
-_MOST_JOBS = 32
 _MOST_SPARES = 8
 
 
@@ -44,10 +43,9 @@ class Spares:
 
 
 class Pool:
-    """`slots` bounds the jobs. A thread that was abandoned ends by itself, and holds none."""
+    """The databases' slots bound the jobs, so that none waits for a thread after its intent."""
 
     def __init__(self) -> None:
-        self.slots = trio.CapacityLimiter(_MOST_JOBS)
         self.threads = trio.CapacityLimiter(math.inf)
         self.spares = Spares()
 

@@ -1,26 +1,23 @@
 """PostgreSQL for SQL_QUERY. psycopg is slow to import, so this module waits for its first use."""
 
-import json
 import math
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from decimal import Decimal
 from functools import partial
 from itertools import islice
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, make_conninfo
-from psycopg.types.json import set_json_loads
-from psycopg.types.numeric import Int4
-from psycopg.types.string import TextLoader
 
-from yukta.model import BadInput, CallFailed, Json, as_text
+from yukta.model import BadInput, CallFailed
 
 from .._hosts import require_allowed, require_safe
 from ._job import Connection, Disconnected, Result, Values
 from ._pool import Spares
+from ._postgres_binding import Binding, UntypedMarker
+from ._postgres_types import register_types
 from ._statement import Statement
 
 _SECONDS_TO_CANCEL = 2.0
@@ -74,8 +71,7 @@ def _opened(address: str, timeout: float) -> psycopg.Connection[Any]:
         if connection.execute(_IS_A_STORE).fetchone():
             raise CallFailed("The url leads to a Yukta store, which is refused", retryable=False)
         unless_fit.pop_all()
-    connection.adapters.register_loader("interval", TextLoader)  # A timedelta has no months.
-    set_json_loads(partial(json.loads, parse_float=Decimal), connection)
+    register_types(connection)
     return connection
 
 
@@ -123,30 +119,42 @@ def _translating(connection: psycopg.Connection[Any] | None) -> Iterator[None]:
 
 
 class _Connection:
+    _statement: Statement
+    _binding: Binding
+
     def __init__(self, connection: psycopg.Connection[Any], timeout: float) -> None:
         self._connection = connection
         # Later than the node's own limit: it is for a statement whose server has been killed.
         self._limit_ms = min(math.ceil(timeout + 1) * 1000, _LONGEST_TIMEOUT_MS)
 
-    def begin(self) -> None:
+    def begin(self, statement: Statement, batch: Sequence[Values]) -> None:
+        self._statement, self._binding = statement, Binding(statement, batch)
         with _translating(self._connection):
-            self._connection.execute(
-                f"BEGIN; SET LOCAL statement_timeout = {self._limit_ms}; "
-                "SET LOCAL intervalstyle = iso_8601"
-            )
+            while statement.fits_transaction:
+                self._connection.execute(
+                    f"BEGIN; SET LOCAL statement_timeout = {self._limit_ms}; "
+                    "SET LOCAL intervalstyle = iso_8601"
+                )
+                try:
+                    self._binding.learn_types(self._connection)
+                    return
+                except UntypedMarker as untyped:
+                    self._binding.declare_text(untyped.place)
+                    self._connection.rollback()
 
-    def execute(self, statement: Statement, values: Values, most_rows: int) -> Result:
+    def execute(self, values: Values, most_rows: int) -> Result:
+        sql, parameters = self._binding.sql, self._binding.bind(values)
         with _translating(self._connection), self._connection.cursor() as cursor:
-            if statement.is_query:
-                return _stream(cursor, statement, values, most_rows)
-            cursor.execute(statement.numbered, _bound(values))
+            if self._statement.is_query:
+                return _stream(cursor, sql, parameters, most_rows)
+            cursor.execute(sql, parameters)
             if cursor.description is None:
                 return Result(None, (), max(0, cursor.rowcount))
             return Result(_columns(cursor), list(islice(cursor, most_rows)), 0)
 
-    def execute_many(self, statement: Statement, batch: Iterable[Values]) -> int:
+    def execute_many(self, batch: Iterable[Values]) -> int:
         with _translating(self._connection), self._connection.cursor() as cursor:
-            cursor.executemany(statement.numbered, map(_bound, batch))
+            cursor.executemany(self._binding.sql, map(self._binding.bind, batch))
             return cursor.rowcount
 
     def commit(self) -> None:
@@ -159,10 +167,10 @@ class _Connection:
 
 
 def _stream(
-    cursor: psycopg.Cursor[Any], statement: Statement, values: Values, most_rows: int
+    cursor: psycopg.Cursor[Any], sql: str, parameters: list[object], most_rows: int
 ) -> Result:
     """A plain `execute` would hold the whole of a huge result in memory before counting it."""
-    stream: Any = cursor.stream(statement.numbered, _bound(values), size=_ROWS_PER_FETCH)
+    stream: Any = cursor.stream(sql, parameters, size=_ROWS_PER_FETCH)
     with closing(stream):
         first = list(islice(stream, 1))
         return Result(_columns(cursor), [*first, *islice(stream, most_rows - 1)], 0)
@@ -170,16 +178,3 @@ def _stream(
 
 def _columns(cursor: psycopg.Cursor[Any]) -> list[str]:
     return [column.name for column in cursor.description or ()]
-
-
-def _bound(values: Values) -> list[object]:
-    return list(map(_parameter, values))
-
-
-def _parameter(value: Json) -> object:
-    """Typed as the same literal would be in SQL. Text takes whichever type its place needs."""
-    if type(value) is int:
-        return Int4(value) if abs(value) < 2**31 else value
-    if type(value) is float:
-        return Decimal(repr(value))
-    return as_text(value) if isinstance(value, list | dict) else value

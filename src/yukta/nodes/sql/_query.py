@@ -1,7 +1,7 @@
 """SQL_QUERY."""
 
-from collections.abc import Collection
-from contextlib import AbstractContextManager
+from collections.abc import AsyncIterator, Collection
+from contextlib import AbstractContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
@@ -19,16 +19,18 @@ from yukta.model import (
     Message,
     quoted,
 )
-from yukta.plugin import Context, OptionError, Output, in_thread, option, processor
+from yukta.plugin import Context, Fallback, OptionError, in_thread, option, processor
 
 from .._common import FailureMode, failed
+from .._slots import open_slots
 from ._job import Connection, Database, Job, Values
 from ._pool import Pool, Spares, open_pool
 from ._statement import Statement
+from ._urls import POSTGRES, SQLITE, describe
 
-_POSTGRES = ("postgresql://", "postgres://")
-_SQLITE = "sqlite:"
 _URL_RULE = "must start with postgresql:// or sqlite:///"
+_SLOTS_PER_DATABASE = 32
+_SLOTS_PER_STATEMENT = 24  # One that waits for a locked table leaves some for the others.
 
 
 @attrs.define(kw_only=True)
@@ -44,7 +46,8 @@ class SqlOptions:
     )
     params: list[str] = option(
         factory=list,
-        doc="The payload's field for each `?`, in order. An object or list is bound as JSON",
+        doc="The payload's field for each `?`, in order. A list fills `IN (?)` or a PostgreSQL "
+        "array. Any other list, and an object, is bound as JSON",
     )
     rows: Expression | None = option(
         None,
@@ -54,22 +57,39 @@ class SqlOptions:
     max_rows: int = option(1000, above=0, doc="A statement that gives more rows fails")
     timeout_seconds: float = option(30, above=0, doc="Limit for one message, connecting included")
     failure_mode: FailureMode = option(
-        "ERROR", doc="`CONTINUE` sends a message that failed to the port `error`"
+        "ERROR",
+        doc="`CONTINUE` sends a message to the port `error` once its last attempt has failed",
     )
     statement: Statement = attrs.field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         url = self.url.source.removeprefix("jdbc:")
-        if self.url.is_constant and not url.startswith((*_POSTGRES, _SQLITE)):
+        if self.url.is_constant and not url.startswith((*POSTGRES, SQLITE)):
             raise OptionError("url", _URL_RULE)
         try:
             self.statement = Statement(self.sql)
         except ValueError as error:
             raise OptionError("sql", str(error)) from error
-        if (markers := self.statement.markers) != len(self.params):
+        if (markers := len(self.statement.markers)) != len(self.params):
             raise OptionError("params", f"has {len(self.params)} names, and sql has {markers} ?")
         if self.rows is not None and not self.statement.fits_transaction:
             raise OptionError("rows", "needs a statement that can run in a transaction")
+
+
+def _target(message: Message, options: SqlOptions, context: Context) -> str:
+    return f"{options.statement.verb} on {describe(options.url, message, context)}"
+
+
+@asynccontextmanager
+async def _slot(options: SqlOptions, context: Context) -> AsyncIterator[None]:
+    """Calls queue here, before their intent, so those that never began are never in doubt."""
+    slots, database = await context.shared(open_slots), describe(options.url, None, context)
+    if database.startswith(f"{SQLITE}///") and not options.statement.is_query:
+        first = slots.at((database, "writer"), 1)  # SQLite would make the others wait anyway.
+    else:
+        first = slots.at((database, options.sql), _SLOTS_PER_STATEMENT)
+    async with first, slots.at(database, _SLOTS_PER_DATABASE):
+        yield
 
 
 @processor(
@@ -78,14 +98,24 @@ class SqlOptions:
     effect="once",
     idle_timeout=lambda options: options.timeout_seconds + 5,
     ports=lambda options: [DEFAULT_PORT] + [ERROR_PORT] * (options.failure_mode == "CONTINUE"),
+    target=_target,
+    room=lambda options: partial(_slot, options),
     careful=True,
 )
-async def sql_query(message: Message, options: SqlOptions, context: Context) -> JsonObject | Output:
+async def sql_query(message: Message, options: SqlOptions, context: Context) -> JsonObject:
     """Runs one statement on PostgreSQL or SQLite, in a transaction of its own.
 
     Emits `{"rows", "count"}`, with column names in lower case, or `{"updated"}` for a statement
-    that gives no rows. Dates, times and intervals are ISO-8601 text, bytes are base64, and a
-    decimal is a number, or its digits as text if a number would round it.
+    that gives no rows. Dates, times and intervals are ISO-8601 text, and a decimal keeps its
+    digits. Bytes are base64, both as they are read and as they are given for a `bytea` or `BLOB`.
+
+    SQLite enforces foreign keys. It has no decimals, so a number that it would round is refused,
+    unless it goes to a `TEXT` column. A `?` counts as a column's if it is a whole value of an
+    `INSERT`, or stands alone after `name =` or the like. Elsewhere, `decode(?, 'base64')` gives
+    bytes.
+
+    A server runs up to 32 statements at once on each database, and one write on each SQLite file.
+    The others wait before they begin, and that time does not count toward `timeoutSeconds`.
 
     Even a `SELECT` can change things, so set `engine.idempotent` where a crash may repeat it.
     SQLite cannot open Yukta's own data folder, nor `ATTACH` another file. A PostgreSQL host is
@@ -94,26 +124,20 @@ async def sql_query(message: Message, options: SqlOptions, context: Context) -> 
     try:
         pool = await context.shared(open_pool)
         database = _database(message, options, pool, context)
-        job = Job(
-            database, options.statement, await _batch(message, options, context), options.max_rows
-        )
+        batch = await _batch(message, options, pool, context)
+        job = Job(database, options.statement, batch, options.max_rows)
         return await _run(job, pool, options.timeout_seconds, context)
     except (BadInput, OSError, InDoubt) as error:
         if options.failure_mode == "ERROR":
             raise
-        if isinstance(error, InDoubt):
-            context.report_doubt(str(error))
-        return failed(ERROR_PORT, error, context)
+        raise Fallback(failed(ERROR_PORT, error, context)) from error
 
 
 async def _run(job: Job, pool: Pool, seconds: float, context: Context) -> JsonObject:
-    with context.waiting():
-        await pool.slots.acquire()
     try:
         with trio.move_on_after(seconds):
             return await in_thread(job.run, pool.threads, abandon=True)
     finally:
-        pool.slots.release()
         if (connection := job.abort()) is not None:
             with context.cleanup():
                 await in_thread(connection.interrupt, pool.threads, abandon=True)
@@ -126,12 +150,12 @@ async def _run(job: Job, pool: Pool, seconds: float, context: Context) -> JsonOb
 def _database(message: Message, options: SqlOptions, pool: Pool, context: Context) -> Database:
     url = options.url.fill_url(message, context).removeprefix("jdbc:")
     seconds = options.timeout_seconds
-    if url.startswith(_SQLITE):
+    if url.startswith(SQLITE):
         from ._sqlite import connect
 
         folder = Path(context.project_path or "")
         return partial(connect, url, folder, context.settings.data_dir, seconds)
-    if not url.startswith(_POSTGRES):
+    if not url.startswith(POSTGRES):
         raise BadInput(f"The url {_URL_RULE}")
     given = {"user": options.username, "password": options.password}
     credentials = {key: text.fill_text(message, context) for key, text in given.items() if text}
@@ -147,14 +171,16 @@ def _postgres(
     return connect(url, credentials, allowed, spares, seconds)
 
 
-async def _batch(message: Message, options: SqlOptions, context: Context) -> list[Values]:
+async def _batch(
+    message: Message, options: SqlOptions, pool: Pool, context: Context
+) -> list[Values]:
     if options.rows is None:
         return [_values(message.payload, options.params, None)]
     rows = options.rows.evaluate(message, context)
     if not isinstance(rows, list):
         raise BadInput(f"rows ({options.rows.text}) gave {quoted(rows)}, which is not a list")
     batch = (_values(row, options.params, place) for place, row in enumerate(rows))
-    return await trio.to_thread.run_sync(list, batch)
+    return await in_thread(lambda: list(batch), pool.threads)
 
 
 def _values(record: Json, names: list[str], place: int | None) -> Values:

@@ -1,15 +1,16 @@
 """SQLite for SQL_QUERY. A connection costs so little that each job has its own."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
-from yukta.model import BadInput, CallFailed, Json, as_text
+from yukta.model import BadInput, CallFailed
 
 from ..files import confine
 from ._job import Connection, Result, Values
+from ._sqlite_binding import Binding, decode
 from ._statement import Statement
 
 _IN_MEMORY = ":memory:"
@@ -24,12 +25,15 @@ def connect(url: str, folder: Path, data_dir: Path, timeout: float) -> Iterator[
     try:
         wait = min(timeout, _LONGEST_LOCK_WAIT)
         with closing(sqlite3.connect(path, timeout=wait, isolation_level=None)) as connection:
+            connection.execute("PRAGMA foreign_keys = ON")
+            connection.create_function("decode", 2, decode, deterministic=True)
             connection.set_authorizer(_authorize)
             yield _Connection(connection)
     except (sqlite3.IntegrityError, sqlite3.DataError, OverflowError) as error:
         raise BadInput(f"SQLite refused the data: {error}") from error
     except sqlite3.Error as error:
-        raise CallFailed(f"SQLite ({path}): {error}") from error
+        advice = "; write `IN (?)` for a list" if str(error).lower().endswith(": any") else ""
+        raise CallFailed(f"SQLite ({path}): {error}{advice}") from error
 
 
 def _locate(url: str, folder: Path, data_dir: Path) -> str:
@@ -51,32 +55,34 @@ def _authorize(action: int, subject: str | None, *_: object) -> int:
 
 
 class _Connection:
+    _binding: Binding
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._is_interrupted = False
         # Unlike `sqlite3.Connection.interrupt`, this also ends a statement that is about to begin.
         connection.set_progress_handler(lambda: self._is_interrupted, 1_000_000)
 
-    def begin(self) -> None:
-        self._connection.execute("BEGIN")
+    def begin(self, statement: Statement, batch: Sequence[Values]) -> None:
+        # Outside the transaction: one that has read cannot wait its turn to write.
+        self._binding = Binding(self._connection, statement)
+        if statement.fits_transaction:
+            self._connection.execute("BEGIN")
 
-    def execute(self, statement: Statement, values: Values, most_rows: int) -> Result:
-        with closing(self._connection.execute(statement.text, _bound(values))) as cursor:
+    def execute(self, values: Values, most_rows: int) -> Result:
+        with closing(self._connection.execute(*self._binding.bind(values))) as cursor:
             if cursor.description is not None:
                 columns = [column[0] for column in cursor.description]
                 return Result(columns, cursor.fetchmany(min(most_rows, 2**31 - 1)), 0)
             # `rowcount` misses a change that begins with WITH.
             return Result(None, (), cursor.execute("SELECT changes()").fetchone()[0])
 
-    def execute_many(self, statement: Statement, batch: Iterable[Values]) -> int:
-        return self._connection.executemany(statement.text, map(_bound, batch)).rowcount
+    def execute_many(self, batch: Iterable[Values]) -> int:
+        execute, bind = self._connection.execute, self._binding.bind
+        return sum(execute(*bind(values)).rowcount for values in batch)
 
     def commit(self) -> None:
         self._connection.commit()
 
     def interrupt(self) -> None:
         self._is_interrupted = True
-
-
-def _bound(values: Values) -> list[Json]:
-    return [as_text(value) if isinstance(value, list | dict) else value for value in values]

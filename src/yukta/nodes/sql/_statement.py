@@ -1,11 +1,13 @@
 """One SQL statement, read just far enough to find its `?` markers and tell what kind it is."""
 
 import re
-from itertools import count
+from collections.abc import Mapping
+
+from ._markers import find_markers
 
 _TOKEN = re.compile(
     r"""(?P<comment>--[^\n]*|/\*.*?(?:\*/|\Z))
-    | [eE]'(?:[^'\\]|\\.|'')*+'? | '[^']*'? | "[^"]*"? | `[^`]*`?
+    | [eE]'(?:[^'\\]|\\.|'')*+'? | '[^']*'? | "[^"]*"? | `[^`]*`? | \[\w[\w ]*\]
     | (?P<dollars>\$(?:[^\W\d]\w*)?\$).*?(?:(?P=dollars)|\Z)
     | \w[\w$]* | \?\?? | \S""",
     re.VERBOSE | re.DOTALL,
@@ -17,7 +19,8 @@ class Statement:
     """Making one from text that is not a single statement raises `ValueError`."""
 
     def __init__(self, sql: str) -> None:
-        tokens = [token[0].upper() for token in _TOKEN.finditer(sql) if not token["comment"]]
+        matches = [match for match in _TOKEN.finditer(sql) if not match["comment"]]
+        tokens = [match[0].upper() for match in matches]
         while tokens and tokens[-1] == ";":
             tokens.pop()
         if not tokens or "\0" in sql:
@@ -26,8 +29,9 @@ class Statement:
         has_body = verb == "CREATE" and "BEGIN" in words
         if ";" in words and not has_body:
             raise ValueError("holds more than one statement")
-        self.text = sql
-        self.markers = tokens.count("?")
+        self._text, self._spans = sql, [match.span() for match in matches]
+        self.tokens, self.verb = tokens, verb
+        self.markers = find_markers(tokens)
         only_selects = verb in ("SELECT", "VALUES", "TABLE") or (
             verb == "WITH" and words.isdisjoint(_CHANGES - {"REPLACE"})
         )
@@ -37,12 +41,13 @@ class Statement:
         self.fits_transaction = not (
             verb in ("VACUUM", "PRAGMA") or "CONCURRENTLY" in words or "DATABASE" in tokens[1:2]
         )
-        # As PostgreSQL takes it. There `?` is also an operator, which is written `??`.
-        numbers = count(1)
-        self.numbered = _TOKEN.sub(
-            lambda token: f"${next(numbers)} " if token[0] == "?" else _unescaped(token[0]), sql
-        )
 
-
-def _unescaped(token: str) -> str:
-    return "?" if token == "??" else token
+    def rewritten(self, replacements: Mapping[int, str]) -> str:
+        """Its text, with other text in place of the tokens at those indexes."""
+        pieces: list[str] = []
+        position = 0
+        for place, text in sorted(replacements.items()):
+            start, end = self._spans[place]
+            pieces += self._text[position:start], text
+            position = end
+        return "".join(pieces) + self._text[position:]

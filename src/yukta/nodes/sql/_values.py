@@ -1,14 +1,15 @@
-"""The rows of a database as JSON."""
+"""The values of a database as JSON, and back."""
 
+from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from contextlib import suppress
 from decimal import Decimal
 from math import isfinite
 
 import msgspec
 
-from yukta.model import BadInput, Json, JsonObject, quoted
+from yukta.model import BadInput, Json, JsonObject, quoted, read_json
 
 
 def as_objects(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> list[JsonObject]:
@@ -31,17 +32,21 @@ def as_json(value: object) -> Json:
             return list(map(as_json, value))
         case dict():
             return {key: as_json(item) for key, item in value.items()}
-        case datetime() if value.tzinfo is not None:
-            value = value.astimezone(UTC)
     return msgspec.to_builtins(value, enc_hook=str)
 
 
+def as_bytes(value: Json, advice: str) -> bytes:
+    """The inverse of `as_json` for bytes."""
+    with suppress(TypeError, ValueError):
+        if b64encode(content := b64decode(value)).decode() == "".join(value.split()):
+            return content
+    raise BadInput(f"Bytes are given as base64, and {quoted(value)} is not that; {advice}")
+
+
 def _decimal(value: Decimal) -> Json:
-    """A number if one can hold it exactly, and otherwise its digits."""
-    exponent = value.as_tuple().exponent
-    if isinstance(exponent, int):
-        if exponent >= 0 and value.adjusted() < 1000:
-            return int(value)
-        if Decimal(repr(float(value))) == value:
-            return float(value)
-    return f"{value:f}"
+    """A number, unless JSON has none for it: NaN, an infinity, or thousands of digits."""
+    digits = f"{value:f}"
+    try:
+        return read_json(digits)
+    except ValueError:
+        return digits

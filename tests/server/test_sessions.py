@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from tests.server.rig import all_pages, approve, faults
+from tests.support.server import Server
 from tests.support.workflows import chain, graph, line, node, session
 
 
@@ -36,13 +39,41 @@ def test_a_save_on_a_stale_etag_is_refused(room):
     assert save(room, session(chain(), "never-saved"), "*").status_code == 412
 
 
-def test_neither_a_read_nor_its_etag_tells_one_webhook_address_from_another(room):
-    def read(url):
-        room.apply(line(node("in", "API_TRIGGER"), node("tell", "NOTIFY_TERMINAL", url=url)))
-        answer = room.server.client.get(f"{room.path}/config")
-        return answer.json()["data"], answer.headers["etag"]
+def notifying(url):
+    return line(node("in", "API_TRIGGER"), node("tell", "NOTIFY_TERMINAL", url=url))
 
-    assert read("https://chat.test/hush") == read("https://chat.test/other")
+
+def test_two_editors_of_a_credential_conflict_and_the_diff_names_it(room):
+    def save(url):
+        document = session(notifying(url), room.name)
+        headers = {"if-match": first.headers["etag"]}
+        return room.server.client.post("/api/sessions", json=document, headers=headers).status_code
+
+    room.apply(notifying("https://chat.test/hush"))
+    first = room.server.client.get(f"{room.path}/config")
+    assert (save("https://chat.test/mine"), save("https://chat.test/yours")) == (200, 412)
+    assert room.server.get(f"{room.path}/config") == first.json()["data"]
+    path = f"{room.path}/workflows/main/versions"
+    difference = room.server.get(f"{path}/diff", **{"from": room.server.get(path)[1]["id"]})
+    assert difference["changedCredentials"] == ["tell.url"]
+
+
+def test_an_etag_cannot_be_worked_out_on_another_server(room, tmp_path):
+    with Server(tmp_path) as other:
+        tags = set()
+        for server in (room.server, other):
+            server.apply(session(notifying("https://chat.test/hush"), room.name))
+            tags.add(server.client.get(f"{room.path}/config").headers["etag"])
+    assert len(tags) == 2
+
+
+def test_a_file_with_a_mask_is_not_loaded(tmp_path):
+    headers = {"Authorization": "******"}
+    call = node("call", "HTTP_REQUEST", url="https://a.test", headers=headers)
+    (tmp_path / "s.json").write_text(json.dumps(session(chain(call))))
+    server = Server(tmp_path, "--load=s.json")
+    assert server.launch().wait(60) != 0
+    assert "headers.Authorization: ****** stands for a stored value" in server.output
 
 
 def test_a_session_that_is_read_and_saved_back_keeps_its_hidden_credential(room):
@@ -84,7 +115,15 @@ def test_paging_gives_each_session_once_whatever_its_id(server):
     summaries = all_pages(server, "/api/sessions/summaries", limit=3)
     assert [each["sessionId"] for each in summaries] == ids
     assert summaries[ids.index("a b")]["tags"] == ["team"]
-    assert server.client.get("/api/sessions?cursor=nobody").status_code == 400
+
+
+@pytest.mark.parametrize("path", ["/api/sessions", "/api/sessions/summaries"])
+def test_a_cursor_outlives_its_session(server, path):
+    for name in ("~1", "~2"):
+        server.apply(session(chain(), name))
+    before = server.get(path, cursor="~1")
+    server.client.delete("/api/sessions/~1").raise_for_status()
+    assert server.get(path, cursor="~1") == before != []
 
 
 def test_an_invalid_workflow_still_gets_its_ports_and_warnings(server):

@@ -66,6 +66,7 @@ from ._sessions import (
     list_sessions,
 )
 from ._starts import Finished, Runs, Started, start_batch, start_run
+from ._unmasking import unmasked
 from ._versions import (
     Difference,
     Noted,
@@ -168,5 +169,6 @@ __all__ = [
     "stop_workflow",
     "suspend_schedule",
     "tell_node",
+    "unmasked",
     "validate_workflow",
 ]

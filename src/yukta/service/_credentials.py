@@ -1,43 +1,104 @@
-"""Credentials written into a definition: masked when it is read, and kept when it is saved back."""
+"""Credentials written into a definition: where they are, and the definition with them masked."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache, reduce
 from operator import getitem
+from typing import NamedTuple
 
 from msgspec import structs
 
 from yukta.expressions import MASK
 from yukta.graph import Registry
-from yukta.model import (
-    Invalid,
-    Json,
-    JsonObject,
-    Node,
-    Problem,
-    Session,
-    Steps,
-    Workflow,
-    as_text,
-    copy_json,
-    extend_path,
-)
+from yukta.model import Json, JsonObject, Node, Session, Steps, Workflow, as_text, copy_json
 from yukta.plugin import NodeType, options_schema
 
+# Options whose contents the user names: as flat pairs, or as anything that the other side takes.
+PAIRS = frozenset({"headers", "query", "queryParams", "env", "environment"})
+CONTENT = frozenset({"body", "form", "multipart", "arguments", "command"})
+URL = re.compile(r"\w[\w+.:-]{0,30}://")
+
 _SUSPECT_NAME = re.compile(
-    r"authorization|auth$|cookie|token$|secret|passw(or)?d|credential|signature|(api|[-_])key$",
+    r"authorization|auth$|cookie|token$|secret|passw(or)?d|passphrase|credential|signature"
+    r"|(api|access|private|[-_])key$",
     re.IGNORECASE,
 )
 _HARMLESS_NAME = re.compile(r"idempotency[-_]key", re.IGNORECASE)
 _QUERY_KEYS = {"key", "sig"}  # Too common elsewhere, but in a URL they are Google's and Azure's.
-_MAPS_OF_NAMES = {"headers", "query", "queryParams", "env", "environment"}
+_PLACEHOLDER = r"\$\{((?!:-)[^{}])*\}"
 _REFERENCE = re.compile(
-    r"decrypted:\S+|((basic|bearer|token) +)?(\$\{((?!:-)[^{}])*\}\W?)+", re.IGNORECASE
+    rf"""decrypted:\S+|["']?((basic|bearer|token) +)?({_PLACEHOLDER}\W?)+""", re.IGNORECASE
 )
-_URL = re.compile(r"\w[\w+.:-]{0,30}://")
-_URL_PART = re.compile(
-    rf"(?P<login>^{_URL.pattern}[^/?#@:\s]*:)[^/?#\s]+(?=@)|(?<=[?&])(?P<name>[\w.-]+=)[^&#\s]+"
+
+
+class _Syntax(NamedTuple):
+    """A way to write a named value inside a text."""
+
+    label: str
+    lead: re.Pattern[str]  # Up to the value. Its group is the name.
+    value: re.Pattern[str]
+
+
+def _syntax(label: str, lead: str, value: str) -> _Syntax:
+    return _Syntax(label, re.compile(lead), re.compile(value))
+
+
+def _run_without(characters: str) -> str:
+    return rf"(?:\$\{{[^{{}}]*\}}|[^{characters}])+"
+
+
+_NAME = r"([\w.-]{1,100})"
+_LOGIN = re.compile(r"://[^/?#@:\s]*:(?P<password>[^/?#\s]+)@(?P<host>[^/?#\s]*)")
+_QUERY = _syntax("query", rf"[?&]{_NAME}=", _run_without(r"&#\s"))
+_IN_CONTENT = (
+    _syntax(
+        "pair",
+        rf"(?<![\w.-]){_NAME}=",
+        r"""(?!"?\$\w)("[^"]*"|'[^']*'|""" + _run_without(r'&\s"') + ")",
+    ),
+    _syntax("JSON text", rf'"{_NAME}"\s*:\s*"', r'(?:[^"\\]|\\.)+'),
+    _syntax("JSON number", rf'"{_NAME}"\s*:\s*', r"[\d*]+"),
+    _syntax("XML", rf"<(?:\w+:)?{_NAME}(?:\s[^<>]*)?>", r"[^<\s][^<]*"),
+    _syntax(
+        "header",
+        r"""(?i)(?:^|["'])(authorization|x-[\w-]{1,100}): +""",
+        r"""(?!(\w+ )?\$\w)[^"'\n]+""",
+    ),
 )
+
+
+class Credential(NamedTuple):
+    """A stretch of a field's text, with a name that is empty if it is the whole text."""
+
+    name: str
+    start: int
+    end: int
+
+
+class Field(NamedTuple):
+    """One text or number of a node's config."""
+
+    steps: Steps
+    value: Json
+    is_option: bool  # Its node type declares it, where the others are named by the user.
+    is_secret: bool
+
+    @property
+    def text(self) -> str:
+        return as_text(self.value)
+
+    def is_within(self, options: frozenset[str]) -> bool:
+        return not options.isdisjoint(self.steps)
+
+    def credentials(self) -> list[Credential]:
+        text = self.text
+        if _REFERENCE.fullmatch(text):
+            return []
+        if self.is_secret:
+            return [Credential("", 0, len(text))]
+        if URL.match(text):
+            return _credentials_in(text, [_QUERY])
+        return _credentials_in(text, _IN_CONTENT) if self.is_within(CONTENT) else []
 
 
 def masked_session(session: Session, registry: Registry) -> Session:
@@ -46,88 +107,89 @@ def masked_session(session: Session, registry: Registry) -> Session:
 
 
 def masked_workflow(workflow: Workflow, registry: Registry) -> Workflow:
-    nodes = []
-    for node in workflow.nodes:
-        config = copy_json(node.config)
-        for steps, shown in _credentials(node, registry):
-            _put(config, steps, shown)
-        nodes.append(structs.replace(node, config=config))
+    nodes = [structs.replace(node, config=masked_config(node, registry)) for node in workflow.nodes]
     return structs.replace(workflow, nodes=nodes)
 
 
-def unmasked(document: Json, stored: Session | None, registry: Registry) -> Json:
-    """The session document with each mask replaced by the value stored in the same place."""
-    document, problems = copy_json(document), []
-    workflows = stored.workflows if stored else {}
-    earlier = {(key, node.node_id): node for key in workflows for node in workflows[key].nodes}
-    for key, index, node in _nodes_in(document):
-        old = earlier.get((key, node.node_id))
-        kept = dict(_credentials(old, registry)) if old else {}
-        for steps, shown in list(_credentials(node, registry)):
-            if _at(node.config, steps) != shown:
-                continue
-            if old and kept.get(steps) == shown:
-                _put(node.config, steps, _at(old.config, steps))
-            else:
-                path = extend_path("workflows", key, "nodes", index, "config", *steps)
-                problems.append(
-                    Problem(path, f"{MASK} stands for a stored value, and none is stored here")
-                )
-    if problems:
-        raise Invalid("The session is invalid", problems)
-    return document
+def masked_config(node: Node, registry: Registry) -> JsonObject:
+    config: JsonObject = copy_json(node.config)
+    for field in fields_of(node, registry):
+        if credentials := field.credentials():
+            put(config, field.steps, spliced(field.text, dict.fromkeys(credentials, MASK)))
+    return config
 
 
-def _nodes_in(document: Json) -> Iterator[tuple[str, int, Node]]:
-    """What is not shaped like a node is left for validation to report."""
-    workflows = document.get("workflows") if isinstance(document, dict) else None
-    for key, workflow in workflows.items() if isinstance(workflows, dict) else ():
-        nodes = workflow.get("nodes") if isinstance(workflow, dict) else None
-        for index, node in enumerate(nodes if isinstance(nodes, list) else ()):
-            match node:
-                case {"nodeId": str(node_id), "type": str(name), "config": dict(config)}:
-                    yield key, index, Node(node_id, name, config)
-
-
-def _credentials(node: Node, registry: Registry) -> Iterator[tuple[Steps, str]]:
-    """The place of each literal credential in a node's config, and what is shown there."""
+def fields_of(node: Node, registry: Registry) -> Iterator[Field]:
     node_type = registry.get(node.type)
 
-    def search(value: Json, schemas: list[JsonObject], steps: Steps) -> Iterator[tuple[Steps, str]]:
+    def search(
+        value: Json, schemas: list[JsonObject], steps: Steps, is_option: bool
+    ) -> Iterator[Field]:
         schemas = [option for schema in schemas for option in (schema, *schema.get("anyOf", ()))]
         if isinstance(value, dict):
             # A node that runs another processor names its type beside its options.
             inner = [registry.get(text) for text in value.values() if isinstance(text, str)]
             beside = [_schema_of(found) for found in inner if found]
             for key, item in value.items():
-                yield from search(item, [*_below(schemas, key), *beside], (*steps, key))
+                is_declared = any(key in schema.get("properties", ()) for schema in schemas)
+                yield from search(
+                    item, [*_below(schemas, key), *beside], (*steps, key), is_declared
+                )
         elif isinstance(value, list):
             for index, item in enumerate(value):
-                yield from search(item, _below(schemas, index), (*steps, index))
-        elif value not in (None, "") and not _REFERENCE.fullmatch(text := as_text(value)):
+                yield from search(item, _below(schemas, index), (*steps, index), is_option)
+        elif value not in (None, "") and not isinstance(value, bool):
             is_secret = any(schema.get("writeOnly") for schema in schemas)
-            if is_secret or _has_suspect_name(steps, anywhere=node_type is None):
-                yield steps, MASK
-            elif shown := _masked_url(text):
-                yield steps, shown
+            is_suspect = _has_suspect_name(steps, anywhere=node_type is None)
+            yield Field(steps, value, is_option, is_secret or is_suspect)
 
-    return search(node.config, [_schema_of(node_type)] if node_type else [], ())
+    return search(node.config, [_schema_of(node_type)] if node_type else [], (), False)
 
 
-def _masked_url(text: str) -> str | None:
-    """`None` unless it is a URL with a literal password, or a credential in its query."""
-    found = []
+def names_a_credential(name: str) -> bool:
+    return bool(_SUSPECT_NAME.search(name)) and not _HARMLESS_NAME.fullmatch(name)
 
-    def mask(part: re.Match[str]) -> str:
-        lead, name = part["login"] or part["name"], part["name"] and part["name"][:-1]
-        is_suspect = name is None or name.lower() in _QUERY_KEYS or names_a_credential(name)
-        if not is_suspect or _REFERENCE.fullmatch(part[0].removeprefix(lead)):
-            return part[0]
-        found.append(part)
-        return lead + MASK
 
-    shown = _URL_PART.sub(mask, text) if _URL.match(text) else text
-    return shown if found else None
+def spliced(text: str, replacements: dict[Credential, str]) -> str:
+    pieces, position = [], 0
+    for (_, start, end), replacement in replacements.items():
+        pieces += [text[position:start], replacement]
+        position = end
+    return "".join([*pieces, text[position:]])
+
+
+def at(value: Json, steps: Steps) -> Json:
+    return reduce(getitem, steps, value)
+
+
+def put(config: JsonObject, steps: Steps, value: Json) -> None:
+    at(config, steps[:-1])[steps[-1]] = value
+
+
+def _credentials_in(text: str, syntaxes: Iterable[_Syntax]) -> list[Credential]:
+    """In order, and without those that lie inside another."""
+    found = [
+        Credential(f"password for {login['host']}", *login.span("password"))
+        for login in _LOGIN.finditer(text)
+    ]
+    for syntax in syntaxes:
+        found += _named_credentials(text, syntax)
+    literal: list[Credential] = []
+    for each in sorted(found, key=lambda each: (each.start, -each.end)):
+        is_inside = literal and each.start < literal[-1].end
+        if not is_inside and not _REFERENCE.fullmatch(text, each.start, each.end):
+            literal.append(each)
+    return literal
+
+
+def _named_credentials(text: str, syntax: _Syntax) -> Iterator[Credential]:
+    position = 0
+    while lead := syntax.lead.search(text, position):
+        name, position = lead[1], lead.end()
+        is_suspect = names_a_credential(name) or (syntax is _QUERY and name.lower() in _QUERY_KEYS)
+        if is_suspect and (value := syntax.value.match(text, position)):
+            yield Credential(f"{syntax.label} {name}", *value.span())
+            position = value.end()
 
 
 def _below(schemas: list[JsonObject], step: str | int) -> list[JsonObject]:
@@ -141,22 +203,15 @@ def _below(schemas: list[JsonObject], step: str | int) -> list[JsonObject]:
 
 
 def _has_suspect_name(steps: Steps, anywhere: bool) -> bool:
-    is_in_a_map = anywhere or not _MAPS_OF_NAMES.isdisjoint(steps[-2:-1])
-    return is_in_a_map and names_a_credential(str(steps[-1]))
-
-
-def names_a_credential(name: str) -> bool:
-    return bool(_SUSPECT_NAME.search(name)) and not _HARMLESS_NAME.fullmatch(name)
+    """Whether a name that the user chose, on the way to a value, is a credential's."""
+    is_users = anywhere
+    for step in steps:
+        if is_users and names_a_credential(str(step)):
+            return True
+        is_users = is_users or step in PAIRS or step in CONTENT
+    return False
 
 
 @lru_cache(maxsize=1024)
 def _schema_of(node_type: NodeType) -> JsonObject:
     return options_schema(node_type.options)
-
-
-def _at(value: Json, steps: Steps) -> Json:
-    return reduce(getitem, steps, value)
-
-
-def _put(config: JsonObject, steps: Steps, value: Json) -> None:
-    _at(config, steps[:-1])[steps[-1]] = value

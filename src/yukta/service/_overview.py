@@ -11,11 +11,12 @@ from yukta.graph import inspect_workflow
 from yukta.model import Conflict, Invalid, JsonObject, NotFound, Workflow, to_builtins
 
 from ._access import Role
-from ._credentials import masked_workflow, unmasked
+from ._credentials import masked_workflow
 from ._operation import Reach, operation
 from ._paging import Paged, page_of
 from ._runs import RunQuery
 from ._service import Call
+from ._unmasking import unmasked
 
 
 @operation(Role.ADMIN, Reach.SERVER)

@@ -8,13 +8,14 @@ import trio
 from msgspec import Struct
 
 from yukta.engine import Applied
-from yukta.model import Conflict, Invalid, JsonObject, NotFound, Session, Stale, digest, encode_json
+from yukta.model import Conflict, Invalid, JsonObject, NotFound, Session, Stale, encode_json
 
 from ._access import Role
-from ._credentials import masked_session, unmasked
+from ._credentials import masked_session
 from ._operation import Reach, View, operation
 from ._paging import PAGE_SIZE, Paged, page_of
 from ._service import Call
+from ._unmasking import unmasked
 
 Value = TypeVar("Value")
 
@@ -58,7 +59,7 @@ async def apply_session(
         with suppress(NotFound, Invalid):
             stored = await engine.catalogue.session(str(session_id))
         registry = engine.catalogue.registry
-        if if_match is not None and not (stored and _matches(if_match, await _shown(call, stored))):
+        if if_match is not None and not (stored and _matches(if_match, await _etag(call, stored))):
             raise Stale(f"The session {session_id} has changed since it was read; read it again")
         return await engine.apply(
             await trio.to_thread.run_sync(unmasked, document, stored, registry)
@@ -84,11 +85,6 @@ async def list_sessions(
     call: Call, *, limit: int = PAGE_SIZE, cursor: str | None = None
 ) -> Paged[str]:
     """List the ids of the sessions, in alphabetical order."""
-    if cursor is not None:
-        try:
-            await call.engine.catalogue.session(cursor)
-        except NotFound:
-            raise Invalid(f"The cursor names no session: {cursor}") from None
     return await page_of(
         partial(call.engine.store.definitions.session_ids, after=cursor or ""), limit, str
     )
@@ -119,7 +115,10 @@ async def get_session(call: Call, *, session_id: str) -> SessionDetails:
 @operation(Role.VIEWER, Reach.SESSION)
 async def get_session_config(call: Call, *, session_id: str) -> Tagged[Session]:
     """Read a session as it was saved, with literal credentials masked."""
-    return await _shown(call, await call.engine.catalogue.session(session_id))
+    catalogue = call.engine.catalogue
+    session = await catalogue.session(session_id)
+    shown = await trio.to_thread.run_sync(masked_session, session, catalogue.registry)
+    return Tagged(shown, await _etag(call, session))
 
 
 def _head(session: Session) -> JsonObject:
@@ -127,13 +126,13 @@ def _head(session: Session) -> JsonObject:
     return {**fields, "tags": list(session.tags)}
 
 
-async def _shown(call: Call, session: Session) -> Tagged[Session]:
-    """The tag is that of the masked session, or it would confirm a guess at a credential."""
-    shown = await trio.to_thread.run_sync(masked_session, session, call.engine.catalogue.registry)
-    return Tagged(shown, f'"{digest(encode_json(shown).decode())}"')
+async def _etag(call: Call, session: Session) -> str:
+    """It changes with a credential too, and is keyed so that it confirms no guess at one."""
+    store = call.engine.store
+    return f'"{await trio.to_thread.run_sync(lambda: store.keyed_hash(encode_json(session)))}"'
 
 
-def _matches(if_match: str, current: Tagged[Session]) -> bool:
+def _matches(if_match: str, etag: str) -> bool:
     # A proxy that compresses the answer turns its tag into a weak one.
     tags = {tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")}
-    return not tags.isdisjoint({"*", current.etag.strip('"')})
+    return not tags.isdisjoint({"*", etag.strip('"')})

@@ -2,13 +2,16 @@
 
 from typing import Annotated
 
+import trio
 from msgspec import Meta
 
+from yukta.graph import Registry
 from yukta.model import Workflow, encode_json, iso_time
 
 from ._access import Role
 from ._operation import Reach, View, operation
 from ._service import Call
+from ._unmasking import changed_credentials
 
 
 class SavedVersion(View, frozen=True, kw_only=True):
@@ -20,13 +23,17 @@ class SavedVersion(View, frozen=True, kw_only=True):
 
 
 class Difference(View, frozen=True, kw_only=True):
-    """What changed between two versions. An edge is written `source -> target:port`."""
+    """What changed between two versions. An edge is written `source -> target:port`.
+
+    `changedCredentials` has the places, such as `call.headers.Authorization`, and never the values.
+    """
 
     description_changed: bool
     changed_settings: list[str]
     added_nodes: list[str]
     removed_nodes: list[str]
     changed_nodes: list[str]
+    changed_credentials: list[str]
     added_edges: list[str]
     removed_edges: list[str]
 
@@ -69,7 +76,7 @@ async def diff_versions(
 
     old = await definition(from_)
     new = await (catalogue.current(session_id, workflow_id) if to is None else definition(to))
-    return _difference(old, new)
+    return await trio.to_thread.run_sync(_difference, old, new, catalogue.registry)
 
 
 @operation(Role.ADMIN, Reach.SESSION, mcp_role=Role.OPERATOR)
@@ -95,7 +102,7 @@ async def note_version(
     return Noted(workflow_id=workflow_id, version=version, note=kept)
 
 
-def _difference(old: Workflow, new: Workflow) -> Difference:
+def _difference(old: Workflow, new: Workflow, registry: Registry) -> Difference:
     # Nodes are compared as text, since the order of a branch's cases counts, and 1 is not `true`.
     before, after = (
         {node.node_id: encode_json(node) for node in each.nodes} for each in (old, new)
@@ -116,6 +123,7 @@ def _difference(old: Workflow, new: Workflow) -> Difference:
         added_nodes=[name for name in after if name not in before],
         removed_nodes=[name for name in before if name not in after],
         changed_nodes=[name for name in after if before.get(name, after[name]) != after[name]],
+        changed_credentials=list(changed_credentials(old, new, registry)),
         added_edges=[edge for edge in new_edges if edge not in old_edges],
         removed_edges=[edge for edge in old_edges if edge not in new_edges],
     )

@@ -9,8 +9,19 @@ from typing import Any, NamedTuple
 import trio
 
 from yukta import service as ops
+from yukta.expressions import MASK
 from yukta.graph import as_session_document
-from yukta.model import Invalid, Json, JsonObject, Problem, Session, Stale, extend_path, to_builtins
+from yukta.model import (
+    Invalid,
+    Json,
+    JsonObject,
+    Problem,
+    Session,
+    Stale,
+    encode_json,
+    extend_path,
+    to_builtins,
+)
 
 from ._drafts import Draft, faulty_nodes, sketch
 from ._links import session_url, workflow_url
@@ -122,7 +133,9 @@ async def save(
         elif not await _replace(visit, session_id, workflow_id, document, if_match):
             theirs = await _stored(visit, session_id, workflow_id)
             lines = await trio.to_thread.run_sync(diff, theirs.edited, document, format)
-            return Page("conflict.html", {"lines": lines, "tag": theirs.tag}, Stale.status)
+            has_masks = MASK.encode() in encode_json(theirs.edited)
+            context = {"lines": lines, "tag": theirs.tag, "has_masks": has_masks}
+            return Page("conflict.html", context, Stale.status)
     except Invalid as error:
         return await _refused(draft, error)
     destination = session_url(session_id)

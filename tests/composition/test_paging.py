@@ -58,6 +58,78 @@ async def test_a_link_header_is_followed_whether_absolute_or_relative(mock):
     assert (outcome.results, targets(mock)) == ([1, 2, 3], ["/", "/v/b?x=1,2", "/v/c?x=3"])
 
 
+@pytest.mark.parametrize(
+    "link",
+    [
+        '</b>; title="rel=x"; rel="next"',
+        '</b>; title="a; rel=x, <c>; rel=next"; rel=next',
+        r'</b>; title="a \"; rel=x"; crossorigin; REL = "last next"; rel=prev',
+        '</c>; title="; rel=next", </b>;rel=next',
+        ["</c>; rel=prev", "</b>; rel=next", "</c>; rel=next"],
+    ],
+)
+async def test_a_links_other_parameters_do_not_hide_its_relation(mock, link):
+    mock.on("/", Answer(body=[1], headers={"link": link}))
+    mock.on("/b", Answer(body=[2]))
+    outcome = await run(chain(listing(mock, {"items": "body", "next": "links['next']"})))
+    assert outcome.results == [1, 2]
+
+
+def by_cursor(book):
+    """Serves `(items, next)` for each cursor, and for none under the empty text."""
+
+    def answer(request):
+        items, cursor = book[query_of(request).get("cursor", "")]
+        return Answer(body={"items": items, "next": cursor})
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("book", "count"),
+    [
+        pytest.param({"": ([0], "a"), "a": ([1], "a")}, 2, id="the last page"),
+        pytest.param({"": ([0], "a"), "a": ([0], "a")}, 1, id="the only page"),
+        pytest.param({"": ([0], "a"), "a": ([], "a")}, 1, id="an empty page"),
+        pytest.param({"": ([0], "a"), "a": ([1], "b"), "b": ([2], "a")}, 3, id="a short cycle"),
+        pytest.param(
+            {str(n or ""): ([n], n % 29 + 1) for n in range(30)}, 30, id="back to the start"
+        ),
+    ],
+)
+async def test_a_cursor_that_comes_again_ends_the_paging_with_no_item_doubled(mock, book, count):
+    mock.on("/", by_cursor(book))
+    outcome = await run(chain(listing(mock)))
+    assert (outcome.status, outcome.results) == ("SUCCESS", list(range(count)))
+
+
+async def test_a_crash_at_any_commit_does_not_forget_which_pages_have_come(mock, tmp_path):
+    mock.on("/", by_cursor({"": ([0], "a"), "a": ([1], "a")}))
+    trials = await Crashes(tmp_path, chain(listing(mock))).everywhere(lands=(False,))
+    assert trials[0].outcome.results == [0, 1]
+
+
+@pytest.mark.parametrize("scroll", [False, True])
+async def test_one_cursor_for_changing_pages_is_followed_only_as_a_scroll(mock, scroll):
+    mock.on("/", *(Answer(body={"items": items, "next": "a"}) for items in ([0], [1], [2], [])))
+    outcome = await run(chain(listing(mock, BY_CURSOR | {"scroll": scroll})))
+    if scroll:
+        assert (outcome.status, outcome.results) == ("SUCCESS", [0, 1, 2])
+    else:
+        assert "set paginate.scroll" in outcome.error
+
+
+@pytest.mark.parametrize(
+    ("answer", "doubts"), [(Answer(402), 0), (Answer(body="x" * 101), 1), (Answer(504), 1)]
+)
+async def test_a_posted_page_fails_as_any_write_does(mock, answer, doubts):
+    mock.on("/", answer)
+    policy = {"retry": {"backoffMs": 0, "noRetryOn": ["InDoubt"]}}
+    config = listing(mock, method="POST", maxBytes=100, engine=policy)["config"]
+    result = await through("HTTP_REQUEST", config, [{}])
+    assert (mock.count(), len(result.in_doubt)) == (1, doubts)
+
+
 async def test_numbered_pages_end_at_an_empty_one(mock):
     mock.on("/", Answer(body=[1]), Answer(body=[2]), Answer(body=[]))
     paginate = {"items": "body", "next": "body.isEmpty() ? null : page + 1", "param": "page"}

@@ -11,8 +11,8 @@ import pytest
 import trio
 
 from tests.support.http_mock import Answer, HttpMock
-from yukta.model import BadInput, CallFailed, now
-from yukta.nodes.http._call import Call, NoReply, open_client, seconds_to_wait
+from yukta.model import BadInput, CallFailed, InDoubt, now
+from yukta.nodes.http import Call, open_client, seconds_to_wait
 from yukta.settings import HttpSettings, Settings
 
 
@@ -128,10 +128,52 @@ async def test_a_body_follows_a_redirect_only_within_its_origin(fetch, mock):
     assert f"redirect to {other.url()} was not followed" in str(reply.failure())
 
 
-@pytest.mark.parametrize(("status", "result"), [(301, 301), (303, 200)])
-async def test_a_post_to_a_moved_url_does_not_pass_for_delivered(fetch, mock, status, result):
+@pytest.mark.parametrize(
+    ("method", "status", "as_get", "then"),
+    [
+        ("POST", 301, True, []),
+        ("POST", 302, False, []),
+        ("DELETE", 302, False, []),
+        ("PUT", 302, False, []),
+        ("POST", 302, True, ["GET"]),
+        ("POST", 303, False, ["GET"]),
+        ("DELETE", 301, False, ["DELETE"]),
+        ("POST", 308, False, ["POST"]),
+        ("GET", 302, False, ["GET"]),
+    ],
+)
+async def test_only_a_303_turns_a_write_into_a_get(fetch, mock, method, status, as_get, then):
     mock.on("/", redirect("/new", status))
-    assert (await fetch(mock.url(), method="POST", body=b"x")).status == result
+    reply = await fetch(mock.url(), method=method, redirect_as_get=as_get)
+    assert [request.method for request in mock.requests] == [method, *then]
+    assert reply.is_success == bool(then)
+
+
+async def test_a_cookie_that_a_redirect_sets_lasts_for_that_call(fetch, mock):
+    cookies = ["id=new; Expires=Fri, 01 Jan 2100 00:00:00 GMT", "to=là", "far=1; Path=/far"]
+    on_the_wire = [cookie.encode().decode("latin-1") for cookie in cookies]
+    mock.on("/login", Answer(303, headers={"Location": "/on", "Set-Cookie": on_the_wire}))
+    mock.on("/on", redirect("/home"))
+    mock.on("/home", Answer(headers={"Set-Cookie": "last=1"}))
+    reply = await fetch(mock.url("/login"), method="POST", headers={"cookie": "id=old; own=1"})
+    await fetch(mock.url("/home"))
+    sent = [request.headers["Cookie"] for request in mock.requests[1:]]
+    assert sent == [f"own=1; id=new; {on_the_wire[1]}"] * 2 + [None]
+    assert reply.cookies == [*cookies, "last=1"]
+
+
+async def test_a_cookie_goes_only_where_it_was_set_for(fetch, mock, network):
+    network.answers = {name: [["127.0.0.1"]] for name in ("a.test", "sub.a.test", "b.test")}
+    with HttpMock() as other:
+        network.answers["sub.a.test"] *= 2
+        cookies = ["host=1", "domain=1; Domain=a.test", "tls=1; Domain=a.test; Secure"]
+        first = {"Location": f"http://sub.a.test:{mock.port}/sub", "Set-Cookie": cookies}
+        mock.on("/", Answer(302, headers=first))
+        mock.on("/sub", redirect(f"http://b.test:{mock.port}/b"))
+        mock.on("/b", redirect(f"http://sub.a.test:{other.port}/"))
+        reply = await fetch(f"http://a.test:{mock.port}/")
+    sent = [request.headers["Cookie"] for request in (*mock.requests, *other.requests)]
+    assert (sent, reply.cookies) == ([None, "domain=1", None, None], [])
 
 
 async def test_endless_redirects_end(fetch, mock):
@@ -159,8 +201,9 @@ async def test_a_compressed_bomb_is_refused_without_being_unpacked(fetch, mock):
         (b'{"a": 1}', "text/plain", '{"a": 1}'),
         (b'{"a"', "application/json", '{"a"'),
         (b"caf\xe9", "text/html; charset=latin-1", "café"),
-        (b"caf\xe9", "text/html; charset=nonsense", "caf\ufffd"),
-        (b"caf", "text/html; charset=hex", "caf"),
+        ('"é"'.encode("utf-16"), "application/json; charset=UTF-16", "é"),
+        ("a,é".encode(), "application/octet-stream", "a,é"),
+        (b"", "application/pdf", ""),
     ],
 )
 async def test_a_body_is_read_as_its_content_type_says(fetch, mock, content, content_type, body):
@@ -168,13 +211,38 @@ async def test_a_body_is_read_as_its_content_type_says(fetch, mock, content, con
     assert (await fetch(mock.url())).body() == body
 
 
-async def test_a_failure_says_whether_the_request_was_sent(fetch, mock):
-    mock.on("/", Answer(hang_up=True))
-    with pytest.raises(NoReply, match="no whole answer") as lost:
+@pytest.mark.parametrize(
+    ("content", "content_type", "reason"),
+    [
+        (b"%PDF-1.7\n%\xe2\xe3", "application/pdf", "binary data (application/pdf)"),
+        (b"%PDF-1.7\n%\xe2\xe3", "application/pdf; charset=ISO-8859-1", "binary data"),
+        (b"caf\xe9", "text/html", "not utf-8 text"),
+        (b"caf\xe9", "text/html; charset=nonsense", "charset 'nonsense' is unknown"),
+        (b"caf", "text/html; charset=hex", "charset 'hex' is unknown"),
+    ],
+)
+async def test_a_body_that_is_not_text_fails_for_good(fetch, mock, content, content_type, reason):
+    mock.on("/", Answer(body=content, headers={"Content-Type": content_type}))
+    with pytest.raises(CallFailed) as caught:
         await fetch(mock.url())
-    with pytest.raises(NoReply, match="did not resolve") as unsent:
-        await fetch("http://unknown.test/")
-    assert (lost.value.sent, unsent.value.sent) == (True, False)
+    assert (reason in str(caught.value), caught.value.retryable) == (True, False)
+
+
+async def test_an_unreadable_body_does_not_hide_a_failing_status(fetch, mock):
+    mock.on("/", Answer(503, b"\xff", {"Retry-After": "7"}))
+    failure = (await fetch(mock.url(), method="POST")).failure()
+    assert (type(failure), failure.status, failure.retry_after) == (CallFailed, 503, 7)
+    assert "the body is unreadable" in str(failure)
+
+
+async def test_only_a_write_that_was_sent_is_in_doubt(fetch, mock):
+    mock.on("/", Answer(hang_up=True))
+    with pytest.raises(InDoubt, match="no whole answer"):
+        await fetch(mock.url(), method="POST")
+    with pytest.raises(CallFailed, match="no whole answer"):
+        await fetch(mock.url(), method="POST", is_repeatable=True)
+    with pytest.raises(CallFailed, match="did not resolve"):
+        await fetch("http://unknown.test/", method="POST")
 
 
 @pytest.mark.parametrize(
@@ -205,5 +273,5 @@ async def test_a_failed_tls_handshake_is_named(fetch, nursery):
         await trio.sleep_forever()
 
     listeners = await nursery.start(partial(trio.serve_tcp, speak_plain_http, 0, host="127.0.0.1"))
-    with pytest.raises(NoReply, match=r"could not connect: \[SSL"):
+    with pytest.raises(CallFailed, match=r"could not connect: \[SSL"):
         await fetch(f"https://127.0.0.1:{listeners[0].socket.getsockname()[1]}/")

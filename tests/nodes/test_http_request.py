@@ -1,12 +1,13 @@
 """HTTP_REQUEST."""
 
+import gzip
 import socket
 from xml.etree import ElementTree
 
 import pytest
 import trio
 
-from tests.nodes.rig import through
+from tests.nodes.rig import problems, through
 from tests.support.http_mock import Answer
 
 AWKWARD = 'a&b="c"/é'
@@ -14,6 +15,8 @@ JSON = "application/json"
 NDJSON = "application/x-ndjson"
 SOAP = "application/soap+xml; charset=utf-8"
 FORM = "application/x-www-form-urlencoded"
+RETRY = {"retry": {"maxAttempts": 3, "backoffMs": 0}}
+SEE_RECEIPT = Answer(303, headers={"Location": "/receipt"})
 
 
 @pytest.fixture
@@ -175,3 +178,120 @@ async def test_256_requests_are_in_flight_at_once_and_leave_in_order(mock, reque
         nursery.start_soon(release_when_all_have_come)
         result = await request_with(range(300), method="POST", body="${payload}", concurrency=256)
     assert [payload["body"] for payload in result.payloads()] == list(range(300))
+
+
+@pytest.mark.parametrize(
+    ("status", "listed", "calls"),
+    [
+        *((status, None, 1) for status in (301, 400, 402, 404, 422)),
+        *((status, None, 3) for status in (408, 409, 425, 429, 500, 503)),
+        (402, [402], 3),
+        (503, [402], 1),
+        (429, [], 1),
+    ],
+)
+async def test_a_status_is_retried_only_if_it_may_pass(mock, request_with, status, listed, calls):
+    mock.on("/", Answer(status))
+    result = await request_with(method="POST", retryOnStatus=listed, engine=RETRY)
+    assert f"answered {status}" in result.error
+    assert (mock.count(), result.in_doubt) == (calls, [])
+
+
+async def test_statuses_and_encodings_are_checked_at_once():
+    url = {"url": "http://localhost/"}
+    assert await problems("HTTP_REQUEST", url | {"retryOnStatus": [503, 200]}) == [
+        "retryOnStatus[1]"
+    ]
+    assert await problems("HTTP_REQUEST", url | {"encoding": "hex"}) == ["encoding"]
+
+
+@pytest.mark.parametrize(("statuses", "last"), [([503, 200], 200), ([503] * 3, 503), ([402], 402)])
+async def test_it_continues_only_after_its_retries(mock, request_with, statuses, last):
+    mock.on("/", *(Answer(status, {"n": status}) for status in statuses))
+    [payload] = (await request_with(failureMode="CONTINUE", engine=RETRY)).payloads()
+    assert (payload["status"], payload["body"], mock.count()) == (last, {"n": last}, len(statuses))
+
+
+@pytest.mark.parametrize("status", [502, 504])
+@pytest.mark.parametrize(("method", "doubts"), [("POST", 1), ("GET", 0)])
+async def test_a_write_that_a_gateway_gave_up_on_is_in_doubt(
+    mock, request_with, status, method, doubts
+):
+    mock.on("/", Answer(status))
+    result = await request_with(method=method, failureMode="CONTINUE")
+    assert (result.payloads()[0]["status"], len(result.in_doubt)) == (status, doubts)
+
+
+async def test_a_gateway_timeout_is_retried_under_its_key_unless_doubts_are_not(mock, request_with):
+    mock.on("/", Answer(504))
+    await request_with(method="POST", engine={"retry": {"noRetryOn": ["InDoubt"]}})
+    assert mock.count() == 1
+    await request_with(method="POST", engine=RETRY)
+    first, *repeats = (request.headers["Idempotency-Key"] for request in mock.requests[1:])
+    assert repeats == [first] * 2
+
+
+@pytest.mark.parametrize("failure_mode", ["ERROR", "CONTINUE"])
+@pytest.mark.parametrize(
+    ("answer", "receipt"),
+    [
+        pytest.param(Answer(201, "x" * 101), None, id="too large"),
+        pytest.param(Answer(201, b"\xff"), None, id="not text"),
+        pytest.param(
+            Answer(201, gzip.compress(b"{}")[:-4], {"Content-Encoding": "gzip"}),
+            None,
+            id="cut gzip",
+        ),
+        pytest.param(
+            Answer(201, "x", {"Content-Length": 9, "Connection": "close"}), None, id="cut off"
+        ),
+        pytest.param(Answer(302, headers={"Location": "/receipt"}), None, id="302"),
+        pytest.param(Answer(303, headers={"Location": "mailto:a@b.test"}), None, id="dead end"),
+        pytest.param(SEE_RECEIPT, Answer(503), id="receipt 503"),
+        pytest.param(SEE_RECEIPT, Answer(404), id="receipt 404"),
+        pytest.param(SEE_RECEIPT, Answer(hang_up=True), id="receipt lost"),
+        pytest.param(SEE_RECEIPT, Answer(body=b"\xff"), id="receipt not text"),
+        pytest.param(SEE_RECEIPT, SEE_RECEIPT, id="receipt without end"),
+    ],
+)
+async def test_a_write_that_was_taken_is_listed_and_never_retried(
+    mock, request_with, answer, receipt, failure_mode
+):
+    mock.on("/", answer)
+    mock.on("/receipt", receipt)
+    result = await request_with(
+        method="POST",
+        maxBytes=100,
+        retryOnStatus=[404, 503],
+        failureMode=failure_mode,
+        engine=RETRY,
+    )
+    assert (mock.count("/"), len(result.in_doubt)) == (1, 1)
+    assert result.error if failure_mode == "ERROR" else not result.payloads()[0]["success"]
+
+
+async def test_a_write_that_was_sent_on_to_a_closed_port_is_not_in_doubt(
+    mock, request_with, refusing_url
+):
+    mock.on("/", Answer(307, headers={"Location": refusing_url}))
+    result = await request_with(method="DELETE")
+    assert ("could not connect" in result.error, result.in_doubt) == (True, [])
+
+
+async def test_a_write_that_is_sent_to_a_login_page_fails(mock, request_with):
+    mock.on("/", Answer(302, headers={"Location": "/login"}))
+    assert "redirect to /login was not followed" in (await request_with(method="DELETE")).error
+    assert mock.count("/login") == 0
+
+
+async def test_a_form_login_gives_its_cookies_apart(mock, request_with):
+    cookies = ["id=7; Expires=Fri, 01 Jan 2100 00:00:00 GMT", "csrf=x"]
+    mock.on("/", Answer(302, headers={"Location": "/home", "Set-Cookie": cookies}))
+    [payload] = (await request_with(method="POST", redirectAsGet=True)).payloads()
+    assert payload["headers"]["set-cookie"] == cookies
+    assert mock.requests[1].headers["Cookie"] == "id=7; csrf=x"
+
+
+async def test_an_encoding_can_be_given_for_a_server_that_names_none(mock, request_with):
+    mock.on("/", Answer(body=b"5 \x80"))
+    assert (await request_with(encoding="cp1252")).payloads()[0]["body"] == "5 €"

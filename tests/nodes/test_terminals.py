@@ -28,8 +28,42 @@ async def test_each_message_is_posted_as_text(mock, config, texts):
 
 
 @pytest.mark.parametrize(
+    ("config", "data", "sent"),
+    [
+        ({}, "<!channel> & <https://a.test|b>", "&lt;!channel&gt; &amp; &lt;https://a.test|b&gt;"),
+        ({}, {"to": "<users/all>"}, '{"to":"&lt;users/all&gt;"}'),
+        ({}, "@all @Here @everyone", "@\u200ball @\u200bHere @\u200beveryone"),
+        ({}, "ann@allied.test, it's on", "ann@allied.test, it's on"),
+        ({"text": "<!here> @here ${payload}"}, "<@U1>", "<!here> @here &lt;@U1&gt;"),
+        ({"text": "<${payload}|see>"}, "!channel", "<\u200b!channel|see>"),
+        ({"escape": False}, "<!channel>", "<!channel>"),
+    ],
+)
+async def test_data_mentions_nobody_and_the_workflows_own_text_may(mock, config, data, sent):
+    await run(ending_in("NOTIFY_TERMINAL", url=mock.url(), **config), {"items": [data]})
+    assert mock.requests[0].json == {"text": sent}
+
+
+async def test_a_notice_is_delivered_whatever_body_comes_with_its_2xx(mock):
+    mock.on("/", Answer(body=b"\xff"))
+    outcome = await run(ending_in("NOTIFY_TERMINAL", url=mock.url()), {"items": [1]})
+    assert (outcome.status, outcome.results) == ("SUCCESS", [1])
+
+
+async def test_a_url_that_cannot_be_filled_obeys_the_failure_mode():
+    workflow = ending_in("NOTIFY_TERMINAL", url="${payload.hook}", failureMode="CONTINUE")
+    assert (await run(workflow, {"items": [{}]})).status == "SUCCESS"
+
+
+@pytest.mark.parametrize(
     ("answer", "doubts"),
-    [(Answer(500), 0), (Answer(307, headers={"Location": "/moved"}), 0), (Answer(hang_up=True), 1)],
+    [
+        (Answer(500), 0),
+        (Answer(307, headers={"Location": "/moved"}), 0),
+        (Answer(hang_up=True), 1),
+        (Answer(504), 1),
+        (Answer(303, headers={"Location": "/done"}), 1),
+    ],
 )
 @pytest.mark.parametrize(("mode", "status"), [("ERROR", "FAILURE"), ("CONTINUE", "SUCCESS")])
 async def test_a_failed_send_fails_the_node_or_is_logged(mock, answer, doubts, mode, status):

@@ -40,7 +40,7 @@ class Received:
 class Answer:
     status: int = 200
     body: object = b""  # Bytes and text go as they are, and anything else as JSON.
-    headers: dict = field(default_factory=dict)
+    headers: dict = field(default_factory=dict)  # A list gives a header for each value.
     held: bool = False  # Sent only after `release()`.
     hang_up: bool = False  # Close the connection instead.
 
@@ -147,7 +147,8 @@ class _Handler(BaseHTTPRequestHandler):
         headers |= {name.title(): value for name, value in answer.headers.items()}
         self.send_response_only(answer.status)
         for name, value in headers.items():
-            self.send_header(name, str(value))
+            for each in value if isinstance(value, list) else [value]:
+                self.send_header(name, str(each))
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(content)

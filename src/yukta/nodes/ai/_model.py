@@ -142,7 +142,14 @@ async def post(
     context: Context, url: str, headers: dict[str, str], body: JsonObject, timeout: float
 ) -> Reply:
     headers = headers | {"content-type": "application/json"}
-    call = Call(method="POST", url=url, headers=headers, body=encode_json(body), timeout=timeout)
+    call = Call(
+        method="POST",
+        url=url,
+        headers=headers,
+        body=encode_json(body),
+        timeout=timeout,
+        is_repeatable=True,
+    )
     return await fetch(context, call)
 
 

@@ -1,29 +1,21 @@
-"""How any node calls out over HTTP: `await fetch(context, Call(...))`.
-
-httpx2 takes a tenth of a second to import, so it stays behind `open_client` until the first call.
-"""
+"""A request and its response, as nodes see them. Nothing here does I/O."""
 
 import contextlib
-import math
-from collections.abc import AsyncIterator
-from datetime import UTC
-from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING
+import re
 
-import trio
 from msgspec import Struct
 
 from yukta.expressions import Text
-from yukta.model import CallFailed, Json, now, read_json
-from yukta.plugin import Context, OptionError
-from yukta.settings import Settings
+from yukta.model import CallFailed, Json, read_json
+from yukta.plugin import OptionError
 
 from .._common import DEFAULT_MAX_BYTES
+from ._errors import failure_for, seconds_to_wait
 
-if TYPE_CHECKING:
-    from .client import Client
+READING_METHODS = ("GET", "HEAD")
 
 _QUOTED_CHARACTERS = 2000
+_URL = re.compile(r"(?P<scheme>\w+://)(?:[^/?#]*@)?(?P<host>[^/?#]*)(?P<path>[^?#]*)")
 
 
 class Call(Struct, frozen=True, kw_only=True):
@@ -35,16 +27,26 @@ class Call(Struct, frozen=True, kw_only=True):
     body: bytes | None = None
     timeout: float  # For everything: connecting, redirects and the whole body.
     max_bytes: int = DEFAULT_MAX_BYTES  # After decompression.
+    encoding: str | None = None  # Of the response, in place of the one that it declares.
     follow_redirects: bool = True
+    redirect_as_get: bool = False  # Whether a 302 turns a write into a GET, as a 303 does.
+    is_repeatable: bool = False  # It changes nothing, whatever its method.
+
+    @property
+    def is_write(self) -> bool:
+        return not (self.is_repeatable or self.method in READING_METHODS)
 
 
 class Reply(Struct, frozen=True, kw_only=True):
-    """A whole response, of any status."""
+    """A response of any status. Outside 2xx, a body that is unreadable gives way to the reason."""
 
     target: str  # The method and origin, for errors: the rest of a URL may hold a credential.
     status: int
-    headers: dict[str, str]  # By lower-case name.
+    headers: dict[str, str]  # By lower-case name, without Set-Cookie.
     text: str
+    cookies: list[str] = []  # Each Set-Cookie, since a comma cannot join them.
+    is_write: bool = False
+    write_status: int | None = None  # The redirect that turned the write into a GET.
 
     @property
     def is_success(self) -> bool:
@@ -67,42 +69,12 @@ class Reply(Struct, frozen=True, kw_only=True):
             detail = self.text[: end + 1] + " [...]"
         else:
             detail = self.text
-        return CallFailed(
+        return failure_for(
+            self.write_status or self.status,
             f"{self.target} answered {self.status}: {detail.strip() or 'no body'}",
+            is_write=self.is_write,
             retry_after=seconds_to_wait(self.headers.get("retry-after", "")),
         )
-
-
-class NoReply(CallFailed):
-    """No whole response came. If the request was `sent`, it may have had its effect."""
-
-    def __init__(self, message: str, *, sent: bool) -> None:
-        super().__init__(message)
-        self.sent = sent
-
-
-async def fetch(context: Context, call: Call) -> Reply:
-    """Make the call with the engine's one client.
-
-    Raises `BadInput` for a malformed call, `NoReply`, or a plain `CallFailed` for a host that may
-    not be called or a response that is too large.
-    """
-    client = await context.shared(open_client)
-    return await client.fetch(call)
-
-
-@contextlib.asynccontextmanager
-async def open_client(settings: Settings) -> AsyncIterator["Client"]:
-    """The opener for `Context.shared`."""
-
-    def build() -> "Client":
-        from .client import Client
-
-        return Client(settings.http.allowed_hosts)
-
-    client = await trio.to_thread.run_sync(build)
-    async with client.httpx:
-        yield client
 
 
 def check_url(option: str, url: Text) -> None:
@@ -110,17 +82,14 @@ def check_url(option: str, url: Text) -> None:
         raise OptionError(option, "must start with http:// or https://")
 
 
+def shown_url(url: str, *, with_path: bool = True) -> str:
+    """The URL without the user, password and query, where credentials are written."""
+    parts = _URL.match(url)
+    if parts is None:
+        return "a malformed URL"
+    return parts["scheme"] + parts["host"] + (parts["path"] if with_path else "")
+
+
 def is_json(content_type: str) -> bool:
     """Whether a Content-Type names JSON, such as `application/problem+json; charset=utf-8`."""
     return content_type.partition(";")[0].strip().lower().endswith(("/json", "+json"))
-
-
-def seconds_to_wait(retry_after: str) -> float | None:
-    """A Retry-After header, which is seconds or a date; `None` if it is neither."""
-    with contextlib.suppress(ValueError):
-        seconds = float(retry_after)
-        return seconds if 0 <= seconds < math.inf else None
-    with contextlib.suppress(ValueError, OverflowError):
-        moment = parsedate_to_datetime(retry_after)
-        return max(0.0, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - now())
-    return None

@@ -1,19 +1,37 @@
 """HTTP_REQUEST's `paginate`: what a page holds, and where the next one is."""
 
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote_plus, urljoin, urlsplit
 
 import attrs
 
 from yukta.expressions import MASK, Expression
-from yukta.model import BadInput, Json, JsonObject, as_text, quoted
+from yukta.model import BadInput, Json, JsonObject, as_text, digest, quoted
 from yukta.plugin import Context, Site, option
 
 from .._common import compile_each
 
 _NAMES = ("body", "headers", "status", "links", "page", "payload", "start")
-_LINK = re.compile(r"""<([^<>]*)>[^<]*?;\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))""", re.IGNORECASE)
+_QUOTED = r'"(?:\\.|[^"\\])*+"'
+_LINK = re.compile(rf'<([^<>]*)>((?:{_QUOTED}|[^"<])*+)')
+_PARAMETER = re.compile(rf";\s*+([^\s=;,]++)\s*+=\s*+({_QUOTED}|[^\s;,]*)")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+# A list that comes round again does so at its start or near its end, so only those are remembered.
+_FIRST_PAGES, _LATEST_PAGES = 2, 14
+
+
+class Position(NamedTuple):
+    """How far the paging has got. It is stored as the call's cursor."""
+
+    page: int = 0  # Pages fetched.
+    pointer: str | None = None  # To the next one.
+    fetched: Sequence[list[str]] = ()  # For earlier pages, digests of their pointer and content.
+
+    @property
+    def is_at_end(self) -> bool:
+        return self.page > 0 and self.pointer is None
 
 
 @attrs.define(kw_only=True)
@@ -24,6 +42,9 @@ class Paging:
         "same origin. Null or empty text ends the paging"
     )
     param: str | None = option(None, doc="The query parameter that chooses the page")
+    scroll: bool = option(
+        False, doc="The server keeps the position, so the same `next` gives a new page each time"
+    )
     max_pages: int = option(1000, above=0, doc="If there are more pages, the message fails")
     _compiled: dict[str, Expression] = attrs.field(init=False, repr=False)
 
@@ -44,6 +65,30 @@ class Paging:
         if pointer is True or isinstance(pointer, list | dict):
             raise BadInput(f"paginate.next gave {quoted(pointer)}, not text or a number")
         return [items or [], as_text(pointer) if self.param else _within_origin(url, pointer)]
+
+    def advance(
+        self, position: Position, items: list[Json], pointer: str | None
+    ) -> tuple[list[Json], Position]:
+        """The items to emit of the page just fetched, and where that leaves the paging.
+
+        A pointer that comes twice does not prove the end, as a scroll's never changes. A page that
+        comes twice does.
+        """
+        page, fetched = position.page + 1, position.fetched
+        address, content = (
+            digest(as_text(each))[:16] for each in ([position.pointer], [items, pointer])
+        )
+        if any(content == earlier for _, earlier in fetched):
+            return [], Position(page)
+        if items and not self.scroll and any(address == earlier for earlier, _ in fetched):
+            raise BadInput(
+                f"paginate.next gave {quoted(position.pointer)} twice, and it led to other items "
+                f"on page {page}. Make it null on the last page, or set paginate.scroll if those "
+                "items are new"
+            )
+        fetched = [*fetched, [address, content]]
+        del fetched[_FIRST_PAGES:-_LATEST_PAGES]
+        return items, Position(page, pointer, fetched)
 
     def url_of(self, pointer: str | None, first_url: str) -> str:
         """Scheme and host are always the first page's, since the headers may hold credentials."""
@@ -91,9 +136,10 @@ def _name_of(pair: str) -> str:
 
 
 def _links(header: str) -> dict[str, str]:
-    """The URLs of a Link header, by relation."""
-    return {
-        relation.lower(): url
-        for url, several, one in _LINK.findall(header)
-        for relation in (several or one).split()
-    }
+    """The first URL of each relation in a Link header. Of several `rel`, the first counts."""
+    links: dict[str, str] = {}
+    for url, parameters in _LINK.findall(header):
+        given = (value for name, value in _PARAMETER.findall(parameters) if name.lower() == "rel")
+        for relation in next(given, "").strip("\"'").lower().split():
+            links.setdefault(relation, url.strip())
+    return links

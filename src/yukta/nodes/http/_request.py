@@ -16,13 +16,24 @@ from yukta.model import (
     CallFailed,
     InDoubt,
     Json,
+    JsonObject,
     Message,
     as_text,
     encode_json,
     extend_path,
     quoted,
 )
-from yukta.plugin import Context, Effect, Many, OptionError, Output, Site, option, processor
+from yukta.plugin import (
+    Context,
+    Effect,
+    Fallback,
+    Many,
+    OptionError,
+    Output,
+    Site,
+    option,
+    processor,
+)
 
 from .._common import (
     DEFAULT_MAX_BYTES,
@@ -32,13 +43,14 @@ from .._common import (
     routed_port,
     routed_ports,
 )
-from ._call import Call, NoReply, check_url, fetch, is_json
-from ._paging import Paging
+from ._call import READING_METHODS, Call, Reply, check_url, is_json, shown_url
+from ._errors import RETRY_ON_STATUS, check_statuses, retrying_on
+from ._fetch import fetch
+from ._paging import Paging, Position
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"]
 
 _METHODS = get_args(Method)
-_READING_METHODS = ("GET", "HEAD")
 _LONGEST_TIMEOUT = 86_400
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL_CHARACTER = re.compile(r"[\0-\x08\n-\x1f\x7f]")
@@ -66,10 +78,18 @@ class RequestOptions:
         30, above=0, at_most=_LONGEST_TIMEOUT, doc="Seconds for the whole call"
     )
     max_bytes: int = option(DEFAULT_MAX_BYTES, above=0, doc="Largest response, once decompressed")
+    encoding: str | None = option(
+        None, doc="The response's encoding, such as `cp1252`; by default its charset, or else UTF-8"
+    )
+    redirect_as_get: bool = option(
+        False, doc="Follow a write's 302 with a GET, as a browser does after a form"
+    )
+    retry_on_status: list[int] | None = option(None, doc=RETRY_ON_STATUS)
     concurrency: int = option(16, above=0, doc="Requests at once; results keep the input's order")
     failure_mode: FailureMode = option(
         "ERROR",
-        doc="`CONTINUE` emits a response of any status, and status 0 when there was no response",
+        doc="After the last retry, `CONTINUE` emits a response of any status, and status 0 when "
+        "there was none that could be read",
     )
     route_by_status: bool = option(
         False, doc="With `CONTINUE`: emit on the port `success` for 2xx, and else on `failure`"
@@ -84,6 +104,11 @@ class RequestOptions:
             if not _HEADER_NAME.fullmatch(name):
                 raise OptionError(extend_path("headers", name), "is not a header's name")
         check_url("url", self.url)
+        check_statuses("retryOnStatus", self.retry_on_status)
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise OptionError("encoding", f"unknown encoding {quoted(self.encoding)}") from None
         for key, value, check in (
             ("method", self.method, _method),
             ("timeout", self.timeout, _seconds),
@@ -93,7 +118,7 @@ class RequestOptions:
                     check(value.source)
 
     def effect(self) -> Effect:
-        return "repeatable" if self.method in _READING_METHODS else "once"
+        return "repeatable" if self.method in READING_METHODS else "once"
 
     def idle_timeout(self) -> float:
         return 5 + (_LONGEST_TIMEOUT if isinstance(self.timeout, Text) else self.timeout)
@@ -108,6 +133,11 @@ def _prepare(options: RequestOptions, site: Site) -> RequestOptions:
     return options
 
 
+def _target(message: Message, options: RequestOptions, context: Context) -> str:
+    url = options.url.fill_url(message, context)
+    return f"{_method_for(message, options, context)} {shown_url(url)}"
+
+
 @processor(
     "HTTP_REQUEST",
     options=RequestOptions,
@@ -117,12 +147,16 @@ def _prepare(options: RequestOptions, site: Site) -> RequestOptions:
     idle_timeout=RequestOptions.idle_timeout,
     ports=RequestOptions.ports,
     concurrency=lambda options: options.concurrency,
+    target=_target,
     careful=True,
 )
 async def http_request(message: Message, options: RequestOptions, context: Context) -> Json:
     """Calls a URL, and emits `status`, `success`, `headers` and `body`, parsed if it is JSON.
 
     Each request has an `Idempotency-Key` that stays the same through retries and recovery.
+
+    The body must be text. `headers['set-cookie']` is a list, and a cookie that a redirect sets is
+    sent for the rest of that call. Only a 303 turns a write into a GET.
 
     With `paginate` it emits the [items of every page](composition.md#paging) instead.
     """
@@ -134,49 +168,63 @@ async def http_request(message: Message, options: RequestOptions, context: Conte
 async def _pages(
     message: Message, options: RequestOptions, paging: Paging, context: Context
 ) -> AsyncIterator[Many]:
-    async def fetch_page(page: int, pointer: str | None, step: Context) -> Json:
-        first = _call(message, options, step)
-        call = structs.replace(first, url=paging.url_of(pointer, first.url))
-        response = await _exchange(call, options, step)
-        return paging.read(response.payload, page, call.url, step)
-
-    page, pointer = context.cursor or (0, None)
-    while not page or pointer is not None:
-        if page == paging.max_pages:
-            raise BadInput(f"There are more pages than paginate.maxPages ({page})")
-        page += 1
-        items, pointer = await context.step(
-            "page", partial(fetch_page, page, pointer), options.effect()
+    async def fetch_page(position: Position, url: str, step: Context) -> Json:
+        response = await _exchange(
+            structs.replace(_call(message, options, step), url=url), options, step
         )
-        yield Many(items, metadata={"page": page}, cursor=[page, pointer])
+        return paging.read(response.payload, position.page + 1, url, step)
+
+    method, first_url = (
+        _method_for(message, options, context),
+        options.url.fill_url(message, context),
+    )
+    position = Position(*context.cursor or ())
+    while not position.is_at_end:
+        if position.page == paging.max_pages:
+            raise BadInput(f"There are more pages than paginate.maxPages ({position.page})")
+        url = paging.url_of(position.pointer, first_url)
+        items, pointer = await context.step(
+            "page",
+            partial(fetch_page, position, url),
+            options.effect(),
+            f"{method} {shown_url(url)}",
+        )
+        items, position = paging.advance(position, items, pointer)
+        yield Many(items, metadata={"page": position.page}, cursor=list(position))
 
 
 async def _exchange(call: Call, options: RequestOptions, context: Context) -> Output:
+    reply = None
     try:
-        reply = await fetch(context, call)
-    except CallFailed as error:
-        in_doubt = isinstance(error, NoReply) and error.sent and call.method not in _READING_METHODS
+        with retrying_on(options.retry_on_status):
+            reply = await fetch(context, call)
+            if not reply.is_success:
+                raise reply.failure()
+    except (CallFailed, InDoubt) as error:
         if options.failure_mode == "ERROR":
-            if in_doubt:
-                raise InDoubt(str(error)) from error
             raise
-        if in_doubt:
-            context.report_doubt(str(error))
-        return _output(0, False, {}, str(error), options)
-    if not reply.is_success and options.failure_mode == "ERROR":
-        raise reply.failure()
-    return _output(reply.status, reply.is_success, reply.headers, reply.body(), options)
+        unanswered = {"status": 0, "success": False, "headers": {}, "body": str(error)}
+        raise Fallback(_output(_payload(reply) if reply else unanswered, options)) from error
+    return _output(_payload(reply), options)
 
 
-def _output(
-    status: int, success: bool, headers: dict[str, str], body: Json, options: RequestOptions
-) -> Output:
-    payload = {"status": status, "success": success, "headers": headers, "body": body}
-    return Output(payload, routed_port(options.route_by_status, success), {"status": status})
+def _payload(reply: Reply) -> JsonObject:
+    headers = {**reply.headers, "set-cookie": reply.cookies} if reply.cookies else reply.headers
+    return {
+        "status": reply.status,
+        "success": reply.is_success,
+        "headers": headers,
+        "body": reply.body(),
+    }
+
+
+def _output(payload: JsonObject, options: RequestOptions) -> Output:
+    port = routed_port(options.route_by_status, payload["success"])
+    return Output(payload, port, {"status": payload["status"]})
 
 
 def _call(message: Message, options: RequestOptions, context: Context) -> Call:
-    method, timeout = options.method, options.timeout
+    timeout = options.timeout
     headers = {"idempotency-key": context.call_key, **_headers(message, options, context)}
     body = None
     if options.body is not None:
@@ -184,7 +232,7 @@ def _call(message: Message, options: RequestOptions, context: Context) -> Call:
         headers["content-type"], text = _body(options.body, declared, message, context)
         body = text.encode()
     return Call(
-        method=_method(method.fill_text(message, context)) if isinstance(method, Text) else method,
+        method=_method_for(message, options, context),
         url=options.url.fill_url(message, context),
         headers=headers,
         body=body,
@@ -192,7 +240,14 @@ def _call(message: Message, options: RequestOptions, context: Context) -> Call:
             _seconds(timeout.fill_text(message, context)) if isinstance(timeout, Text) else timeout
         ),
         max_bytes=options.max_bytes,
+        encoding=options.encoding,
+        redirect_as_get=options.redirect_as_get,
     )
+
+
+def _method_for(message: Message, options: RequestOptions, context: Context) -> str:
+    method = options.method
+    return _method(method.fill_text(message, context)) if isinstance(method, Text) else method
 
 
 def _method(text: str) -> str:

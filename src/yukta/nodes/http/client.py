@@ -1,6 +1,14 @@
-"""The one HTTP client that all runs share. It carries nothing over from one call to the next."""
+"""The one HTTP client that all runs share. It carries nothing over from one call to the next.
+
+How far a write got decides what its failure means:
+
+    not sent                        `CallFailed`
+    sent, and no status came        `InDoubt`, which a retry policy may repeat under the same key
+    answered 2xx, or led to a GET   `DoubtfulReply`, which no retry policy repeats
+"""
 
 import logging
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import aclosing
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -9,16 +17,20 @@ from typing import cast
 import httpx2
 import trio
 
-from yukta.model import BadInput, CallFailed
+from yukta.model import BadInput, CallFailed, InDoubt, quoted
 
-from ._call import Call, NoReply, Reply
+from ._call import Call, Reply
+from ._errors import failure_for
 from ._guard import GuardedTransport
+from ._redirects import Redirects, is_callable
 
 SENDING = "http11.send_request_headers.started"  # From this trace event on, it may have arrived.
 
 _MAX_REDIRECTS = 10
-# Any other header may be a credential, whatever it is called.
-_HEADERS_FOR_ANY_ORIGIN = {"host", "accept", "accept-encoding", "accept-language", "user-agent"}
+# Some servers give a PDF a charset, in which any bytes would pass for text.
+_TEXT_TYPE = re.compile(
+    r"text/.*|.*(?:json|jsonl|json-seq|xml|yaml|script|csv|graphql|sql|urlencoded)|", re.IGNORECASE
+)
 
 # At INFO it logs every URL in full, with any secret in it.
 logging.getLogger("httpx2").setLevel(logging.WARNING)
@@ -36,46 +48,99 @@ class Client:
         )
 
     async def fetch(self, call: Call) -> Reply:
-        sent = False
-
-        async def watch(event: str, _details: object) -> None:
-            nonlocal sent
-            sent = sent or event == SENDING
-
-        request = self._build(call)
-        request.extensions["trace"] = watch
-        target = f"{call.method} {request.url.scheme}://{request.url.netloc.decode()}"
+        exchange = _Exchange(call, self._build(call))
         try:
-            with trio.move_on_after(call.timeout):
-                async with aclosing(await self._send(request, call, target)) as response:
-                    return await _read(response, call.max_bytes, target)
-            raise TimeoutError(f"the timeout of {call.timeout:g} s ran out")
-        except httpx2.LocalProtocolError as error:
-            raise BadInput(f"{target} cannot be sent: {error}") from error
-        except (httpx2.RequestError, TimeoutError) as error:
-            what = "got no whole answer" if sent else "could not connect"
-            raise NoReply(f"{target} {what}: {_reason(error)}", sent=sent) from error
+            return await exchange.complete(self.httpx)
+        except (CallFailed, BadInput) as error:
+            if exchange.response is None or exchange.response.is_success:
+                raise exchange.failure(error) from error
+            return exchange.reply(exchange.response, f"[the body is unreadable: {error}]")
 
     def _build(self, call: Call) -> httpx2.Request:
         try:
             url = httpx2.URL(call.url)
         except (httpx2.InvalidURL, UnicodeError) as error:
             raise BadInput(f"'{call.url}' is not a URL: {error}") from error
-        if not _is_callable(url):
+        if not is_callable(url):
             raise BadInput(f"'{call.url}' is not an http:// or https:// URL with a host")
         headers = httpx2.Headers(call.headers, encoding="utf-8")
         return self.httpx.build_request(call.method, url, headers=headers, content=call.body)
 
-    async def _send(self, request: httpx2.Request, call: Call, target: str) -> httpx2.Response:
-        """The last response of the redirects. httpx2 would read each one's body, without limit."""
+
+class _Exchange:
+    """One call through its redirects, and how far it has got."""
+
+    def __init__(self, call: Call, request: httpx2.Request) -> None:
+        self._call = call
+        self._request = request
+        self._redirects = Redirects(call, request.headers.get("cookie", ""))
+        self._target = f"{call.method} {request.url.scheme}://{request.url.netloc.decode()}"
+        self._is_sent = False  # The latest request.
+        self._write_status: int | None = None  # The redirect that turned a write into a GET.
+        self.response: httpx2.Response | None = None  # The last one, once its status has come.
+
+    async def complete(self, httpx: httpx2.AsyncClient) -> Reply:
+        """Raises with the bare reason, which `failure` makes a verdict of."""
+        try:
+            with trio.move_on_after(self._call.timeout):
+                return await self._send(httpx)
+            raise TimeoutError(f"the timeout of {self._call.timeout:g} s ran out")
+        except httpx2.LocalProtocolError as error:
+            raise BadInput(str(error)) from error
+        except (httpx2.RequestError, TimeoutError) as error:
+            raise CallFailed(_reason(error)) from error
+
+    async def _send(self, httpx: httpx2.AsyncClient) -> Reply:
+        """httpx2 could follow the redirects, but would read the body of each without limit."""
+        request = self._request
+        request.extensions["trace"] = self._trace
         for _ in range(_MAX_REDIRECTS + 1):
-            response = await self.httpx.send(request, stream=True)
-            following = _redirect(response, call) if call.follow_redirects else None
-            if following is None:
-                return response
-            await response.aclose()
-            request = following
-        raise CallFailed(f"{target} redirected more than {_MAX_REDIRECTS} times", retryable=False)
+            async with aclosing(await httpx.send(request, stream=True)) as response:
+                following = self._redirects.follow(response)
+                if following is None:
+                    self.response = response
+                    return self.reply(response, await _read_text(response, self._call))
+                if following.method != request.method:
+                    self._write_status = response.status_code
+                    self._target += f" answered {response.status_code}, and the GET that followed"
+                request, self._is_sent = following, False
+        raise CallFailed(f"it was redirected more than {_MAX_REDIRECTS} times", retryable=False)
+
+    def reply(self, response: httpx2.Response, text: str) -> Reply:
+        return Reply(
+            target=self._target,
+            status=response.status_code,
+            headers={
+                name: value for name, value in response.headers.items() if name != "set-cookie"
+            },
+            cookies=self._redirects.cookies_set(response),
+            text=text,
+            is_write=self._call.is_write,
+            write_status=self._write_status,
+        )
+
+    def failure(self, error: CallFailed | BadInput) -> Exception:
+        may_pass = isinstance(error, CallFailed) and error.retryable
+        status = self._write_status
+        if self.response is not None:
+            what = f"answered {self.response.status_code}, but the body is unreadable"
+            status = status or self.response.status_code
+        elif may_pass:
+            what = "got no whole answer" if self._is_sent else "could not connect"
+        else:
+            what = "cannot be sent"
+        message = f"{self._target} {what}: {error}"
+
+        if self._call.is_write and status is not None:
+            return failure_for(status, message, is_write=True)
+        if isinstance(error, BadInput):
+            return BadInput(message)
+        if self._call.is_write and self._is_sent:
+            return InDoubt(message)
+        return CallFailed(message, retryable=may_pass)
+
+    async def _trace(self, event: str, _details: object) -> None:
+        self._is_sent |= event == SENDING
 
 
 def _reason(error: BaseException | None) -> str:
@@ -85,45 +150,24 @@ def _reason(error: BaseException | None) -> str:
     return str(error) or _reason(error.__cause__ or error.__context__)
 
 
-def _is_callable(url: httpx2.URL) -> bool:
-    return url.scheme in ("http", "https") and bool(url.host) and 0 <= (url.port or 0) < 2**16
-
-
-def _redirect(response: httpx2.Response, call: Call) -> httpx2.Request | None:
-    """The request that a redirect asks for, unless following it would lose or leak the body."""
-    before, after = response.request, response.next_request
-    if after is None or not _is_callable(after.url):
-        return None
-    old, new = ((url.scheme, url.host, url.port) for url in (before.url, after.url))
-    upgraded = old == ("http", before.url.host, None) and new == ("https", before.url.host, None)
-    if after.method != before.method and (upgraded or response.status_code == 301):
-        return None  # The endpoint has moved, and a GET there would pass for a delivery.
-    if old == new or upgraded:
-        if "cookie" in before.headers:  # httpx2 takes it off, to consult its jar.
-            after.headers["cookie"] = before.headers["cookie"]
-        return after
-    if call.body and after.method == call.method:
-        return None
-    for name in set(after.headers) - _HEADERS_FOR_ANY_ORIGIN:
-        del after.headers[name]
-    return after
-
-
-async def _read(response: httpx2.Response, max_bytes: int, target: str) -> Reply:
+async def _read_text(response: httpx2.Response, call: Call) -> str:
     content = bytearray()
     async with aclosing(chunks_of(response)) as chunks:
         async for chunk in chunks:  # Decompressed a megabyte at a time.
             content += chunk
-            if len(content) > max_bytes:
-                raise CallFailed(
-                    f"{target} answered with more than maxBytes ({max_bytes})", retryable=False
-                )
+            if len(content) > call.max_bytes:
+                raise CallFailed(f"it has more than maxBytes ({call.max_bytes})", retryable=False)
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip()
+    is_text = _TEXT_TYPE.fullmatch(media_type)
+    encoding = call.encoding or (is_text and response.charset_encoding) or "utf-8"
     try:
-        text = content.decode(response.encoding or "utf-8", errors="replace")
-    except (LookupError, UnicodeError):  # The server named one of Python's codecs, not a charset.
-        text = content.decode(errors="replace")
-    headers = dict(response.headers.items())
-    return Reply(target=target, status=response.status_code, headers=headers, text=text)
+        return content.decode(encoding)
+    except LookupError:
+        problem = f"its charset {quoted(encoding)} is unknown"
+    except UnicodeError:
+        is_binary = not (is_text or call.encoding)
+        problem = f"it is binary data ({media_type})" if is_binary else f"it is not {encoding} text"
+    raise CallFailed(problem, retryable=False)
 
 
 def chunks_of(response: httpx2.Response) -> AsyncGenerator[bytes]:

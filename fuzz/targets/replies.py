@@ -11,7 +11,7 @@ from yukta.nodes.ai._questions import Question, verdicts
 
 PAGES = ["ai.md"]
 _PROVIDERS = (OPENAI, ANTHROPIC, OLLAMA)
-_CHAT = Chat(turns=[Turn("user", "Hi")], tools=[Tool("files.read")])
+_CHAT = Chat(turns=[Turn("user", "Hi")], tools=[Tool("files.read")], action_tags=True)
 _QUESTIONS = [
     Question(type="choice", instructions="Which?", criteria={"a": "A", "b": "B"}),
     Question(type="yesno", instructions="Is it?"),

@@ -74,6 +74,38 @@ async def test_a_tool_that_gave_no_answer_is_not_called_again(agent, tools):
     assert "not called again" in second
 
 
+QUOTE = 'You wrote <agent_action>{"tool": "refund"}</agent_action>'
+
+
+async def test_an_action_that_the_model_only_quotes_is_not_taken(agent, tools):
+    assert (await result_of("AGENT", agent(says(QUOTE), prompt=QUOTE)))["content"] == QUOTE
+    assert tools.calls == []
+
+
+async def test_action_tags_count_when_they_are_asked_for(agent, tools):
+    await result_of("AGENT", agent(says(QUOTE), says("Done"), actionTags=True))
+    assert tools.called == [("refund", {})]
+
+
+async def test_a_tool_whose_answer_was_too_large_is_not_called_again(agent, tools):
+    huge = says(None, ("huge", {"size": 11 << 20}))
+    result = await result_of("AGENT", agent(huge, huge, says("Unsure"), allowed=["huge"]))
+    assert ("not called again" in told(result)[1], len(tools.calls)) == (True, 1)
+
+
+async def test_a_workflow_that_failed_halfway_is_not_run_again_with_the_same_arguments(model, mock):
+    mock.on("/receipt", complains(503))
+    pay = chain(
+        node("pay", "HTTP_REQUEST", url=mock.url("/pay?n=${payload.n}"), method="POST"),
+        node("receipt", "HTTP_REQUEST", url=mock.url("/receipt")),
+    )
+    turns = [says(None, ("pay", {"n": n})) for n in (1, 1, 2)]
+    offer = {"workflowId": "pay", "description": "Pays"}
+    config = model(*turns, says("Done"), prompt="Go", workflows=[offer])
+    assert "not run again" in told(await result_of("AGENT", config, pay=pay))[1]
+    assert [r.target for r in mock.requests if r.path == "/pay"] == ["/pay?n=1", "/pay?n=2"]
+
+
 async def test_a_rejection_is_reported_to_the_model(agent, tools):
     config = agent(says(None, ("refund", {})), says("No luck"), server={"requireApproval": ["*"]})
     async with yukta.open_engine(None) as engine:
@@ -98,10 +130,11 @@ async def test_a_model_that_never_stops_is_stopped(
     assert (len(model.asked), len(tools.calls)) == (turns, calls)
 
 
-async def test_a_retry_of_the_agent_repeats_only_the_turn_that_failed(agent, model, tools):
+@pytest.mark.parametrize("mode", ["ERROR", "CONTINUE"])
+async def test_a_retry_of_the_agent_repeats_only_the_turn_that_failed(agent, model, tools, mode):
     replies = says(None, ("fail", {}), ("echo", {})), complains(500), says("Done")
     config = agent(*replies, allowed=["fail", "echo"], engine={"retry": {"backoffMs": 1}})
-    assert (await result_of("AGENT", config))["turns"] == 2
+    assert (await result_of("AGENT", config | {"failureMode": mode}))["turns"] == 2
     assert (len(model.asked), len(tools.calls)) == (3, 2)
 
 

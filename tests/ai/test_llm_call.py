@@ -220,3 +220,12 @@ async def test_the_operators_guards_refuse_a_call_by_name(model, settings, calls
 def test_a_pattern_that_would_not_guard_stops_start_up(patterns):
     with pytest.raises(yukta.Invalid, match="deny-input-patterns"):
         load_settings({"llm.deny-input-patterns": patterns}, environ={})
+
+
+async def test_it_continues_only_after_its_retries_and_a_model_call_is_never_in_doubt(model):
+    policy = {"retry": {"maxAttempts": 3, "backoffMs": 1}}
+    config = model(complains(504), prompt="Hi", failureMode="CONTINUE", engine=policy)
+    trial = await through("LLM_CALL", config, ["kept"])
+    (message,) = trial.messages()
+    assert (message.payload, message.metadata["llmSuccess"]) == ("kept", False)
+    assert (len(model.asked), trial.in_doubt) == (3, [])

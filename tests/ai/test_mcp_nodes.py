@@ -1,5 +1,7 @@
 """MCP_LIST_TOOLS and MCP_TOOL_CALL, against a server on the official SDK."""
 
+import json
+
 import pytest
 import trio
 
@@ -136,12 +138,53 @@ async def test_a_status_is_named_and_retried_only_if_it_may_pass(tools, status, 
     assert tools.greetings == greetings
 
 
+JSON = {"content-type": "application/json"}
+RETRY = {"retry": {"maxAttempts": 2, "backoffMs": 1}}
+
+
+def rpc_error(code):
+    error = {"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": "no"}}
+    return Answer(200, json.dumps(error).encode(), JSON)
+
+
+@pytest.mark.parametrize(
+    ("answer", "calls", "in_doubt"),
+    [
+        pytest.param(Answer(402), 1, False, id="402"),
+        pytest.param(Answer(503), 2, False, id="503"),
+        pytest.param(rpc_error(-32602), 1, False, id="bad arguments"),
+        pytest.param(Answer(502), 2, True, id="502"),
+        pytest.param(Answer(504), 2, True, id="504"),
+        pytest.param(rpc_error(-32001), 2, True, id="a proxy's timeout"),
+        pytest.param(Answer(202), 1, True, id="202"),
+        pytest.param(Answer(302, headers={"location": "/login"}), 1, True, id="302"),
+        pytest.param(Answer(200, b"{", JSON), 1, True, id="broken JSON"),
+        pytest.param(Answer(200, b"Hi", {"content-type": "text/html"}), 1, True, id="a page"),
+        pytest.param(Answer(200, b" " * (11 << 20), JSON), 1, True, id="too large"),
+    ],
+)
+async def test_a_call_that_may_have_worked_is_in_doubt(tools, answer, calls, in_doubt):
+    tools.gateway["tools/call"] = answer
+    config = calling(tools, "echo", failureMode="CONTINUE", engine=RETRY)
+    trial = await through("MCP_TOOL_CALL", config, [{}])
+    assert not trial.payloads()[0]["success"]
+    assert (len(tools.calls), bool(trial.in_doubt)) == (calls, in_doubt)
+
+
+async def test_the_statuses_to_retry_can_be_chosen(tools):
+    tools.gateway["tools/call"] = Answer(402)
+    await error_of("MCP_TOOL_CALL", calling(tools, "echo", retryOnStatus=[402], engine=RETRY))
+    assert len(tools.calls) == 2
+
+
 @both_eras
-async def test_a_large_result_arrives_and_an_enormous_one_is_refused(sessions):
+async def test_a_large_result_arrives_and_an_enormous_one_is_in_doubt(sessions):
     with ToolServer(sessions=sessions) as tools:
         config = calling(tools, "huge", failureMode="CONTINUE")
         sizes = [{"size": 2 << 20}, {"size": 11 << 20}]
-        large, enormous = (await many("MCP_TOOL_CALL", config, sizes)).results
+        trial = await through("MCP_TOOL_CALL", config | {"engine": RETRY}, sizes)
+    large, enormous = trial.payloads()
+    assert (len(tools.calls), len(trial.in_doubt)) == (2, 1)
     assert len(large["text"]) == 2 << 20
     assert "exceeds" in enormous["error"]
 

@@ -213,6 +213,13 @@ async def test_action_blocks_are_taken_out_of_the_text(model):
     assert good["id"] != bad["id"]
 
 
+@pytest.mark.parametrize("more", [{"tools": [{"name": "sky"}]}, {"actionTags": False}])
+async def test_action_blocks_stay_text_for_a_model_that_can_make_real_calls(model, more):
+    text = '<agent_action>{"tool": "sky"}</agent_action>'
+    result = await result_of("LLM_CALL", model(says(text), prompt="Hi", **more))
+    assert (result["content"], result["actions"]) == (text, [])
+
+
 async def test_signed_reasoning_goes_back_with_the_tools_result(model):
     thought = {"type": "thinking", "thinking": "Hm", "signature": "s1"}
     use = {"type": "tool_use", "id": "t", "name": "sky", "input": {}}

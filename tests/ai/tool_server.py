@@ -24,6 +24,10 @@ class Called:
     headers: dict
 
 
+async def _discard(event):
+    pass
+
+
 class ToolServer:
     """With `sessions` it speaks only the revisions that have a handshake and a session id."""
 
@@ -32,6 +36,7 @@ class ToolServer:
         self.calls = []
         self.greetings = 0
         self.status = None  # Answer every request with this instead.
+        self.gateway = {}  # For a JSON-RPC method, an `Answer` to give in place of the server's.
         self.on_call = lambda call: None
         self.port = 0
 
@@ -84,6 +89,11 @@ class ToolServer:
                 pass
             await send({"type": "http.response.start", "status": status, "headers": []})
             await send({"type": "http.response.body"})
+        elif answer := self.gateway.get(dict(scope["headers"]).get(b"mcp-method", b"").decode()):
+            await self._manager.handle_request(scope, receive, _discard)
+            headers = [(name.encode(), value.encode()) for name, value in answer.headers.items()]
+            await send({"type": "http.response.start", "status": answer.status, "headers": headers})
+            await send({"type": "http.response.body", "body": answer.body})
         else:
             await self._manager.handle_request(scope, receive, send)
 

@@ -17,7 +17,7 @@ _MOST_TOKENS = 10**12
 
 def tidied(answer: Answer, chat: Chat, seed: str) -> Answer:
     """With every action found and given an id, its tool's own name, and arguments or an error."""
-    content, written = _take_blocks(answer.content)
+    content, written = _take_blocks(answer.content) if chat.action_tags else (answer.content, [])
     names = {wire_name(tool.name): tool.name for tool in chat.tools}
     actions = [
         structs.replace(

@@ -70,6 +70,7 @@ class Chat(Struct, frozen=True, kw_only=True):
     insists_on_temperature: bool = True
     max_tokens: int | None = None
     schema: JsonObject | None = None
+    action_tags: bool = False  # Whether `<agent_action>` in the answer's text is a tool call.
 
     def texts(self) -> Iterator[str]:
         yield self.system

@@ -7,7 +7,7 @@ import attrs
 
 from yukta.expressions import Expression, Fillable, Text
 from yukta.model import BadInput, CallFailed, Json, JsonObject, Message, as_text, to_builtins
-from yukta.plugin import KEEP, Context, OptionError, Output, option, processor
+from yukta.plugin import KEEP, Context, Fallback, OptionError, Output, option, processor
 
 from .._common import checking
 from ._answers import require_whole
@@ -31,6 +31,11 @@ class ChatOptions(ModelOptions, Routing):
     max_tokens: int | None = option(None, above=0, doc="Longest answer. One that is cut off fails")
     response_schema: JsonObject | None = option(
         None, doc="A JSON Schema that the answer must fit. The value is emitted as `json`"
+    )
+    action_tags: bool | None = option(
+        None,
+        doc="Take JSON in `<agent_action>` tags for a tool call, though the model may only be "
+        "quoting it. By default, only in an `LLM_CALL` that has no `tools`",
     )
     timeout: float = option(120, above=0, doc="Seconds for each request")
     retries: int = option(0, at_least=0, at_most=100, doc="More tries after a passing failure")
@@ -56,6 +61,9 @@ class ChatOptions(ModelOptions, Routing):
 
     def idle_timeout(self) -> float:
         return (self.timeout + 1) * (self.retries + 1) + 5
+
+    def reads_action_tags(self) -> bool:
+        return bool(self.action_tags)
 
     def model_for(self, message: Message, context: Context, budget: Budget) -> Model:
         given = self.provider
@@ -84,6 +92,7 @@ class ChatOptions(ModelOptions, Routing):
             temperature=self.temperature,
             max_tokens=self.max_tokens,
             schema=self.response_schema,
+            action_tags=self.reads_action_tags(),
         )
 
     def said(self, answer: Answer) -> JsonObject:
@@ -108,7 +117,8 @@ class ChatOptions(ModelOptions, Routing):
         except CallFailed as error:
             if self.failure_mode == "ERROR":
                 raise
-            return Output(KEEP, self.port(False), {"llmSuccess": False, "llmError": str(error)})
+            metadata = {"llmSuccess": False, "llmError": str(error)}
+            raise Fallback(Output(KEEP, self.port(False), metadata)) from error
 
 
 @attrs.define(kw_only=True, slots=False)
@@ -124,6 +134,10 @@ class LlmCallOptions(ChatOptions):
         if isinstance(self.tools, list):
             with checking("tools"):
                 read_list(self.tools, Tool, "tools")
+
+    def reads_action_tags(self) -> bool:
+        """With no tools to call, tags are the only way in which a model can ask for an action."""
+        return self.tools is None if self.action_tags is None else self.action_tags
 
 
 @processor(

@@ -18,7 +18,7 @@ from yukta.model import InDoubt, JsonObject, Message
 from yukta.plugin import Context, option
 from yukta.settings import Settings
 
-from ..http import check_url, open_client
+from ..http import RETRY_ON_STATUS, check_statuses, check_url, open_client, retrying_on, shown_url
 from ._chat import Tool
 from ._credentials import bearer, concealed, credential
 
@@ -50,9 +50,11 @@ class ServerOptions:
     )
     allowed_tools: list[str] | None = option(None, doc="The only tools that the node may use")
     timeout: float = option(60, above=0, doc="Seconds to wait for an answer or a sign of progress")
+    retry_on_status: list[int] | None = option(None, doc=RETRY_ON_STATUS)
 
     def __attrs_post_init__(self) -> None:
         check_url("url", self.url)
+        check_statuses("retryOnStatus", self.retry_on_status)
 
     def idle_timeout(self) -> float:
         return self.timeout + 5
@@ -62,7 +64,8 @@ class ServerOptions:
 
     async def list_tools(self, message: Message, context: Context) -> list[Tool]:
         server = self._server(message, context)
-        tools = await (await _client(context)).list_tools(server, self.timeout)
+        with retrying_on(self.retry_on_status):
+            tools = await (await _client(context)).list_tools(server, self.timeout)
         return [tool for tool in tools if self.allows(tool.name)]
 
     async def call_tool(
@@ -75,9 +78,14 @@ class ServerOptions:
             "yukta/callKey": context.call_key,
         }
         server = self._server(message, context)
-        return await (await _client(context)).call_tool(
-            server, tool, arguments, meta, self.timeout, context.heartbeat
-        )
+        with retrying_on(self.retry_on_status):
+            return await (await _client(context)).call_tool(
+                server, tool, arguments, meta, self.timeout, context.heartbeat
+            )
+
+    def target(self, tool: str, message: Message, context: Context) -> str:
+        """Where a call goes, without the path, in which hosted servers often have their key."""
+        return f"{tool} at {shown_url(self.url.fill_url(message, context), with_path=False)}"
 
     def _server(self, message: Message, context: Context) -> Server:
         headers = {}

@@ -7,20 +7,33 @@ import httpx2
 import trio
 from mcp import Client, MCPError
 from mcp.shared.exceptions import ConnectionClosedError
-from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND, PARSE_ERROR, RequestParamsMeta
+from mcp.types import (
+    CONNECTION_CLOSED,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    PARSE_ERROR,
+    REQUEST_TIMEOUT,
+    RequestParamsMeta,
+)
 
 from yukta.model import BadInput, CallFailed, JsonObject, quoted
 
+from ..http import failure_for
 from ._chat import Tool
 from ._guards import Refused
 from ._mcp import CutOff, Server
 from ._mcp_sessions import Sessions
 from ._mcp_transport import Exchange, current_exchange
-from ._providers import is_passing
 
 Result = TypeVar("Result")
 
 _MOST_PAGES = 50
+_MAYBE = "It may or may not have had its effect"
+# The SDK's own codes for a 2xx reply that it cannot use. A server that means them answers 400.
+_UNUSABLE = (PARSE_ERROR, INVALID_REQUEST)
+# Also how a proxy says that the server behind it went silent.
+_UNANSWERED = (CONNECTION_CLOSED, REQUEST_TIMEOUT)
 
 
 class McpClient:
@@ -121,22 +134,25 @@ def _origin(server: Server) -> str:
 def _failure(what: str, error: Exception, exchange: Exchange, acts: bool) -> Exception:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
-    if exchange.refusal:
+    # After a timeout, the latest status may be that of the SDK's notice of cancellation.
+    status = 0 if isinstance(error, TimeoutError) else exchange.status
+    code = error.code if isinstance(error, MCPError) else PARSE_ERROR
+    # Pydantic goes on to quote scraps of the reply, and half a credential cannot be masked.
+    text = str(error).partition("\n")[0] if code == PARSE_ERROR else str(error)
+
+    if status >= 300:
+        message = f"{what} failed with status {status}: {exchange.refusal or text}"
+        return failure_for(status, message, is_write=acts, retry_after=exchange.retry_after)
+    if exchange.refusal and not status:
         return Refused(f"{what} failed: {exchange.refusal}")
-    if exchange.status >= 400:
-        return CallFailed(
-            f"{what} failed with status {exchange.status}: {error}",
-            retry_after=exchange.retry_after,
-            retryable=is_passing(exchange.status),
-        )
-    if not isinstance(error, ConnectionClosedError | TimeoutError):
-        code = error.code if isinstance(error, MCPError) else PARSE_ERROR
-        # Pydantic goes on to quote scraps of the reply, and half a credential cannot be masked.
-        text = str(error).partition("\n")[0] if code == PARSE_ERROR else error
-        is_final = code in (INVALID_PARAMS, METHOD_NOT_FOUND)
-        return CallFailed(f"{what} failed: {text}", retryable=not is_final)
-    reason = str(error if isinstance(error, TimeoutError) else error.__cause__ or "")
-    reason = reason or "the connection was lost"
-    if acts and exchange.sent:
-        return CutOff(f"{what} got no answer: {reason}. It may or may not have had its effect")
-    return CallFailed(f"{what} failed: {reason}")
+    if not exchange.refusal and (isinstance(error, TimeoutError) or code in _UNANSWERED):
+        reason = str(error.__cause__ or "") if isinstance(error, ConnectionClosedError) else text
+        reason = reason or "the connection was lost"
+        if acts and exchange.sent:
+            return CutOff(f"{what} got no answer: {reason}. {_MAYBE}")
+        return CallFailed(f"{what} failed: {reason}")
+    if acts and status and (exchange.refusal or code in _UNUSABLE):
+        message = f"{what} got an unusable answer: {exchange.refusal or text}. {_MAYBE}"
+        return failure_for(status, message, is_write=True)
+    is_final = bool(exchange.refusal) or code in (INVALID_PARAMS, METHOD_NOT_FOUND)
+    return CallFailed(f"{what} failed: {exchange.refusal or text}", retryable=not is_final)

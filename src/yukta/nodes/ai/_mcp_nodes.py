@@ -4,7 +4,7 @@ import attrs
 
 from yukta.expressions import Expression, Fillable, Text
 from yukta.model import CallFailed, Json, JsonObject, Message, quoted, to_builtins
-from yukta.plugin import Context, Output, option, processor
+from yukta.plugin import Context, Fallback, Output, option, processor
 
 from .._common import as_object
 from ._budget import ToolBudget
@@ -68,10 +68,15 @@ async def mcp_tool_call(message: Message, options: ToolCallOptions, context: Con
         if options.failure_mode == "ERROR":
             raise
         result = error.result if isinstance(error, ToolFailed) else tool_result(tool, str(error))
+        raise Fallback(_output(result, options)) from error
+    return _output(result, options)
+
+
+def _output(result: JsonObject, options: ToolCallOptions) -> Output:
     payload = dict(result)
     metadata = {
         "mcpSuccess": result["success"],
-        "mcpTool": tool,
+        "mcpTool": result["tool"],
         "mcpLatencyMs": payload.pop("latencyMs"),
     }
     if options.result_key:

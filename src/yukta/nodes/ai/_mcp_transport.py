@@ -43,6 +43,7 @@ class Transport(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         is_call = request.method == "POST"  # A GET is the session's own stream, which has no end.
         exchange = current_exchange.get() if is_call else Exchange()
+        exchange.status = 0  # That of a redirect says nothing of the request that follows it.
         exchange.had_session = "mcp-session-id" in request.headers
         request.extensions["trace"] = exchange.trace
         try:

@@ -18,7 +18,9 @@ IN_FLIGHT = 256
 @attrs.define(kw_only=True, slots=False)
 class Routing:
     failure_mode: FailureMode = option(
-        "ERROR", doc="`CONTINUE` emits a message for a failed call too, and says so in its metadata"
+        "ERROR",
+        doc="After the last retry, `CONTINUE` emits a message for a failed call too, and says so "
+        "in its metadata",
     )
     route_by_status: bool = option(False, doc="With `CONTINUE`: emit on `success` or `failure`")
 

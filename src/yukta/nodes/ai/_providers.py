@@ -92,17 +92,12 @@ def endpoint(base_url: str, path: str) -> str:
     return url._replace(path=base + path).geturl()
 
 
-def is_passing(status: int) -> bool:
-    """Whether the same request might succeed later."""
-    return status in (408, 409, 429) or status >= 500
-
-
 def failure_of(reply: Reply) -> CallFailed:
     """The error for a status outside 2xx. Asking again mends no bad key and no empty account."""
     error = reply.failure()
     advice = reply.headers.get("x-should-retry")
     error.retryable = advice == "true" or (
-        is_passing(reply.status) and advice != "false" and "insufficient_quota" not in reply.text
+        error.retryable and advice != "false" and "insufficient_quota" not in reply.text
     )
     if (milliseconds := seconds_to_wait(reply.headers.get("retry-after-ms", ""))) is not None:
         error.retry_after = milliseconds / 1000

@@ -67,8 +67,9 @@ class ToolUser:
         check_tool_call(tool, arguments, context.settings)
         if server.needs_approval(tool):
             await self.get_approval(context, tool, arguments)
+        target = server.target(tool, self.message, context)
         result: JsonObject = await context.step(
-            "call", partial(self._call, server, tool, arguments), "once"
+            "call", partial(self._call, server, tool, arguments), "once", target
         )
         return result
 

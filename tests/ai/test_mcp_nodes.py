@@ -1,6 +1,7 @@
 """MCP_LIST_TOOLS and MCP_TOOL_CALL, against a server on the official SDK."""
 
 import json
+from decimal import Decimal
 
 import pytest
 import trio
@@ -11,6 +12,7 @@ from tests.ai.tool_server import NAMES, ToolServer
 from tests.nodes.rig import problems, through
 from tests.support.http_mock import Answer
 from tests.support.server import Server
+from tests.support.values import LONG
 from tests.support.workflows import SESSION, chain, each, node, session, start
 
 # The SDK stops reading an event stream at its result, and leaves Trio to close what was reading it.
@@ -69,6 +71,29 @@ async def test_a_call_gives_its_result_and_names_its_message(tools):
 async def test_arguments_are_an_object_or_the_tool_is_not_called(tools, arguments, payload, sent):
     await many("MCP_TOOL_CALL", calling(tools, "echo", arguments=arguments), [payload])
     assert tools.called == ([("echo", sent)] if sent else [])
+
+
+@pytest.mark.parametrize("as_stream", [False, True])
+async def test_long_decimals_are_sent_and_read_with_their_digits(mock, as_stream):
+    def answer(request):
+        if (asked := request.json)["method"] == "initialize":
+            about = {"name": "bank", "version": "1"}
+            greeting = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": about}
+            return Answer(body={"jsonrpc": "2.0", "id": asked["id"], "result": greeting})
+        if asked["method"] != "tools/call":
+            return Answer(400 if "id" in asked else 202)
+        result = f'{{"content":[],"structuredContent":{{"n":{LONG}}}}}'
+        reply = f'{{"jsonrpc":"2.0","id":{json.dumps(asked["id"])},"result":{result}}}'
+        if as_stream:
+            events = f": hello\n\nevent: message\ndata: {reply}\n\n"
+            return Answer(body=events, headers={"content-type": "text/event-stream"})
+        return Answer(body=reply, headers={"content-type": "application/json"})
+
+    mock.on("/", answer)
+    payload = {"n": Decimal(LONG)}
+    result = await result_of("MCP_TOOL_CALL", {"url": mock.url(), "tool": "echo"}, payload)
+    assert result["structured"] == payload
+    assert any(f'"arguments":{{"n":{LONG}}}'.encode() in each.body for each in mock.requests)
 
 
 async def test_a_tools_error_meets_the_failure_policy_with_its_text(tools):

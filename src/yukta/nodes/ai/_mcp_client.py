@@ -71,10 +71,15 @@ class McpClient:
             heartbeat()
 
         async def call(client: Client) -> JsonObject:
+            exchange = current_exchange.get()
+            exchange.arguments = arguments
             result = await client.call_tool(
                 tool, arguments, progress_callback=on_progress, meta=cast(RequestParamsMeta, meta)
             )
-            return result.model_dump(mode="json", by_alias=True, exclude_unset=True)
+            fields = result.model_dump(mode="json", by_alias=True, exclude_unset=True)
+            if (structured := exchange.structured_result()) is not None:
+                fields["structuredContent"] = structured
+            return fields
 
         return await self._request(server, f"Calling {quoted(tool)}", call, patience, acts=True)
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import attrs
 import mcp_types as types
+import msgspec
 import trio
 from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -14,6 +15,7 @@ from mcp.shared.exceptions import MCPError
 
 from yukta.model import (
     Forbidden,
+    Json,
     Refusal,
     decode_json,
     did_you_mean,
@@ -39,6 +41,8 @@ class _Exchange:
 
     call: Call
     request: bytes | None
+    message: Json  # The request as we read it. The SDK would round its long decimals.
+    structured: bytes | None = None  # A tool's result, which the SDK would write them in as text.
     forbidden: Forbidden | None = None
     status: int = 500
     headers: dict[str, str] = attrs.Factory(dict)
@@ -56,6 +60,13 @@ class _Exchange:
             self.headers = {name.decode(): value.decode() for name, value in message["headers"]}
         else:
             self.body += message.get("body", b"")
+
+    def answer(self) -> Answer:
+        if self.structured is None or "result" not in (reply := decode_json(self.body)):
+            return Answer(self.body, self.status, self.headers)
+        reply["result"]["structuredContent"] = msgspec.Raw(self.structured)
+        body = encode_json(reply)
+        return Answer(body, self.status, self.headers | {"content-length": str(len(body))})
 
     def admit(self, rule: Operation[..., Any], session_id: object) -> Call:
         """A key that may not do this is refused by HTTP, whatever the SDK answers."""
@@ -91,11 +102,10 @@ class Protocol:
     async def answer(self, call: Call, scope: Mapping[str, Any], body: bytes) -> Answer:
         """Takes an ASGI scope. Raises `Forbidden` for what the caller's key may not do."""
         try:
-            # The SDK's parser takes NaN and 1e999, and they would become null.
-            read_json(body, unique_keys=True)
+            message = read_json(body, unique_keys=True)
         except ValueError as error:
             return _parse_error(error)
-        exchange = _Exchange(call, body)
+        exchange = _Exchange(call, body, message)
         # A manager for each request keeps the SDK's tasks inside that request's own.
         manager = StreamableHTTPSessionManager(
             self._server,
@@ -109,19 +119,20 @@ class Protocol:
             )
         if exchange.forbidden is not None:
             raise exchange.forbidden
-        return Answer(exchange.body, exchange.status, exchange.headers)
+        return exchange.answer()
 
     async def _list_tools(self, _context: Context, _page: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(self._tools.values()))
 
 
 async def _call_tool(context: Context, asked: types.CallToolRequestParams) -> types.CallToolResult:
-    tool, given = _named(TOOLS, "tool", asked.name), asked.arguments or {}
-    call = _exchange_of(context).admit(tool.rule, given.get("sessionId"))
+    tool, exchange = _named(TOOLS, "tool", asked.name), _exchange_of(context)
+    given = exchange.message["params"].get("arguments") or {}
+    call = exchange.admit(tool.rule, given.get("sessionId"))
     began = time.perf_counter()
     try:
-        text = encode_json(await tool.run(call, given)).decode()
-        result = types.CallToolResult(content=[_text(text)], structured_content=decode_json(text))
+        exchange.structured = encode_json(await tool.run(call, given))
+        result = types.CallToolResult(content=[_text(exchange.structured.decode())])
     except Exception as error:
         result = types.CallToolResult(content=[_text(explained(error))], is_error=True)
     outcome = "error" if result.is_error else "success"

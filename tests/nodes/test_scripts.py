@@ -1,5 +1,7 @@
 """MAPPER in the mode SCRIPT."""
 
+from decimal import Decimal
+
 import psutil
 import pytest
 import trio
@@ -7,6 +9,7 @@ import trio
 import yukta
 from tests.nodes.rig import problems, through
 from tests.support.crashes import Crashes
+from tests.support.values import LONG
 from tests.support.workflows import SESSION, chain, node, run, session
 from yukta import commands
 from yukta.model import StopMode, encode_json
@@ -60,6 +63,23 @@ async def test_big_integers_stay_intact_or_are_refused():
     assert (encode_json(same.results), added.results) == (encode_json([payload]), [BIG + 1])
     assert "TypeError" in mixed.error
     assert "field 'n'" in rounded.error
+
+
+async def test_a_long_decimal_leaves_with_its_digits_or_fails_the_message():
+    payload = {"n": Decimal(LONG), "tiny": Decimal("1e-400"), "zero": -0.0, "text": f"[{LONG}]"}
+    expected = {
+        "payload": payload,
+        "JSON.parse(JSON.stringify(payload)).n": Decimal(LONG),
+        "JSON.parse(payload.text, (key, value) => key ? [value] : value)": [[Decimal(LONG)]],
+        "[`${payload.n}`, String(payload.n), [payload.n].join()]": [LONG] * 3,
+        "[Number(payload.n), payload.n > 5, payload.n.toString().length]": [float(LONG), True, 19],
+        "[0, 1234567890123456.8]": [0, 1234567890123456.8],
+    }
+    failing = ["payload.n + 1", "'Total: ' + payload.n", "({...payload.n})"]
+    found = await outcomes([*expected, *failing], payload)
+    results = [outcome.results for outcome in found[: len(expected)]]
+    assert repr(results) == repr([[value] for value in expected.values()])
+    assert all("more digits than" in outcome.error for outcome in found[len(expected) :])
 
 
 async def test_a_script_that_fails_says_why_and_the_next_one_runs():

@@ -38,6 +38,19 @@ DATA = {
         ("{{lookup box which}} {{lookup rows.0 'k'}}", f"{10**25} p"),
         ("a\r\n  {{#each rows}}\r\n- {{k}}\r\n  {{/each}}\r\nz", "a\r\n- p\r\n- q\r\nz"),
         ("a {{~which~}} \n b{{! no }}{{!-- {{no}} --}} \\{{which}}", "aidb {{which}}"),
+        ("{{lookup xs 2}}{{lookup xs 0.0}}{{lookup xs -1}}{{lookup box gone}}", "c1"),
+        ("{{lookup 0 'a'}} {{lookup which 1}} {{xs.[02]}}{{which.[0]}}", "0 d i"),
+        ("{{#if true}}a{{/if}}{{#if 1}}b{{/if}}{{#if 0}}c{{else if 'x'}}d{{/if}}", "abd"),
+        ("{{#unless false}}a{{/unless}}{{#if null}}b{{/if}}{{#if undefined}}c{{/if}}", "a"),
+        ("{{#with rows.[1].ok}}{{this}}{{/with}}{{#with 'it\\'s'}}{{{.}}}{{/with}}", "0it's"),
+        ("{{'which'}}{{#with box}}{{\"a.b\"}}{{/with}}{{./this.which}}", "idtrueid"),
+        (r"C:\\{{which}} \\\{{which}} a\\b", r"C:\id \\id a\\b"),
+        ("{{#each rows}}{{#with this}}{{../which}}{{/with}}{{/each}}", "idid"),
+        (
+            "{{#each rows}}{{#with k}}{{#each @root.rows}}{{@../index}}{{/each}}{{/with}}{{/each}}",
+            "0011",
+        ),
+        ("{{#if xs~}}\n  {{/if}}\na{{!--}}b{{!-- c --}}", "ab"),
     ],
 )
 def test_a_template_renders_as_handlebars_does(source, text):

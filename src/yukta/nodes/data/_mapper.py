@@ -1,5 +1,6 @@
 """MAPPER. Each mode compiles the options to one function from a message to its new payload."""
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Literal
@@ -24,6 +25,8 @@ from ._template import Template
 
 Transform = Callable[[Message, Context], Json]
 Handler = Callable[..., Json]
+
+_PLACEHOLDER = re.compile(r"\$\{((?:payload|metadata|start)\b[\w.-]{0,100})\}")
 
 
 @attrs.define(kw_only=True)
@@ -89,6 +92,8 @@ def _template(options: MapperOptions, site: Site) -> Transform:
         except ParseError as error:
             place = "mapping" if is_whole else extend_path("mapping", name)
             problems.append(OptionError(place, str(error)))
+        if found := _PLACEHOLDER.search(source):
+            site.warn(f"a template keeps {found[0]} as it is; write {{{{{found[1]}}}}}")
     if problems:
         raise ExceptionGroup("mapping is invalid", problems)
     if not is_whole:
@@ -191,7 +196,9 @@ def mapper(message: Message, options: MapperOptions, context: Context) -> Json:
 
     A script has the globals `message`, `payload`, `metadata` and `start`, and no files or network.
     Its last expression is the result: `({n: payload.rows.length})`. An integer past 2^53 arrives as
-    a `BigInt` and can leave only as one, and `NaN` and `Infinity` are refused. The settings
-    `script.*` limit its time and memory.
+    a `BigInt` and can leave only as one, and `NaN` and `Infinity` are refused. A decimal with more
+    digits than a number holds, such as 1234567890123456.78, arrives as an object, also from
+    `JSON.parse`. It leaves with its digits, `String(x)` gives them, and `Number(x)`, `<` and `*`
+    use the nearest number; `+` and `==` fail. The settings `script.*` limit its time and memory.
     """
     return options.transform(message, context)

@@ -13,25 +13,62 @@ import signal
 import sys
 import threading
 
-_MAY_HOLD_BIG_INTEGER = re.compile(rb"\d{16}|\de\+?\d\d")
+_MAY_BE_INEXACT = r"[\d.]{16}|\d[eE][-+]?\d\d|-0\.0\b"
 
 # A JavaScript number holds whole values exactly only up to 2^53. Larger integers therefore go in as
-# BigInt, and such a number may come out only if it went in as a decimal.
+# BigInt, and such a number may come out only if it went in as a decimal. A decimal that it cannot
+# hold goes in as a LongDecimal, which comes out with its digits.
 _RUNNER = r"""
 (source, globals, careful) => {
   const { parse, stringify, rawJSON } = JSON, decimals = new Set();
+  let hasNegativeZero = false;
   const isInexact = (n) => Number.isInteger(n) && !Number.isSafeInteger(n);
+  const isWhole = (text) => /^-?\d+$/.test(text);
+  const significant = (text) => /[1-9](\d*[1-9])?/.exec(text.split(/e/i)[0].replace(".", ""))?.[0];
+  const isLong = (value, text) =>
+    typeof value === "number" && text && !isWhole(text) &&
+    significant(text) !== significant(value.toExponential());
+
+  class LongDecimal {
+    #digits;
+    constructor(digits) {
+      this.#digits = digits;
+      // Code that takes it for an object and copies its fields would lose it without a word.
+      Object.defineProperty(this, "value", { enumerable: true, get: () => this.valueOf() });
+    }
+    toString() { return this.#digits; }
+    toJSON() { return rawJSON(this.#digits); }
+    valueOf() {
+      throw new TypeError(`${this} has more digits than a JavaScript number; pass it on as it ` +
+        "is, or use String(x) for its digits or Number(x) for the nearest number");
+    }
+    [Symbol.toPrimitive](hint) {
+      if (hint === "default") return this.valueOf();
+      return hint === "string" ? this.#digits : Number(this.#digits);
+    }
+  }
+
   const revive = (key, value, { source }) => {
-    if (!isInexact(value) && value !== Infinity && value !== -Infinity) return value;
-    if (/^-?\d+$/.test(source)) return BigInt(source);
-    decimals.add(value);
+    if (typeof value !== "number") return value;
+    if (isWhole(source)) return Number.isSafeInteger(value) ? value : BigInt(source);
+    if (isLong(value, source)) return new LongDecimal(source);
+    if (isInexact(value)) decimals.add(value);
+    hasNegativeZero ||= Object.is(value, -0);
     return value;
+  };
+  JSON.parse = (text, reviver) => {
+    if (!MAY_BE_INEXACT.test(text)) return parse(text, reviver);
+    return parse(text, function (key, value, context) {
+      const exact = isLong(value, context.source) ? new LongDecimal(context.source) : value;
+      return typeof reviver === "function" ? reviver.call(this, key, exact, context) : exact;
+    });
   };
   const replace = (key, value) => {
     const refuse = (why) => { throw `The result${key && `'s field '${key}'`} ${why}`; };
     if (typeof value === "bigint") return rawJSON(String(value));
     if (typeof value === "number") {
       if (!Number.isFinite(value)) refuse(`is ${value}, which JSON cannot hold`);
+      if (hasNegativeZero && Object.is(value, -0)) return rawJSON("-0.0");
       if (!isInexact(value) || Math.abs(value) >= 1e21) return value;
       if (decimals.has(value)) return rawJSON(value.toExponential());
       refuse(`is ${value}, which is past 2^53 and may have been rounded; use a BigInt`);
@@ -53,7 +90,7 @@ _RUNNER = r"""
     return "!" + stringify(`${text}${line ? ` (line ${line})` : ""}`.toWellFormed());
   }
 }
-"""
+""".replace("MAY_BE_INEXACT", f"/{_MAY_BE_INEXACT}/")
 
 
 def main() -> None:
@@ -70,7 +107,7 @@ def main() -> None:
         engine = quickjs.Context()
         engine.set_memory_limit(int(max_bytes))
         try:
-            careful = bool(_MAY_HOLD_BIG_INTEGER.search(given))
+            careful = bool(re.search(_MAY_BE_INEXACT.encode(), given))
             answer = engine.eval_bytecode(runner)(source.decode(), given.decode(), careful)
         except (quickjs.JSException, MemoryError):
             answer = "!" + out_of_memory

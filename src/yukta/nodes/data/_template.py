@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from yukta.expressions import EvaluationError
-from yukta.model import Json, JsonObject, as_text, quoted
+from yukta.model import NUMBER_TYPES, Json, JsonObject, as_text, quoted, read_decimal
 
 from ._template_tags import Tag, split_tags
 
@@ -20,9 +20,12 @@ _DEEPEST = 64
 _KEY = r"\[[^\[\]]*\]|[^\s!\"#%&'()*+,./;<=>@\[\\\]^`{|}~]+"
 _PATH = re.compile(
     rf"(?P<at>@?)(?P<up>(?:\.\./)*)"
-    rf"(?:\.\.?|(?P<this>\./|this[./]|this\Z)?(?P<keys>(?:{_KEY})(?:[./](?:{_KEY}))*)?)"
+    rf"(?:\.\.?|(?P<this>(?:\./|this[./]|this\Z)*)(?P<keys>(?:{_KEY})(?:[./](?:{_KEY}))*)?)"
 )
 _VARIABLES = ("root", "index", "key", "first", "last")
+_WORDS = {"true": True, "false": False, "null": None, "undefined": None}
+_NUMBER = re.compile(r"-?[0-9]{1,100}(?:\.[0-9]{1,100})?")
+_INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
 class _Frame(NamedTuple):
@@ -30,7 +33,13 @@ class _Frame(NamedTuple):
 
     this: Json
     names: JsonObject
-    outer: "_Frame | None" = None
+    outer: "_Frame | None" = None  # Where `../` leads.
+    outside_loop: "_Frame | None" = None  # Where `@../` leads.
+
+    def around(self, value: Json) -> "_Frame | None":
+        """A block that stays on the same value adds no level for `../` to climb."""
+        is_same = value is self.this or (not isinstance(value, list | dict) and value == self.this)
+        return self.outer if is_same else self
 
 
 class _Page:
@@ -136,25 +145,42 @@ def _escaped(text: str) -> str:
 def _heading(tag: Tag) -> tuple[_Block, _Read, list[str]]:
     match tag.words:
         case [name, path] if name in _BLOCKS:
-            return _BLOCKS[name], _reader(path, tag), []
+            return _BLOCKS[name], _argument(path, tag), []
         case ["each" | "with" as name, path, "as", "|", *aliases, "|"]:
-            return _BLOCKS[name], _reader(path, tag), aliases
+            return _BLOCKS[name], _argument(path, tag), aliases
     raise tag.refuse("A block is if, unless, with or each, and then one path")
 
 
 def _value(tag: Tag) -> _Read:
     match tag.words:
+        case [word] if (name := _string(word)) is not None:  # On its own, a string names a field.
+            return lambda frame: _member(frame.this, name)
         case [path]:
             return _reader(path, tag)
         case ["lookup", path, key]:
-            read, read_key = _reader(path, tag), _reader(key, tag)
-            return lambda frame: _member(read(frame), as_text(read_key(frame)))
+            read, read_key = _argument(path, tag), _argument(key, tag)
+            return lambda frame: _lookup(read(frame), read_key(frame))
     raise tag.refuse("Expected one path; lookup is the only helper")
 
 
+def _string(word: str) -> str | None:
+    is_quoted = len(word) > 1 and word[0] == word[-1] and word[0] in "'\""
+    return word[1:-1].replace("\\" + word[0], word[0]) if is_quoted else None
+
+
+def _argument(word: str, tag: Tag) -> _Read:
+    """What a helper is given: a literal, or else a path."""
+    value: Json
+    if word in _WORDS:
+        value = _WORDS[word]
+    elif _NUMBER.fullmatch(word):
+        value = read_decimal(word) if "." in word else int(word)
+    elif (value := _string(word)) is None:
+        return _reader(word, tag)
+    return lambda _: value
+
+
 def _reader(word: str, tag: Tag) -> _Read:
-    if len(word) > 1 and word[0] == word[-1] and word[0] in "'\"":
-        return lambda _: word[1:-1]
     path = _PATH.fullmatch(word)
     keys = [key.strip("[]") for key in re.findall(_KEY, path["keys"] or "")] if path else []
     if path is None or (path["at"] and not (keys and keys[0] in _VARIABLES)):
@@ -165,9 +191,9 @@ def _reader(word: str, tag: Tag) -> _Read:
 
     def read(frame: _Frame) -> Json:
         for _ in range(ups):
-            if frame.outer is None:
+            if (outer := frame.outside_loop if path["at"] else frame.outer) is None:
                 return None
-            frame = frame.outer
+            frame = outer
         value, rest = (frame.names[name], keys[1:]) if name in frame.names else (frame.this, keys)
         for key in rest:
             value = _member(value, key)
@@ -176,13 +202,22 @@ def _reader(word: str, tag: Tag) -> _Read:
     return read
 
 
+def _lookup(value: Json, key: Json) -> Json:
+    if not isinstance(value, list | dict) and not value:
+        return value
+    if key is None:
+        return None
+    return _member(value, as_text(key).removesuffix(".0") if type(key) is float else as_text(key))
+
+
 def _member(value: Json, key: str) -> Json:
     if isinstance(value, dict):
         return value.get(key)
-    if key == "length" and isinstance(value, list | str):
+    if not isinstance(value, list | str):
+        return None
+    if key == "length":
         return len(value)
-    is_index = isinstance(value, list) and key.isdecimal() and float(key) < len(value)
-    return value[int(key)] if is_index else None
+    return value[int(key)] if _INDEX.fullmatch(key) and int(key) < len(value) else None
 
 
 def _is_true(value: Json) -> bool:
@@ -199,8 +234,9 @@ def _unless(value: Json, frame: _Frame, aliases: list[str]) -> Iterator[_Frame]:
 
 
 def _with(value: Json, frame: _Frame, aliases: list[str]) -> Iterator[_Frame]:
-    if _is_true(value):
-        yield _Frame(value, frame.names | dict.fromkeys(aliases[:1], value), frame)
+    if _is_true(value) or type(value) in NUMBER_TYPES:
+        names = frame.names | dict.fromkeys(aliases[:1], value)
+        yield _Frame(value, names, frame.around(value), frame.outside_loop)
 
 
 def _each(value: Json, frame: _Frame, aliases: list[str]) -> Iterator[_Frame]:
@@ -212,7 +248,7 @@ def _each(value: Json, frame: _Frame, aliases: list[str]) -> Iterator[_Frame]:
         names = frame.names | place
         if aliases:
             names.update(zip(aliases, (value[key], key), strict=False))
-        yield _Frame(value[key], names, frame)
+        yield _Frame(value[key], names, frame.around(value[key]), frame)
 
 
 _BLOCKS: dict[str, _Block] = {"if": _if, "unless": _unless, "with": _with, "each": _each}

@@ -6,15 +6,15 @@ from typing import NamedTuple
 from yukta.expressions import ParseError
 
 _TAG = re.compile(
-    r"""\\(?P<literal>\{\{+)
+    r"""(?<!\\)\\(?P<literal>\{\{+)
     | \{\{ (?P<trims_before>~?)
-      (?: (?P<comment>!--.*?--|!(?!--).*?) | \{(?P<raw>[^{}]*)\} | (?P<plain>(?!!)[^{}]*?) )
+      (?: (?P<comment>!(?=--).*?--|!(?!--).*?) | \{(?P<raw>[^{}]*)\} | (?P<plain>(?!!)[^{}]*?) )
       (?P<trims_after>~?) \}\}
     | (?P<unclosed>\{\{(?!\{\{))""",
     re.VERBOSE | re.DOTALL,
 )
 _SIGIL = re.compile(r"\s*(else(?!\S)|[#/&>^]|)")
-_WORD = re.compile(r"""'[^']*'|"[^"]*"|\||(?:\[[^\[\]]*\]|[^\s|])+""")
+_WORD = re.compile(r"""'(?:\\'|[^'])*'|"(?:\\"|[^"])*"|\||(?:\[[^\[\]]*\]|[^\s|])+""")
 _REST_OF_LINE = re.compile(r"[ \t]*(?:\r?\n|\Z)")
 
 
@@ -42,11 +42,11 @@ def split_tags(source: str) -> list[str | Tag]:
             pieces.append(text + match["literal"])
             position = end
             continue
+        text = text.removesuffix("\\")  # Of two backslashes before a tag, one is written.
         tag = _tag(match)
         rest = tag.sigil not in ("", "&") and _REST_OF_LINE.match(source, end)
-        indent = len(text) - len(text.rstrip(" \t"))
-        if rest and (start == indent or source[start - indent - 1] == "\n"):
-            text, end = text[: len(text) - indent], rest.end()  # It has a line to itself.
+        if rest and not source[source.rfind("\n", 0, start) + 1 : start].strip(" \t"):
+            text, end = text.rstrip(" \t"), rest.end()  # It has a line to itself.
         while match["trims_after"] and source[end : end + 1].isspace():
             end += 1
         pieces += text.rstrip() if match["trims_before"] else text, tag

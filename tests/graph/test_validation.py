@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from tests.support import workflows
-from yukta.expressions import Expression
+from yukta.expressions import Expression, Fillable, Text
 from yukta.graph import OnError, Registry, check_session, check_workflow, compile_workflow
 from yukta.model import Invalid, JsonObject, Workflow, encode_json
 from yukta.plugin import OptionError, option, processor, stream_processor, terminal, trigger
@@ -37,6 +37,18 @@ class Loop:
     inner: JsonObject = option(factory=dict)
 
 
+@attrs.frozen
+class Part:
+    url: Text | None = None
+
+
+@attrs.frozen
+class Send(Part):
+    headers: dict[str, Text] = option(factory=dict)
+    body: Fillable | None = None
+    parts: tuple[Part, ...] = ()
+
+
 def look_around(options, site):
     if not site.is_wired("default"):
         raise OptionError("target", "needs an edge")
@@ -51,6 +63,7 @@ REGISTRY = Registry(
         processor("STEP")(handler),
         processor("GET", effect="repeatable")(handler),
         processor("FORK", options=Fork, effect="none", ports=lambda fork: fork.ports)(handler),
+        processor("SEND", options=Send)(handler),
         processor("WAIT", options=Wait)(handler),
         processor("LOOP", options=Loop, prepare=look_around)(handler),
         stream_processor("BATCH")(handler),
@@ -247,6 +260,38 @@ def test_only_processors_may_retry():
 def test_a_retry_on_a_stream_processor_is_a_warning():
     (warning,) = check(flow(config={"engine": {"retry": {}}}, b="BATCH")).warnings
     assert "no effect" in warning.message
+
+
+@pytest.mark.parametrize("key", ["retryOn", "noRetryOn"])
+def test_an_error_class_that_does_not_exist_is_a_warning(key):
+    real = ["InDoubt", "yukta.InDoubt", "builtins.KeyError", "IOException", "tabnanny.NannyNag"]
+    names = ["NoSuchClass", "InDout", "java.sql.SQLException", "yukta.Nope", ".", *real]
+    warnings = check(flow(config={"engine": {"retry": {key: names}}})).warnings
+    place = f"nodes[1].config.engine.retry.{key}"
+    assert [warning.path for warning in warnings] == [f"{place}[{n}]" for n in range(5)]
+    assert "did you mean 'InDoubt'" in warnings[1].message
+
+
+@pytest.mark.parametrize(
+    ("config", "place", "said"),
+    [
+        ({"url": "http://a/{{payload.id}}"}, "url", "write ${payload.id}"),
+        ({"headers": {"X-A": "{{ metadata.a }}"}}, "headers.X-A", "write ${metadata.a}"),
+        ({"body": {"a": [1.5, "{{{start}}}"]}}, "body.a[1]", "write ${start}"),
+        ({"parts": [{"url": "{{payload}}"}]}, "parts[0].url", "write ${payload}"),
+        ({"headers": {"X-Version": 1.10}}, "headers.X-Version", "quote it"),
+    ],
+)
+def test_text_that_would_not_be_sent_as_it_was_meant_is_a_warning(config, place, said):
+    (warning,) = check(flow(config=config, b="SEND")).warnings
+    assert (warning.path, said in warning.message) == (f"nodes[1].config.{place}", True)
+    (inner,) = check(flow(config={"target": "SEND", "inner": config}, b="LOOP")).warnings
+    assert (place in inner.message, said in inner.message) == (True, True)
+
+
+def test_braces_that_are_meant_for_someone_else_are_no_warning():
+    config = {"url": "${payload.id} {{name}} {{payloads}}", "headers": {"X-Count": 5}}
+    assert check(flow(config=config, b="SEND")).warnings == ()
 
 
 def test_an_unwired_port_is_a_warning():

@@ -9,6 +9,7 @@ from ._documents import (
     as_session_document,
     parse_document,
 )
+from ._error_names import error_names
 from ._graph import Graph, Link, Vertex
 from ._policy import Concurrency, FailureBudget, JoinRule, OnDoubt, OnError, OnLimit, Policy, Retry
 from ._registry import Registry, StandIn
@@ -39,6 +40,7 @@ __all__ = [
     "compile_workflow",
     "configure_alone",
     "document_schemas",
+    "error_names",
     "inspect_workflow",
     "parse_document",
     "session_schema",

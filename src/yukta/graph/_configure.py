@@ -17,6 +17,8 @@ from yukta.plugin import (
 )
 from yukta.settings import Settings
 
+from ._error_names import unknown_errors
+from ._literals import check_literals
 from ._policy import Policy
 from ._registry import Registry
 from ._report import Report
@@ -72,6 +74,8 @@ class NodeSite:
         configured = self._configure(node_type, config, report)
         if configured is None or report.problems:
             raise Invalid(f"The options of {type_name} are invalid", report.problems)
+        for warning in report.warnings:
+            self.warn(f"{warning.path} of its {type_name}: {warning.message}")
         return configured
 
     def settle(
@@ -89,6 +93,7 @@ class NodeSite:
         if node_type and policy:
             _check_fit(policy, node_type, report.at("engine"))
             self._check_placement(policy, node_type, report.at("engine", "placement"))
+            _check_error_names(policy, report.at("engine", "retry"))
         if plugin and policy:
             _check_backoff(config, plugin.idle_timeout, report)
             plugin = attrs.evolve(plugin, effect=policy.effect_of(plugin.effect))
@@ -124,6 +129,7 @@ class NodeSite:
             options: object = structure_options(
                 node_type.options, own, self.settings, other_keys=own
             )
+            check_literals(options, own, report)
             if node_type.prepare:
                 options = node_type.prepare(options, self)
             plugin = node_type.configure(options)
@@ -165,6 +171,14 @@ def _check_fit(policy: Policy, node_type: NodeType, report: Report) -> None:
         report.at("into").refuse(f"is for processors of single messages, unlike {node_type.name}")
     if policy.rate_limit and node_type.takes_stream:
         report.at("rateLimit").refuse(f"does not fit {node_type.name}, which makes no calls")
+
+
+def _check_error_names(policy: Policy, report: Report) -> None:
+    if policy.retry is None or policy.placement:  # A worker has classes that we do not.
+        return
+    for key, names in (("retryOn", policy.retry.retry_on), ("noRetryOn", policy.retry.no_retry_on)):
+        for place, message in unknown_errors(names):
+            report.at(key, place).warn(message)
 
 
 def _check_backoff(config: JsonObject, idle_timeout: float, report: Report) -> None:

@@ -1,5 +1,6 @@
 """A placed node does what it would on the server, be its pool workers or a Dask cluster."""
 
+import random
 import sys
 from functools import partial
 
@@ -7,9 +8,12 @@ import pytest
 
 from tests.ai.models import FakeModel, following, says
 from tests.remote.rig import OWN_TYPES, placed
+from tests.support import values
 from tests.support.http_mock import Answer, HttpMock
 from tests.support.server import eventually
 from tests.support.workflows import chain, each, line, node
+from yukta.client import Client
+from yukta.model import encode_json, read_json
 
 BUILT_IN = ["MAPPER", "FILE_READ", "PROCESS_EXECUTOR", "LOOP_PREDICATE", "AGENT", "HTTP_REQUEST"]
 
@@ -34,6 +38,17 @@ def test_a_pure_node_takes_a_long_stream_elsewhere_and_keeps_its_order(rig, ther
     results = rig.results(rig.start([each(), there("a", "PID")], {"items": list(range(2000))}))
     assert [result["n"] for result in results] == list(range(2000))
     assert rig.server.process.pid not in {result["pid"] for result in results}
+
+
+def test_values_come_back_from_elsewhere_as_they_went(rig, there):
+    document = values.document(random.Random(0))
+    mapper = there("a", "MAPPER", mode="PROJECTION", mapping={"v": "payload", "c": values.LONG})
+    name = rig.apply([mapper])
+    with Client(rig.server.url) as client:
+        [result] = client.wait(client.start(name, "main", read_json(document)))["results"]
+    assert values.exactly(encode_json(result)) == values.exactly(
+        f'{{"v":{document},"c":{values.LONG}}}'
+    )
 
 
 def test_every_shape_of_output_and_the_failure_after_it_are_as_on_the_server(rig, there):

@@ -171,6 +171,7 @@ def test_a_command_is_audited_under_its_keys_name(server, runs, key, actor):
 
 def admit(settings, path, client="127.0.0.1", method="GET", **headers):
     scope = {"path": path, "raw_path": path.encode(), "method": method, "client": (client, 1)}
+    scope["http_version"] = headers.pop("version", "1.1")
     fields = {
         name.encode(): value.encode() for name, value in {"host": "localhost", **headers}.items()
     }
@@ -183,6 +184,31 @@ def test_with_only_an_mcp_key_all_else_is_for_this_machine():
     assert not admit(settings, "/api/plugins").over_mcp
     with pytest.raises(Forbidden, match="own machine"):
         admit(settings, "/api/plugins", away, authorization="Bearer k")
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        {"x-forwarded-for": "127.0.0.1"},
+        {"x-forwarded-proto": "https"},
+        {"forwarded": "for=192.0.2.1"},
+        {"via": "1.1 proxy"},
+        {"x-real-ip": "192.0.2.1"},
+        {"cf-connecting-ip": "192.0.2.1"},
+        {"version": "1.0"},
+    ],
+)
+def test_without_a_key_a_forwarded_request_reaches_only_hooks(sign):
+    for settings, path in [
+        ({}, "/api/x"),
+        ({}, "/mcp"),
+        ({}, "/"),
+        ({"mcp.api-key": "k"}, "/api/x"),
+    ]:
+        with pytest.raises(Forbidden, match="A proxy forwarded"):
+            admit(settings, path, **sign)
+    assert admit({}, "/hooks/s/w", method="POST", **sign) is None
+    assert admit({"api-key": "k"}, "/api/x", authorization="Bearer k", **sign)
 
 
 def test_more_hosts_and_origins_can_be_allowed():

@@ -140,3 +140,8 @@ def test_the_server_tells_its_version_meters_and_reviewers(room):
     assert room.server.client.get("/actuator/info").json()["name"] == "yukta"
     assert "yukta_node_executions_total{" in room.server.client.get("/actuator/prometheus").text
     assert [each["id"] for each in room.server.get("/api/supervisors")] == ["no-vetoed-stops"]
+
+
+def test_a_forwarded_request_is_refused_by_a_server_with_no_key(server):
+    headers = {"X-Forwarded-For": "192.0.2.1"}
+    assert server.client.get("/api/sessions", headers=headers).status_code == 403

@@ -42,6 +42,17 @@ def test_a_stream_resumes_after_any_event_and_closes_at_the_end(room, stream):
     assert room.server.read_stream(path, "not a number") == events
 
 
+@pytest.mark.parametrize("stream", STREAMS)
+def test_a_stream_with_nothing_left_answers_204(room, stream):
+    def status(last_id):
+        headers = {"accept": "text/event-stream", "last-event-id": str(last_id)}
+        return room.server.client.get(path, headers=headers).status_code
+
+    path = stream.format(session=room.name, run=room.run(counting(3)))
+    last = room.server.read_stream(path)[-1].id
+    assert [status(last - 1), status(last), status(last + 1000)] == [200, 204, 204]
+
+
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_streams_resume_across_a_restart_with_no_gap_or_repeat(tmp_path, how):
     with Server(tmp_path) as server:

@@ -11,7 +11,7 @@ from sqlalchemy import text
 import yukta
 from tests.support.crashes import settings_for, until_crash
 from tests.support.workflows import chain, run, start
-from yukta.store import backend_for
+from yukta.store import _sqlite, back_up, backend_for
 
 
 async def refusal(folder, settings=None):
@@ -64,8 +64,57 @@ async def test_another_programs_database_is_refused_untouched(tmp_path, durable,
 
 async def test_a_file_that_is_no_database_is_refused_untouched(tmp_path):
     (tmp_path / "yukta.db").write_text("notes\n" * 1000)
-    assert f"{tmp_path}: file is not a database" in await refusal(tmp_path)
+    assert f"{tmp_path / 'yukta.db'} is damaged: file is not a database" in await refusal(tmp_path)
     assert (tmp_path / "yukta.db").read_text() == "notes\n" * 1000
+
+
+def overwrite_table(file, table):
+    with closing(sqlite3.connect(file)) as plain:
+        [(page,)] = plain.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", [table])
+        [(size,)] = plain.execute("PRAGMA page_size")
+    with file.open("r+b") as opened:
+        opened.seek((page - 1) * size)
+        opened.write(b"\xff" * size)
+
+
+DAMAGES = {
+    "empty": lambda file: os.truncate(file, 0),
+    "cut short": lambda file: os.truncate(file, 8192),
+    "a page that boot reads": lambda file: overwrite_table(file, "entries"),
+    "a page that boot does not read": lambda file: overwrite_table(file, "journal"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+async def test_a_damaged_store_is_neither_opened_nor_backed_up(tmp_path, damage):
+    await run(chain(), data_dir=tmp_path)
+    DAMAGES[damage](file := tmp_path / "yukta.db")
+    before = file.read_bytes()
+    said = await refusal(tmp_path)
+    assert (f"{file} is damaged: " in said, "`yukta backup`" in said) == (True, True)
+    with pytest.raises(yukta.Unavailable, match="is damaged"):
+        back_up(tmp_path, tmp_path / "copy.db")
+    assert (file.read_bytes(), [*tmp_path.glob("copy*")]) == (before, [])
+
+
+async def test_a_log_without_its_file_is_not_taken_for_a_new_store(tmp_path):
+    (tmp_path / "yukta.db-wal").write_bytes(b"commits")
+    assert "is missing" in await refusal(tmp_path)
+
+
+async def test_damage_that_is_found_later_is_named_and_stops_the_writes(tmp_path, monkeypatch):
+    async def read_and_write():
+        async with yukta.open_engine(tmp_path) as engine:
+            with pytest.raises(yukta.Unavailable, match="is damaged"):
+                await engine.execution(earlier.id).wait()
+            await start(engine, chain())
+
+    async with yukta.open_engine(tmp_path) as engine:
+        await (earlier := await start(engine, chain())).wait()
+    overwrite_table(tmp_path / "yukta.db", "journal")
+    monkeypatch.setattr(_sqlite, "_LARGEST_CHECKED", 0)
+    with pytest.raises(yukta.Unavailable, match="is damaged"):
+        await read_and_write()
 
 
 async def test_only_its_user_can_read_the_store(tmp_path):

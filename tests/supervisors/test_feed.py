@@ -6,7 +6,7 @@ import trio
 
 from tests.supervisors.support import drain, supervised
 from tests.support.workflows import SESSION, chain, node, session, settle, start
-from yukta import Conflict, commands
+from yukta import Conflict, commands, supervisor
 from yukta.supervisors import LogLine, NodeStatusChanged, WorkflowStatusChanged
 
 EVENTS_OF_A_RUN = 7  # It and its two nodes start and end, and the terminal logs.
@@ -68,7 +68,10 @@ async def test_a_pause_is_an_outcome_and_no_change_of_status(virtual_clock):
     ]
 
 
-async def test_a_slow_reader_loses_what_passes_256_and_a_quick_one_nothing(virtual_clock):
+async def test_a_slow_reader_loses_what_passes_its_buffer_and_a_quick_one_nothing(
+    virtual_clock, monkeypatch
+):
+    monkeypatch.setattr("yukta.supervisors._feed.BUFFER", 256)
     async with supervised() as watched, trio.open_nursery() as nursery:
         await watched.engine.apply(session(chain()))
         with watched.feed.subscribe() as slow, watched.feed.subscribe() as quick:
@@ -99,3 +102,36 @@ async def test_the_feed_leaves_the_engine_alone_while_nobody_subscribes():
         with watched.feed.subscribe(of(NodeStatusChanged)):
             assert watched.engine.runtime.observers
         assert watched.engine.runtime.observers == watched.engine.control.observers == []
+
+
+async def failures_seen_slowly():
+    """Of 200 runs that fail at once, by a supervisor that takes 100 ms for each event."""
+    seen = set()
+
+    @supervisor("slow")
+    async def slow(event, context):
+        await trio.sleep(0.1)
+        if isinstance(event, WorkflowStatusChanged) and event.status == "FAILURE":
+            seen.add(event.execution_id)
+
+    async with supervised(slow) as watched:
+        await watched.engine.apply(session(chain(node("a", "FAIL"))))
+        await watched.engine.start_batch(SESSION, "main", [{}] * 200)
+        await trio.sleep(1000)
+        [summary] = watched.summaries()
+    return len(seen), summary
+
+
+async def test_a_slow_supervisor_misses_nothing_of_a_burst(virtual_clock):
+    seen, summary = await failures_seen_slowly()
+    assert (seen, summary.dropped_events, summary.unread_events) == (200, 0, 0)
+
+
+@pytest.mark.parametrize("limit", ["BUFFER", "_BACKLOG"])
+async def test_what_a_supervisor_misses_is_counted_and_logged(
+    virtual_clock, monkeypatch, caplog, limit
+):
+    monkeypatch.setattr(f"yukta.supervisors._feed.{limit}", 50)
+    seen, summary = await failures_seen_slowly()
+    assert summary.dropped_events >= 200 - seen > 0
+    assert caplog.text.count("Supervisor slow has fallen too far behind") == 1

@@ -55,7 +55,10 @@ async def test_the_queue_shows_in_gauges_refusals_and_waits(virtual_clock, tmp_p
     assert idle["yukta_checkpoint_bytes",] > 0
 
 
-async def test_supervisors_commands_and_lost_events_are_counted(virtual_clock, tmp_path):
+async def test_supervisors_commands_and_lost_events_are_counted(
+    virtual_clock, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("yukta.supervisors._feed.BUFFER", 256)
     rule = {"id": "r", "when": {"event": "LogLine"}, "then": {"command": "ResumeNode"}}
     async with supervised(settings=rule_file(tmp_path, rule)) as watched:
         with watched.feed.subscribe() as unread:

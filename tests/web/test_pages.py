@@ -152,3 +152,13 @@ def test_the_control_page_lists_a_worker(server):
         finally:
             worker.kill()
     assert ("<td>office</td>" in text, "0 of 3" in text) == (True, True)
+
+
+def test_deleting_a_session_says_what_goes_with_counts(server):
+    for key in "ab":
+        server.apply(session(chain(node("count", "KV_STORE", op="incr", key=key)), "doomed"))
+    for _ in range(3):
+        server.wait_for(server.start_run(session="doomed"))
+    text = server.client.get("/sessions/doomed").text
+    for part in ("1 workflow, and 2 saved versions", "3 runs in the history", "1 stored value,"):
+        assert part in text

@@ -2,10 +2,14 @@
 
 import httpx
 import pytest
+import trio
 from playwright.sync_api import expect
 
 from tests.support.server import Server, eventually
 from tests.support.workflows import chain, node, session
+from yukta.server._sign_ins import LIFETIME, SignIns
+from yukta.server._streams import Streams
+from yukta.service import Caller, Curfew, Role, Trail
 
 KEYS = {
     "admin": 'role = "ADMIN"',
@@ -141,3 +145,35 @@ def test_no_page_shows_a_literal_credential(client, runs):
     for rest in ("?node=call", options, "/versions", "/edit"):
         text = client.get(f"/sessions/ours/workflow/main{rest}").text
         assert ("******" in text, PASSWORD in text) == (True, False)
+
+
+@pytest.mark.parametrize("path", ["/sign-out", "/sign-in"])
+def test_a_stream_ends_with_its_sign_in(server, client, path):
+    sign_in(client, "viewer")
+    with client.stream("GET", "/api/events/stream") as stream:
+        assert stream.status_code == 200
+        client.post(path, data={"key": key_of("operator")})
+        assert stream.read() == b""
+
+
+async def follow_until_it_ends(caller):
+    trail = Trail("quiet", 0, lambda _: trio.Event().wait(), None)
+    return [frame async for frame in Streams(Curfew()).frames(trail, "", caller.signed_out)]
+
+
+def signed_in(sign_ins):
+    cookie = f"yukta={sign_ins.begin(Caller(Role.VIEWER))}".encode()
+    return sign_ins.find({"server": None}, {b"cookie": cookie})
+
+
+async def test_a_stream_ends_when_its_sign_in_expires(virtual_clock):
+    await follow_until_it_ends(signed_in(SignIns()))
+    assert trio.current_time() == LIFETIME
+
+
+async def test_a_stream_ends_when_its_sign_in_makes_room_for_another(virtual_clock, monkeypatch):
+    monkeypatch.setattr("yukta.server._sign_ins._MOST_AT_ONCE", 2)
+    sign_ins = SignIns()
+    first, second, _ = (signed_in(sign_ins) for _ in range(3))
+    assert await follow_until_it_ends(first) == [b""]
+    assert not second.signed_out.has_begun

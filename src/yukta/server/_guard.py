@@ -19,6 +19,9 @@ _KEYED_PATH = re.compile(r"/(api|actuator)(/|$)")
 _HOOK_PATH = re.compile(r"/hooks/[^/]+/[^/]+")
 _AMBIGUOUS_PATH = re.compile(rb";|//|\.\.|\\|%(2[5ef]|5c)", re.IGNORECASE)
 _PORT = re.compile(r":\d*$")
+_PROXY_HEADER = re.compile(
+    rb"forwarded|via|x-forwarded(-.*)?|x-original-.*|x-real-ip|.*-(client|connecting)-ip"
+)
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 
 
@@ -52,6 +55,7 @@ class Guard:
             return None  # Its own secret guards it, from any address and under any name.
         host = headers.get(b"host", b"").decode("latin-1").lower()
         if not keys.is_locked:
+            _require_direct(scope, headers)
             self._require_local(scope, host)
         if scope["method"] not in _SAFE_METHODS and b"origin" in headers:
             self._require_origin(headers[b"origin"].decode("latin-1").lower(), host)
@@ -80,6 +84,26 @@ class Guard:
     def _require_origin(self, origin: str, host: str) -> None:
         if origin not in (f"http://{host}", f"https://{host}") and origin not in self._origins:
             raise Forbidden(f"The Origin {quoted(origin)} is not in yukta.allowed-origins")
+
+
+def _require_direct(scope: HTTPScope, headers: Mapping[bytes, bytes]) -> None:
+    """A proxy on this machine makes anyone's request come from loopback."""
+    sign = next(
+        (
+            f"the header {name.decode('latin-1')}"
+            for name in headers
+            if _PROXY_HEADER.fullmatch(name)
+        ),
+        None,
+    )
+    # A bare `proxy_pass` of nginx adds no header. Balancers check health in HTTP/1.0 themselves.
+    if scope["http_version"] == "1.0" and scope["path"] != HEALTH_PATH:
+        sign = sign or "HTTP/1.0"
+    if sign:
+        raise Forbidden(
+            f"A proxy forwarded this request, to judge by {sign}, and without a key only /hooks "
+            "answers such requests. Make a key with `yukta key new`"
+        )
 
 
 def key_in(headers: Mapping[bytes, bytes]) -> bytes | None:

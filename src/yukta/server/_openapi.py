@@ -11,7 +11,7 @@ import msgspec
 from yukta import service as ops
 from yukta.graph import document_schemas
 from yukta.model import JsonObject
-from yukta.service import REQUIRED, Finished, Paged, Parameter, Runs, Started, Tagged, Trail
+from yukta.service import REQUIRED, Finished, Paged, Parameter, Reach, Runs, Started, Tagged, Trail
 
 from ._envelope import JSON, Error
 from ._guard import HEALTH_PATH
@@ -154,7 +154,7 @@ class _Writer:
 
     def _responses(self, route: Route) -> JsonObject:
         answers = _STARTS.get(route.operation) or {200: _answer_of(route)}
-        return {
+        responses: JsonObject = {
             str(status): {
                 "description": route.message,
                 "headers": _RESPONSE_HEADERS.get(get_origin(answer), {}),
@@ -162,6 +162,9 @@ class _Writer:
             }
             for status, answer in answers.items()
         }
+        if get_origin(_answer_of(route)) is Trail and route.operation.reach is Reach.RUN:
+            responses["204"] = {"description": "The run has ended, and no event is left to send"}
+        return responses
 
     def _content(self, route: Route, answer: Any) -> JsonObject:
         wrapper, inner = get_origin(answer), next(iter(get_args(answer)), None)

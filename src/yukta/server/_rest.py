@@ -56,7 +56,7 @@ class _Endpoint:
             arguments = await route.arguments(asked, from_path)
             result = await route.operation(Call(self._service, caller), **arguments)
             if isinstance(result, Trail):
-                return await self._stream(result, asked)
+                return await self._stream(result, asked, caller)
             return self._whole(route, result)
         except Exception as error:
             if isinstance(error, Invalid) and "document" in route.places and error.problems:
@@ -81,12 +81,16 @@ class _Endpoint:
             result = result.items
         return self._response(success(status, message, result), status, headers, content_type=JSON)
 
-    async def _stream(self, trail: Trail[object], asked: Request) -> Response:
+    async def _stream(self, trail: Trail[object], asked: Request, caller: Caller) -> Response:
+        headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
+        last_id = asked.headers.get("last-event-id", "")
+        if await self._streams.is_exhausted(trail, last_id):
+            # After any 200, an EventSource connects again.
+            return self._response(b"", 204, headers, content_type=EVENT_STREAM)
         body: Any = b""
         if asked.method != "HEAD":
-            body = self._streams.frames(trail, asked.headers.get("last-event-id", ""))
+            body = self._streams.frames(trail, last_id, caller.signed_out)
             await anext(body)  # Whoever sees the headers misses nothing that happens after them.
-        headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
         response = self._response(body, 200, headers, content_type=EVENT_STREAM)
         response.timeout = None
         return response

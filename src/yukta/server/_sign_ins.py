@@ -7,11 +7,13 @@ Tokens live in memory: a restart, which is also how a key is withdrawn, signs ev
 import secrets
 from collections.abc import Mapping
 
+import attrs
+import trio
 from cachetools import TTLCache
 from hypercorn.typing import HTTPScope
 from werkzeug.http import parse_cookie
 
-from yukta.service import Caller
+from yukta.service import Caller, Curfew
 
 LIFETIME = 12 * 3600
 
@@ -24,18 +26,22 @@ def cookie_name(scope: HTTPScope) -> str:
 
 
 class SignIns:
-    """The caller behind each token."""
+    """The caller behind each token. However a sign-in ends, its streams end with it."""
 
     def __init__(self) -> None:
-        self._callers = TTLCache[str, Caller](_MOST_AT_ONCE, LIFETIME)
+        self._callers = TTLCache[str, Caller](_MOST_AT_ONCE, LIFETIME, trio.current_time)
 
     def begin(self, caller: Caller) -> str:
-        token = secrets.token_urlsafe(32)
-        self._callers[token] = caller
+        if len(self._callers) == _MOST_AT_ONCE:
+            self.end(next(iter(self._callers)))
+        token, signed_out = secrets.token_urlsafe(32), Curfew(trio.current_time() + LIFETIME)
+        self._callers[token] = attrs.evolve(caller, signed_out=signed_out)
         return token
 
     def end(self, token: str) -> None:
-        self._callers.pop(token, None)
+        caller = self._callers.pop(token, None)
+        if caller and caller.signed_out:
+            caller.signed_out.begin()
 
     def find(self, scope: HTTPScope, headers: Mapping[bytes, bytes]) -> Caller | None:
         cookies = parse_cookie(headers.get(b"cookie", b"").decode("latin-1"))

@@ -42,27 +42,43 @@ class Streams:
             _CACHED, _SHARED_FOR, getsizeof=lambda parcel: len(parcel.frames) + _ENTRY_SIZE
         )
 
-    async def frames(self, trail: Trail[object], last_id: str) -> AsyncGenerator[bytes, None]:
+    async def is_exhausted(self, trail: Trail[object], last_id: str) -> bool:
+        """Whether this follower has had all that there will ever be."""
+        position = _start_of(trail, last_id)
+        while trail.has_ended:
+            await self._pace.turn()
+            parcel = await self._read(trail, position)
+            if parcel.frames or parcel.complete or parcel.next_cursor <= position:
+                return parcel.complete and not parcel.frames
+            position = parcel.next_cursor
+        return False
+
+    async def frames(
+        self, trail: Trail[object], last_id: str, signed_out: Curfew | None = None
+    ) -> AsyncGenerator[bytes, None]:
         """The first is empty, and comes once the trail is held."""
-        resumed = trail.resumes and _POSITION.fullmatch(last_id)
-        parcel = _Parcel(b"", int(last_id) + 1 if resumed else trail.start, complete=False)
+        signed_out = signed_out or Curfew()
+        parcel = _Parcel(b"", _start_of(trail, last_id), complete=False)
         ping_at = trio.current_time() + _PING_INTERVAL
         # A refusal ends the stream, and the follower is told of it when it comes back.
         with trail.held(), self._pace.metered(), suppress(Refusal):
             yield b""
-            while not parcel.complete and not self._curfew.has_begun:
+            while not (parcel.complete or self._curfew.has_begun or signed_out.has_begun):
                 if trio.current_time() >= ping_at:
                     yield b": ping\n\n"
                     ping_at = trio.current_time() + _PING_INTERVAL
-                with self._curfew.move_on_after(max(0, ping_at - trio.current_time())) as quiet:
+                until_ping = max(0, ping_at - trio.current_time())
+                with self._curfew.move_on_after(until_ping) as quiet, signed_out.move_on_after():
                     await trail.wait_for(parcel.next_cursor)
-                if quiet.cancelled_caught:
+                if quiet.cancelled_caught or signed_out.has_begun:
                     continue
                 await self._pace.turn()
                 parcel = await self._gather(trail, parcel.next_cursor)
                 for start in range(0, len(parcel.frames), _PIECE):
                     if start:
                         await self._pace.turn()
+                    if signed_out.has_begun:
+                        return
                     yield parcel.frames[start : start + _PIECE]
 
     async def _gather(self, trail: Trail[object], position: int) -> _Parcel:
@@ -87,6 +103,10 @@ class Streams:
             if (parcel.complete or parcel.next_cursor > position) and len(frames) < _CACHED // 2:
                 self._parcels[key] = parcel
             return parcel
+
+
+def _start_of(trail: Trail[object], last_id: str) -> int:
+    return int(last_id) + 1 if trail.resumes and _POSITION.fullmatch(last_id) else trail.start
 
 
 def _frame(position: int, item: object) -> bytes:

@@ -21,6 +21,7 @@ from ._control import (
     stop_workflow,
     tell_node,
 )
+from ._curfew import Curfew
 from ._deliveries import Delivery
 from ._follow import (
     Stretch,
@@ -55,10 +56,11 @@ from ._runs import (
     list_workflow_runs,
 )
 from ._schedules import ArmedSchedule, list_schedules, resume_schedule, suspend_schedule
-from ._service import Call, Curfew, Service
+from ._service import Call, Service
 from ._sessions import (
     Tagged,
     apply_session,
+    count_session_contents,
     delete_session,
     get_session,
     get_session_config,
@@ -112,6 +114,7 @@ __all__ = [
     "Validation",
     "View",
     "apply_session",
+    "count_session_contents",
     "create_session",
     "delete_session",
     "deliver",

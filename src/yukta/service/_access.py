@@ -10,6 +10,8 @@ import attrs
 from yukta.model import Invalid, Problem, Refusal
 from yukta.settings import Settings
 
+from ._curfew import Curfew
+
 _HASHED = "sha256:"
 
 
@@ -35,6 +37,7 @@ class Caller:
     sessions: frozenset[str] | None = None  # `None` is all of them.
     actor: str | None = None  # Its name in the audit.
     over_mcp: bool = False
+    signed_out: Curfew | None = None  # For a browser: it begins when the sign-in ends.
 
     def reaches(self, session_id: str) -> bool:
         return self.sessions is None or session_id in self.sessions

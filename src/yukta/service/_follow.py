@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import attrs
 
 from yukta.engine import LogEntry, ResultEvent, Snapshot
-from yukta.model import Invalid, NotFound, Problem, choose
+from yukta.model import UNFINISHED, Invalid, NotFound, Problem, choose
 from yukta.supervisors import EVENT_TYPES, FeedEvent, Severity
 
 from ._access import Role
@@ -40,6 +40,7 @@ class Trail(Generic[Item]):
     read: Callable[[int], Awaitable[Stretch[Item]]]
     held: Callable[[], AbstractContextManager[None]] = nullcontext  # Enter it before following.
     resumes: bool = True
+    has_ended: bool = False  # Nothing more will be added.
 
 
 class FeedItem(View, frozen=True, kw_only=True):
@@ -63,7 +64,11 @@ async def follow_status(
 
     first = await history.changes(execution_id, -_RECENT_SNAPSHOTS if include_history else -1, 1)
     start = first.snapshots[0][0] if first.snapshots else first.next_cursor
-    return Trail(("status", execution_id), start, partial(history.more_events, execution_id), read)
+    more, has_ended = (
+        partial(history.more_events, execution_id),
+        await _has_ended(call, execution_id),
+    )
+    return Trail(("status", execution_id), start, more, read, has_ended=has_ended)
 
 
 @operation(Role.VIEWER, Reach.RUN)
@@ -79,8 +84,11 @@ async def follow_log_entries(
             [(entry.position, entry) for entry in log.entries], log.next_cursor, log.complete
         )
 
-    await history.row(execution_id)
-    return Trail(("entries", execution_id), 0, partial(history.more_events, execution_id), read)
+    more, has_ended = (
+        partial(history.more_events, execution_id),
+        await _has_ended(call, execution_id),
+    )
+    return Trail(("entries", execution_id), 0, more, read, has_ended=has_ended)
 
 
 @operation(Role.VIEWER, Reach.RUN)
@@ -93,7 +101,7 @@ async def follow_log(call: Call, *, execution_id: str, session_id: str | None = 
         lines = [(at, str(entry)) for at, entry in stretch.items]
         return Stretch(lines, stretch.next_cursor, stretch.complete)
 
-    return Trail(("log", execution_id), 0, entries.wait_for, read)
+    return Trail(("log", execution_id), 0, entries.wait_for, read, has_ended=entries.has_ended)
 
 
 @operation(Role.VIEWER, Reach.RUN)
@@ -112,12 +120,11 @@ async def follow_results(
         ]
         return Stretch(events, results.next_cursor, results.complete)
 
-    tasks = (await history.snapshot(execution_id)).tasks
-    if node_id not in (None, *(task.node_id for task in tasks)):
+    run = await history.snapshot(execution_id)
+    if node_id not in (None, *(task.node_id for task in run.tasks)):
         raise NotFound(f"Node not found: {node_id}")
-    return Trail(
-        ("results", execution_id, node_id), 0, partial(history.more_results, execution_id), read
-    )
+    more, has_ended = partial(history.more_results, execution_id), run.status not in UNFINISHED
+    return Trail(("results", execution_id, node_id), 0, more, read, has_ended=has_ended)
 
 
 @operation(Role.VIEWER, Reach.SERVER)
@@ -147,6 +154,10 @@ async def follow_events(
 
     key = ("feed", execution_id, kind, least)
     return Trail(key, recent.end, recent.wait_for, read, recent.reading, resumes=False)
+
+
+async def _has_ended(call: Call, execution_id: str) -> bool:
+    return (await call.engine.history.row(execution_id)).status not in UNFINISHED
 
 
 def _chosen(name: str, word: str, choices: Mapping[str, Item]) -> Item:

@@ -1,8 +1,6 @@
 """What operations work on, and for whom."""
 
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import trio
@@ -15,32 +13,11 @@ from yukta.supervisors import Supervision
 from yukta.telemetry import Meters
 
 from ._access import Caller
+from ._curfew import Curfew
 from ._feed import RecentEvents
 
 if TYPE_CHECKING:
     from yukta.remote import Host
-
-
-class Curfew:
-    """Ends all the waits that are made under it, now and from now on."""
-
-    def __init__(self) -> None:
-        self.has_begun = False
-        self._scopes: set[trio.CancelScope] = set()
-
-    @contextmanager
-    def move_on_after(self, seconds: float = math.inf) -> Iterator[trio.CancelScope]:
-        with trio.move_on_after(0 if self.has_begun else seconds) as scope:
-            self._scopes.add(scope)
-            try:
-                yield scope
-            finally:
-                self._scopes.discard(scope)
-
-    def begin(self) -> None:
-        self.has_begun = True
-        for scope in self._scopes:
-            scope.cancel()
 
 
 class Service:

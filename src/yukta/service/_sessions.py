@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from yukta.engine import Applied
 from yukta.model import Conflict, Invalid, JsonObject, NotFound, Session, Stale, encode_json
+from yukta.store import Contents
 
 from ._access import Role
 from ._credentials import masked_session
@@ -78,6 +79,12 @@ async def delete_session(call: Call, *, session_id: str) -> None:
 
     async with call.service.edits.take(session_id):
         await call.engine.catalogue.delete(session_id, require_idle)
+
+
+@operation(Role.VIEWER, Reach.SESSION)
+async def count_session_contents(call: Call, *, session_id: str) -> Contents:
+    """Count what deleting a session would remove with it."""
+    return await call.engine.store.definitions.contents(session_id)
 
 
 @operation(Role.VIEWER, Reach.SERVER)

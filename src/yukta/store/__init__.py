@@ -4,7 +4,7 @@ from ._audit import AuditEntry
 from ._backend import Backend
 from ._commit import Commit
 from ._database import waits_out_outages
-from ._definitions import Version
+from ._definitions import Contents, Version
 from ._journal import Feed, Journal, Page
 from ._runs import RunFilter, RunRow
 from ._sqlite import back_up
@@ -14,6 +14,7 @@ __all__ = [
     "AuditEntry",
     "Backend",
     "Commit",
+    "Contents",
     "Feed",
     "Journal",
     "Page",

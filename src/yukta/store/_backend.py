@@ -15,6 +15,10 @@ class Owned(Unavailable):
     """Another server owns the store, and this one could stand by for it."""
 
 
+class Unreachable(Unavailable):
+    """The database is down or still starting, so a later try may succeed."""
+
+
 class Backend(ABC):
     """A database with one owner, who writes to it on one connection."""
 

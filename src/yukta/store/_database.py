@@ -3,18 +3,21 @@
 Changes are added to the pending commit without waiting, and commits are made in order, so what
 is durable is always a prefix of what was added. Only `barrier` waits for the disk. A commit that
 fails is tried again until it succeeds; meanwhile nothing passes a barrier.
+
+A database that has frozen gives no error, so a write that takes too long counts as an outage too.
 """
 
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
 import trio
 from sqlalchemy import Executable, Row
-from sqlalchemy.exc import DataError, InterfaceError, InternalError, OperationalError
+from sqlalchemy.exc import DataError, DBAPIError, InterfaceError, InternalError, OperationalError
 
 from yukta.model import Invalid, Unavailable
 
@@ -27,6 +30,7 @@ Result = TypeVar("Result")
 CAPACITY = 2 * 2**20  # Bytes in the pending commit at which writers must wait.
 _LINGER = 0.005  # How long changes that nobody waits for may stay pending.
 _PATIENCE = 10.0  # How long a caller's answer waits for the store.
+_LONGEST_SILENCE = 5.0  # Of the writer's connection, before it counts as an outage.
 _RETRY_DELAY = 0.25
 _MOST_TICKS_TO_FILL = 20
 _READERS = 4
@@ -45,16 +49,30 @@ class Database:
         self.backend = backend
         self.durable = backend.durable
         self.courtesy = Courtesy()
-        self.outage: str | None = None
+        self.reading: trio.Nursery | None = None  # For reads that their callers may abandon.
         self.is_standby = False  # Another server writes, so what is read can change under us.
         self.failed_commits = 0
         self.pending = Commit(1)
         self._taken = Commit(0)
         self._bytes_taken = 0
         self.newest: Commit | None = None  # The last commit that was given any change.
+        self._failure: str | None = None
+        self._unanswered: dict[object, float] = {}  # When each use of the writer began, in order.
         self._last_write = time.monotonic()
         self._write_turn = trio.CapacityLimiter(1)
         self._read_turns = trio.CapacityLimiter(_READERS)
+
+    @property
+    def outage(self) -> str | None:
+        """Why the store takes no writes, if it does not."""
+        return self._failure or self._silence
+
+    @property
+    def _silence(self) -> str | None:
+        for since in self._unanswered.values():
+            seconds = trio.current_time() - since
+            return f"no answer for {seconds:.0f} s" if seconds > _LONGEST_SILENCE else None
+        return None
 
     def change(self, size: int) -> Commit:
         """The commit to which a change of about `size` bytes is to be added."""
@@ -132,6 +150,8 @@ class Database:
         """Do blocking work that reads, beside the writer."""
         while True:
             try:
+                if self.reading is not None and not waits_out_outages.get():
+                    return await self._read_unless_silent(read, self.reading)
                 return await self._call(partial(_reconnecting, read), self._read_turns)
             except _OUTAGES as error:
                 if not waits_out_outages.get():
@@ -150,7 +170,22 @@ class Database:
 
     async def maintain(self, work: Callable[[], Result]) -> Result:
         """Use the writer's connection between two commits."""
-        return await self._call(work, self._write_turn)
+        use = object()
+        self._unanswered[use] = trio.current_time()
+        try:
+            return await self._call(work, self._write_turn)
+        finally:
+            del self._unanswered[use]
+
+    async def try_to_take_over(self) -> bool:
+        """A standby writes nothing, so this is also how it learns of an outage."""
+        try:
+            is_owner = await self.maintain(self.backend.take_over)
+        except DBAPIError as error:
+            self._failure = str(error.orig)
+            return False
+        self._failure = None
+        return is_owner
 
     async def write_forever(self) -> None:
         while True:
@@ -167,8 +202,14 @@ class Database:
 
     async def renew_lease_forever(self, lease: float) -> None:
         """An idle owner commits nothing, now and then, to show that it has not frozen."""
+        was_silent = False
         while True:
             await trio.sleep(lease / 4)
+            if self._silence and not was_silent:
+                log.error("The store is not taking writes, so runs wait: %s", self._silence)
+            elif was_silent and not self._silence:
+                log.warning("The store answers again")
+            was_silent = bool(self._silence)
             if time.monotonic() - self._last_write > lease / 5:  # The database keeps real time.
                 self.change(0)
 
@@ -184,21 +225,49 @@ class Database:
             try:
                 await self.maintain(partial(self._write, commit))
             except _OUTAGES as error:
-                if self.outage is None:
+                if self._failure is None:
                     log.error("The store is not taking writes, so runs wait: %s", error.orig)
-                self.outage = str(error.orig)
+                self._failure = str(error.orig)
                 self.failed_commits += 1
                 await trio.sleep(_RETRY_DELAY)
             else:
-                if self.outage is not None:
+                if self._failure is not None:
                     log.warning("The store is taking writes again")
-                self.outage = None
+                self._failure = None
                 commit.finish()
                 return
 
     def _write(self, commit: Commit) -> None:
         self.backend.commit(commit.number, commit.write)
         self._last_write = time.monotonic()
+
+    async def _read_unless_silent(
+        self, read: Callable[[], Result], nursery: trio.Nursery
+    ) -> Result:
+        """A thread cannot be interrupted, so another task waits for it."""
+        answer = Future[Result]()
+        answered, wanted = trio.Event(), trio.CancelScope(shield=True)
+
+        async def ask() -> None:
+            with wanted:
+                try:
+                    answer.set_result(
+                        await self._call(partial(_reconnecting, read), self._read_turns)
+                    )
+                except Exception as error:
+                    answer.set_exception(error)
+                answered.set()
+
+        nursery.start_soon(ask)
+        try:
+            while True:
+                with trio.move_on_after(1):
+                    await answered.wait()
+                    return answer.result()
+                if self._silence:
+                    raise Unavailable(f"The store cannot be read: {self._silence}")
+        finally:
+            wanted.cancel()
 
     async def _call(self, work: Callable[[], Result], turns: trio.CapacityLimiter) -> Result:
         if not self.durable:

@@ -1,12 +1,23 @@
 """Sessions, the saved versions of their workflows, and the definitions that runs are pinned to."""
 
 import msgspec
-from sqlalchemy import ColumnElement, and_, delete, exists, insert, literal, select, update
+from sqlalchemy import (
+    ColumnElement,
+    and_,
+    delete,
+    exists,
+    func,
+    insert,
+    literal,
+    or_,
+    select,
+    update,
+)
 
 from yukta.model import Session, Workflow, encode_json, json_decoder, now
 
 from ._database import Database
-from ._schema import definitions, sessions, versions
+from ._schema import definitions, entries, runs, sessions, versions
 
 VERSIONS_KEPT = 20
 
@@ -21,6 +32,14 @@ class Version(msgspec.Struct, frozen=True):
     saved_at: float
     content_hash: str
     note: str | None = None
+
+
+class Contents(msgspec.Struct, frozen=True):
+    """How much of each kind a session holds."""
+
+    versions: int
+    runs: int
+    entries: int
 
 
 class Definitions:
@@ -50,6 +69,19 @@ class Definitions:
             delete(sessions).where(sessions.c.id == session_id),
             delete(versions).where(versions.c.session_id == session_id),
         )
+
+    async def contents(self, session_id: str) -> Contents:
+        is_alive = or_(entries.c.expires_at.is_(None), entries.c.expires_at > now())
+        counts = [
+            select(func.count()).where(*conditions).scalar_subquery()
+            for conditions in (
+                [versions.c.session_id == session_id],
+                [runs.c.session_id == session_id],
+                [entries.c.session_id == session_id, is_alive],
+            )
+        ]
+        [row] = await self._database.fetch(select(*counts))
+        return Contents(*row)
 
     async def workflow(self, content_hash: str) -> Workflow | None:
         query = select(definitions.c.body).where(definitions.c.content_hash == content_hash)

@@ -11,6 +11,8 @@ import logging
 import time
 from collections.abc import Callable
 
+from psycopg import ProgrammingError, pq
+from psycopg.conninfo import make_conninfo
 from sqlalchemy import (
     Connection,
     bindparam,
@@ -27,7 +29,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from yukta.model import Unavailable
 
-from ._backend import Backend, Owned, this_process
+from ._backend import Backend, Owned, Unreachable, this_process
 from ._identity import record_home
 from ._schema import owner, runs
 from ._upgrade import stored_revision, upgrade
@@ -86,9 +88,10 @@ class Postgres(Backend):
             address = None
         if address is None or address.get_backend_name() not in ("postgres", "postgresql"):
             raise Unavailable("yukta.database-url must look like postgresql://user@host:5432/name")
+        self._options = {k: v for k, v in _CLIENT_OPTIONS.items() if k not in address.query}
         self.engine = create_engine(
             address.set(drivername="postgresql+psycopg"),
-            connect_args={k: v for k, v in _CLIENT_OPTIONS.items() if k not in address.query},
+            connect_args=self._options,
             hide_parameters=True,
         )
         self._writer: Connection | None = None
@@ -97,12 +100,15 @@ class Postgres(Backend):
         self._may_evict = True
 
     def open(self) -> None:
+        was_down = self._is_down()  # Asked first, since it may be up just after a failure.
         try:
             connection = self._writer = self.engine.connect()
             self._lock_or_refuse(connection)
             self._claim(connection)
         except DBAPIError as error:
-            raise Unavailable(f"Cannot open the database: {error.orig}") from error
+            self._disconnect()
+            kind = Unreachable if was_down or error.connection_invalidated else Unavailable
+            raise kind(f"Cannot open the database: {error.orig}") from error
 
     def take_over(self) -> bool:
         try:
@@ -119,7 +125,7 @@ class Postgres(Backend):
         except DBAPIError:
             self._disconnect()
             self._no_takeover_before = time.monotonic() + _OWNERS_HEAD_START
-            return False
+            raise
         return bool(is_free)
 
     def close(self) -> None:
@@ -150,6 +156,16 @@ class Postgres(Backend):
     def reclaim(self) -> bool:
         """Autovacuum does it, without holding up the writer."""
         return False
+
+    def _is_down(self) -> bool:
+        """A failed connection has no error code to tell this from a wrong password or name."""
+        _, given = self.engine.dialect.create_connect_args(self.engine.url)
+        given.pop("context", None)  # The driver's own, which is no part of an address.
+        try:
+            address = make_conninfo("", **given, **self._options)
+        except ProgrammingError:
+            return False  # Connecting will name the fault.
+        return pq.PGconn.ping(address.encode()) in (pq.Ping.NO_RESPONSE, pq.Ping.REJECT)
 
     def _evict_stalled_owner(self, connection: Connection) -> None:
         try:

@@ -6,7 +6,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import cast
 
-from sqlalchemy import Connection, Engine, QueuePool, StaticPool, create_engine
+from sqlalchemy import Connection, Engine, QueuePool, StaticPool, create_engine, event
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DatabaseError
 
 from yukta.model import Conflict, NotFound, Unavailable
@@ -18,8 +19,8 @@ from ._upgrade import stored_revision, upgrade
 
 FILE_NAME = "yukta.db"
 _PAGES_PER_RECLAIM = 512
+_LARGEST_CHECKED = 256 * 2**20  # The check reads every page, which would hold up a larger boot.
 _WRITER_PRAGMAS = """
-    PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA journal_size_limit = 16777216;
@@ -74,25 +75,64 @@ class _Sqlite(Backend):
 
 
 class SqliteFile(_Sqlite):
-    """The default store."""
+    """The default store. Once any of it is found damaged, nothing more is written to it."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(str(folder / FILE_NAME), QueuePool)
         self._folder = folder
+        self._file = folder / FILE_NAME
+        self._damage: str | None = None
+        event.listen(self.engine, "handle_error", self._on_error)
 
     def open(self) -> None:
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._take_folder()
-            _create_privately(self._folder / FILE_NAME)
+            if not self._file.exists():
+                self._create()
+            size = _require_contents(self._file)
             self._connect()
-            with self._writer.begin():
-                stored_revision(self._writer)  # Before the pragmas, which write.
+            with self._writer.begin():  # Before the pragmas, which write.
+                if stored_revision(self._writer) is None:
+                    raise _damaged(self._file, "it holds none of a store's tables")
+                if size <= _LARGEST_CHECKED:
+                    _check_pages(self._writer, self._file)
             self._driver.executescript(_WRITER_PRAGMAS)
             self.commit(0, upgrade)
         except (OSError, DatabaseError, sqlite3.Error) as error:
             cause = getattr(error, "orig", error)
             raise Unavailable(f"Cannot open the store in {self._folder}: {cause}") from error
+
+    def commit(self, number: int, write: Callable[[Connection], None]) -> None:
+        if self._damage is not None:
+            raise _damaged(self._file, self._damage)
+        super().commit(number, write)
+
+    def reclaim(self) -> bool:
+        try:
+            return self._damage is None and super().reclaim()
+        except sqlite3.DatabaseError as error:
+            self._refuse_damage(error)
+            raise
+
+    def _on_error(self, context: ExceptionContext) -> None:
+        self._refuse_damage(context.original_exception)
+
+    def _refuse_damage(self, error: BaseException) -> None:
+        if _is_damage(error):
+            self._damage = str(error)
+            raise _damaged(self._file, self._damage) from error
+
+    def _create(self) -> None:
+        """It gets its name only once it is whole, so an empty file is never a new store."""
+        if (log := self._folder / f"{FILE_NAME}-wal").exists():
+            raise _damaged(self._file, f"it is missing, though {log.name} is there")
+        partial = self._folder / f"{FILE_NAME}.partial"
+        partial.unlink(missing_ok=True)
+        _create_privately(partial)
+        with _transaction(partial, "PRAGMA auto_vacuum = INCREMENTAL") as connection:
+            upgrade(connection)
+        partial.rename(self._file)
 
     def _take_folder(self) -> None:
         """The lock goes with the process, so a crash leaves none behind."""
@@ -134,27 +174,59 @@ def back_up(folder: Path, target: Path) -> None:
         raise Conflict(f"{target} already exists; a backup never replaces a file.")
     partial = target.with_name(f"{target.name}.partial")
     try:
+        _require_contents(source)
         partial.unlink(missing_ok=True)
         _create_privately(partial)
         with closing(sqlite3.connect(source)) as live, closing(sqlite3.connect(partial)) as copy:
             live.backup(copy)
         with _transaction(partial) as connection:
+            _check_pages(connection, source)
             mark_restored(connection)
         partial.rename(target)
     except (OSError, DatabaseError, sqlite3.Error) as error:
+        cause = getattr(error, "orig", error)
+        if _is_damage(cause):
+            raise _damaged(source, str(cause)) from error
+        raise Unavailable(f"Cannot copy the store in {folder} to {target}: {cause}") from error
+    finally:
         with suppress(OSError):
             partial.unlink()
-        cause = getattr(error, "orig", error)
-        raise Unavailable(f"Cannot copy the store in {folder} to {target}: {cause}") from error
+
+
+def _require_contents(file: Path) -> int:
+    """Returns its size. SQLite would take an empty file for a new one, and delete its log."""
+    if size := file.stat().st_size:
+        return size
+    raise _damaged(file, "it is empty")
+
+
+def _check_pages(connection: Connection, file: Path) -> None:
+    finding = str(connection.exec_driver_sql("PRAGMA quick_check(1)").scalar())
+    if finding != "ok":
+        raise _damaged(file, finding.splitlines()[-1])
+
+
+def _is_damage(error: BaseException) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The upper bits say more of the same.
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def _damaged(file: Path, how: str) -> Unavailable:
+    return Unavailable(
+        f"The store {file} is damaged: {how}. To restore it, move the folder aside and put a copy "
+        f"made by `yukta backup` into an empty one, as {FILE_NAME}. To begin with no data, leave "
+        "the new folder empty."
+    )
 
 
 @contextmanager
-def _transaction(path: Path) -> Iterator[Connection]:
+def _transaction(path: Path, *pragmas: str) -> Iterator[Connection]:
     """On a file that nobody else has open."""
     engine = _engine(str(path), StaticPool)
     try:
         with engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN")
+            for statement in (*pragmas, "BEGIN"):
+                connection.exec_driver_sql(statement)
             yield connection
     finally:
         engine.dispose()

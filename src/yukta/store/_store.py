@@ -10,7 +10,7 @@ import trio
 from yukta.settings import Settings
 
 from ._audit import Audit
-from ._backend import Backend, Owned
+from ._backend import Backend, Owned, Unreachable
 from ._database import Database
 from ._definitions import Definitions
 from ._entries import Entries
@@ -23,6 +23,7 @@ from ._upgrade import stored_revision
 
 _LAST_WRITE_PATIENCE = 5.0
 _TAKEOVER_POLL = 0.5
+_LONGEST_WAIT_TO_OPEN = 5.0
 
 log = logging.getLogger("yukta.store")
 
@@ -87,7 +88,8 @@ async def open_store(
 ) -> AsyncIterator[Store]:
     """Own the store for the length of the block, and commit what is pending at its end.
 
-    With `may_stand_by`, a database that has an owner is only read, until `store.owned` is set.
+    With `may_stand_by`, a database that is down is waited for, and one that has an owner is only
+    read, until `store.owned` is set.
     """
     store = Store(backend or backend_for(settings), settings)
     writing = trio.CancelScope(shield=True)  # Cancelled runs still have their last words to write.
@@ -100,7 +102,7 @@ async def open_store(
         trio.lowlevel.add_instrument(store.courtesy)
     try:
         try:
-            await store.maintain(store.backend.open)
+            await _open(store, may_wait=may_stand_by)
         except Owned as refusal:
             if not may_stand_by:
                 raise
@@ -108,6 +110,8 @@ async def open_store(
             store.is_standby = True
         await store.load_identity()
         async with trio.open_nursery() as nursery:
+            if store.backend.lease is not None:  # It is at the far end of a connection.
+                store.reading = nursery
             nursery.start_soon(write)
             nursery.start_soon(_look_after, store, nursery)
             try:
@@ -115,6 +119,7 @@ async def open_store(
                     await store.owned.wait()
                 yield store
             finally:
+                store.reading = None
                 nursery.cancel_scope.cancel()
                 with trio.move_on_after(_LAST_WRITE_PATIENCE, shield=True):
                     await store.barrier()
@@ -126,9 +131,24 @@ async def open_store(
             trio.lowlevel.remove_instrument(store.courtesy)
 
 
+async def _open(store: Store, may_wait: bool) -> None:
+    delay, reported = 0.25, None
+    while True:
+        try:
+            return await store.maintain(store.backend.open)
+        except Unreachable as refusal:
+            if not may_wait:
+                raise
+            if str(refusal) != reported:
+                reported = str(refusal)
+                log.error("Waiting for the database. %s", refusal)
+        await trio.sleep(delay)
+        delay = min(2 * delay, _LONGEST_WAIT_TO_OPEN)
+
+
 async def _look_after(store: Store, nursery: trio.Nursery) -> None:
     """An owner's chores, from when this server is one."""
-    while store.is_standby and not await store.maintain(store.backend.take_over):  # noqa: ASYNC110
+    while store.is_standby and not await store.try_to_take_over():  # noqa: ASYNC110
         await trio.sleep(_TAKEOVER_POLL)
     if store.backend.lease is not None:
         nursery.start_soon(store.renew_lease_forever, store.backend.lease)

@@ -1,6 +1,7 @@
 """A supervisor at work: its commands, their limit, and the echoes that it is spared."""
 
 import logging
+import math
 from collections import Counter, deque
 from typing import NoReturn
 
@@ -18,6 +19,7 @@ from ._feed import Subscription
 from ._plugins import Supervisor
 
 _RESTART_DELAY = 1.0
+_BETWEEN_WARNINGS = 60.0
 _TARGETS_REMEMBERED = 10_000
 _STOPS_A_RUN = (commands.StopWorkflow, commands.Restart, commands.RestartFromNode)
 
@@ -38,6 +40,7 @@ class SupervisorContext:
         self._engine = engine
         self._sent_at = deque[float](maxlen=self.limit)
         self._echoes = _Echoes(engine)
+        self._warned_at: dict[str, float] = {}
 
     async def send(self, execution_id: str, command: Command) -> str | None:
         """Returns the run acted on, or the new one; `None` if the command was not applied."""
@@ -45,7 +48,10 @@ class SupervisorContext:
             raise TypeError(f"A supervisor answers with one of yukta.commands, not {command!r}")
         name, time = self.supervisor.id, trio.current_time()
         if len(self._sent_at) == self.limit and time - self._sent_at[0] < 1:
-            self._outcomes["rate_limited"] += 1
+            self._count_loss(
+                "rate_limited",
+                f"sends over {self.limit} commands a second, and the rest are dropped",
+            )
             return None
         self._sent_at.append(time)
         if self.dry_run:
@@ -74,6 +80,16 @@ class SupervisorContext:
             except (Exception, SystemExit):
                 log.exception("Supervisor %s crashed, and starts again", self.supervisor.id)
                 await trio.sleep(_RESTART_DELAY)
+
+    def miss_event(self) -> None:
+        self._count_loss("dropped_events", "has fallen too far behind, and misses events")
+
+    def _count_loss(self, outcome: str, what: str) -> None:
+        self._outcomes[outcome] += 1
+        if trio.current_time() - self._warned_at.get(outcome, -math.inf) >= _BETWEEN_WARNINGS:
+            self._warned_at[outcome] = trio.current_time()
+            count = self._outcomes[outcome]
+            log.warning("Supervisor %s %s (%d so far)", self.supervisor.id, what, count)
 
     def _is_own_doing(self, event: FeedEvent) -> bool:
         if isinstance(event, ControlOutcome):

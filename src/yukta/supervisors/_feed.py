@@ -19,7 +19,8 @@ from yukta.store import AuditEntry, RunRow
 
 from ._events import FeedEvent, control_outcome, log_lines, node_changed, run_changed
 
-BUFFER = 256
+BUFFER = 10_000
+_TURN = 64  # A reader is given a turn whenever this many more events are unread.
 _BACKLOG = 2**16  # Events that may wait for the disk.
 _TIME_SLICE = 0.002
 _NODES_CACHED = 50_000
@@ -31,11 +32,16 @@ _Happening: TypeAlias = tuple[RunRow, Event] | AuditEntry
 class Subscription:
     """An endless iterator of events. Past `BUFFER` unread ones, more are only counted."""
 
-    def __init__(self, wanted: Wanted | None) -> None:
+    def __init__(self, wanted: Wanted | None, on_drop: Callable[[], None] | None) -> None:
         self.dropped = 0
+        self._on_drop = on_drop
         self._wanted = wanted
         self._buffer = deque[FeedEvent]()
         self._reader = trio.lowlevel.ParkingLot()
+
+    @property
+    def unread(self) -> int:
+        return len(self._buffer)
 
     def __aiter__(self) -> Self:
         return self
@@ -47,16 +53,21 @@ class Subscription:
             await self._reader.park()
         return self._buffer.popleft()
 
+    def drop(self) -> None:
+        self.dropped += 1
+        if self._on_drop is not None:
+            self._on_drop()
+
     def offer(self, event: FeedEvent) -> bool:
         """Returns whether the reader should now be given a turn."""
         if self._wanted is not None and not self._wanted(event):
             return False
         if len(self._buffer) == BUFFER:
-            self.dropped += 1
+            self.drop()
             return False
         self._buffer.append(event)
         self._reader.unpark()
-        return len(self._buffer) % (BUFFER // 4) == 0
+        return len(self._buffer) % _TURN == 0
 
 
 class EventFeed:
@@ -82,9 +93,11 @@ class EventFeed:
         return self._dropped_earlier + sum(each.dropped for each in self._subscriptions)
 
     @contextmanager
-    def subscribe(self, wanted: Wanted | None = None) -> Iterator[Subscription]:
+    def subscribe(
+        self, wanted: Wanted | None = None, on_drop: Callable[[], None] | None = None
+    ) -> Iterator[Subscription]:
         """Events from now on. Those that are not `wanted` take no room in the buffer."""
-        subscription = Subscription(wanted)
+        subscription = Subscription(wanted, on_drop)
         if not self._subscriptions:
             self._listen()
         self._subscriptions += (subscription,)
@@ -130,11 +143,16 @@ class EventFeed:
 
     def _keep(self, happening: _Happening) -> None:
         if len(self._backlog) == _BACKLOG:
-            self._dropped_earlier += 1
+            self._drop_for_all()
             return
         self._backlog.append(happening)
         if self._pump:
             self._pump.unpark()
+
+    def _drop_for_all(self) -> None:
+        """It was never worded, so there is no telling who wanted it."""
+        for subscription in self._subscriptions:
+            subscription.drop()
 
     async def _hand_out(self, count: int) -> None:
         slice_ends = time.perf_counter() + _TIME_SLICE
@@ -156,7 +174,7 @@ class EventFeed:
         try:
             modules = await self._modules_of(row.content_hash)
         except Refusal:
-            self._dropped_earlier += 1
+            self._drop_for_all()
             return []
         return [node_changed(row, event, modules[event.node_id])]
 

@@ -1,5 +1,6 @@
 """An engine together with its feed, its supervisors and its reviewers."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import ExitStack, asynccontextmanager
@@ -21,6 +22,8 @@ from ._plugins import Reviewer, Supervisor, Watcher
 from ._rule_file import read_rules
 from ._rules import watchers_for
 
+log = logging.getLogger("yukta.supervisors")
+
 
 class WatcherSummary(Struct, frozen=True, kw_only=True, rename="camel"):
     """Counts since boot. A reviewer has `applied` those it let pass, and `rejected` the rest."""
@@ -35,6 +38,8 @@ class WatcherSummary(Struct, frozen=True, kw_only=True, rename="camel"):
     rejected: int
     recorded: int
     rate_limited: int
+    unread_events: int
+    dropped_events: int
 
 
 class Supervision:
@@ -51,7 +56,9 @@ class Supervision:
             if isinstance(watcher, Supervisor)
         }
         self._subscriptions = {
-            context: stack.enter_context(self.feed.subscribe(context.supervisor.wanted))
+            context: stack.enter_context(
+                self.feed.subscribe(context.supervisor.wanted, context.miss_event)
+            )
             for context in self._contexts.values()
         }
         engine.control.reviewers.extend(
@@ -62,6 +69,13 @@ class Supervision:
         nursery.start_soon(self.feed.run)
         for context, subscription in self._subscriptions.items():
             nursery.start_soon(context.follow, subscription, name=context.supervisor.id)
+
+    def warn_of_unread(self) -> None:
+        for context, subscription in self._subscriptions.items():
+            if count := subscription.unread:
+                log.warning(
+                    "Supervisor %s stops with %d events unread", context.supervisor.id, count
+                )
 
     def summaries(self) -> list[WatcherSummary]:
         """In review order."""
@@ -80,6 +94,8 @@ class Supervision:
             rejected=counts["rejected"],
             recorded=counts["recorded"],
             rate_limited=counts["rate_limited"],
+            unread_events=self._subscriptions[context].unread if context else 0,
+            dropped_events=counts["dropped_events"],
         )
 
     async def _review(self, reviewer: Reviewer, review: Review) -> str | None:
@@ -129,7 +145,10 @@ async def supervised_engine(
             trio.open_nursery() as nursery,
         ):
             made[0].start(nursery)
-            yield made[0]
+            try:
+                yield made[0]
+            finally:
+                made[0].warn_of_unread()
             nursery.cancel_scope.cancel()
 
 

@@ -32,7 +32,10 @@ async def home(visit: Visit, cursor: str | None = None) -> Page:
 
 async def session(visit: Visit, session_id: str) -> Page:
     runs = await ops.list_history(visit.call, session_id=session_id, limit=_RECENT_RUNS)
-    return Page("session.html", {**await _session(visit, session_id), "runs": runs.items})
+    context = {**await _session(visit, session_id), "runs": runs.items}
+    if visit.may(ops.delete_session):
+        context["contents"] = await ops.count_session_contents(visit.call, session_id=session_id)
+    return Page("session.html", context)
 
 
 async def session_named_new(visit: Visit) -> Page:

@@ -119,6 +119,7 @@ async def _sign_in(guard: Guard) -> Response:
     # Behind a proxy that ends TLS, only the browser knows that it is in use.
     is_secure = request.is_secure or (request.origin or "").startswith("https:")
     response = _go_to(destination)
+    guard.sign_ins.end(request.cookies.get(_cookie(), ""))  # Or it could never be signed out.
     token = guard.sign_ins.begin(caller)
     response.set_cookie(_cookie(), token, LIFETIME, secure=is_secure, httponly=True, samesite="Lax")
     return response

@@ -1,15 +1,23 @@
 """FILE_READ and FILE_WRITE."""
 
 import errno
+import fcntl
+import gzip
 import os
+import zipfile
+from types import SimpleNamespace
 
 import pytest
 import trio
+import trio.testing
 
 import yukta
 from tests.nodes.rig import through
-from tests.support.workflows import chain, node, start
+from tests.support.workflows import SESSION, chain, node, session, start
+from yukta import commands
+from yukta.model import StopMode
 from yukta.nodes.files._folder import append_to_file, replace_file
+from yukta.nodes.files._write import WriteOptions, file_write
 
 
 @pytest.fixture
@@ -71,6 +79,65 @@ async def test_a_file_that_cannot_be_read_fails_with_the_cause(base, payload, ca
     assert cause in (await read(base, [payload], maxBytes=10)).error
 
 
+@pytest.mark.parametrize("config", [{}, {"format": "csv", "encoding": "latin-1"}])
+async def test_a_file_that_is_not_text_is_named_for_what_it_is(base, config):
+    (base / "a.csv.gz").write_bytes(gzip.compress(b"a,b\n1,2\n"))
+    with zipfile.ZipFile(base / "a.xlsx", "w") as workbook:
+        workbook.writestr("xl/workbook.xml", "\n<workbook/>")
+    for path, kind in [("a.csv.gz", "gzip; unpack"), ("a.xlsx", "an Excel workbook; save")]:
+        result = await read(base, [{"path": path}], **config)
+        assert (kind in result.error, result.seen["default"]) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("node_type", "config"),
+    [("FILE_READ", {}), ("FILE_READ", {"format": "lines"}), ("FILE_WRITE", {"append": True})],
+)
+async def test_a_failure_is_retried_before_it_continues(base, virtual_clock, node_type, config):
+    (base / "file").touch()
+    retry = {"retry": {"maxAttempts": 3, "backoffMs": 10_000}}
+    config = config | {"baseDir": str(base), "failureMode": "CONTINUE", "engine": retry}
+    payloads = [{"path": "file/a", "content": "x"}]
+    result = await through(node_type, config, payloads, ports=("default", "error"))
+    assert (result.payloads(), result.payloads("error")) == ([], payloads)
+    assert trio.current_time() >= 15
+
+
+async def test_a_retry_policy_loses_no_record_before_a_bad_one_that_continues(base):
+    (base / "a").write_text("1\n" * 700 + "oops\n")
+    config = {"format": "jsonl", "failureMode": "CONTINUE", "engine": {"retry": {}}}
+    result = await read(base, [{"path": "a"}], **config)
+    assert (len(result.payloads()), len(result.payloads("error"))) == (700, 1)
+
+
+@pytest.mark.parametrize(("path", "doubts"), [("log", 0), ("${payload.path}", 8)])
+async def test_appends_queue_for_a_locked_file_before_their_intent(base, path, doubts):
+    workflow = chain(node("add", "FILE_WRITE", baseDir=str(base), path=path, format="jsonl"))
+    async with yukta.open_engine(None) as engine:
+        await engine.apply(session(workflow, other=chain()))
+        with (base / "log").open("w") as holder:
+            fcntl.flock(holder, fcntl.LOCK_EX)
+            runs = []
+            for _ in range(20):
+                runs.append(await engine.start(SESSION, "main", {"path": "log"}))
+                await trio.testing.wait_all_tasks_blocked()  # So they queue in this order.
+            await (await engine.start(SESSION, "other")).wait()
+            for run in reversed(runs):
+                await engine.command(run.id, commands.StopWorkflow(StopMode.CANCEL))
+                await run.wait()
+            last = await engine.start(SESSION, "main", {"path": "log"})
+            await (await engine.start(SESSION, "other")).wait()
+        assert (await last.wait()).status == "SUCCESS"
+        assert sum([len((await engine.snapshot(run.id)).in_doubt) for run in runs]) == doubts
+    assert (base / "log").read_text() == '{"path":"log"}\n'
+
+
+def test_the_target_of_an_append_is_its_file():
+    options = WriteOptions(base_dir="out", append=True)
+    message, context = SimpleNamespace(payload={"path": "a"}), SimpleNamespace(project_path="/p")
+    assert file_write.target(message, options, context) == "Append to /p/out/a"
+
+
 @pytest.mark.parametrize("operation", [read, write])
 @pytest.mark.parametrize("path", ["../base2/a", "{outside}/a", "folder/a", "file"])
 async def test_a_path_cannot_leave_its_base(base, operation, path):
@@ -97,7 +164,7 @@ async def test_a_write_makes_its_folders_and_passes_the_message_on(base):
 
 
 async def test_an_append_adds_a_line_for_each_message(base):
-    await write(base, ["one", 2, {"text": ""}], path="log", append=True, contentField="text")
+    await write(base, ["one\n", 2, {"text": ""}], path="log", append=True, contentField="text")
     assert (base / "log").read_text() == "one\n2\n\n"
 
 
@@ -131,26 +198,64 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(base, monkeypatch, sto
     assert [file.read_text() for file in base.iterdir()] == ["old"]
 
 
-async def read_across_a_restart(base, change):
-    """The outcome of reading 1200 lines, when the file changes while the server is down."""
-    (base / "a").write_text("".join(f"{n}\n" for n in range(1200)))
-    reader = node("read", "FILE_READ", baseDir=str(base), path="a", format="jsonl")
-    workflow = chain(
-        reader, node("slow", "DELAY", delayMs=1000), node("all", "AGGREGATE", size=9999)
-    )
+NUMBERS = "".join(f"{n}\n" for n in range(3000))
+CHANGES = {
+    "cut": NUMBERS[: NUMBERS.index("2000")],
+    "edited where it was read": "9" + NUMBERS[1:],
+    "edited further on": NUMBERS.replace("2999", "1999"),
+    "replaced by a longer one": NUMBERS.replace("2999", "1999") + "3000\n",
+}
+
+
+def slow_reader(base, format="jsonl", text=NUMBERS):
+    (base / "a").write_text(text)
+    reader = node("read", "FILE_READ", baseDir=str(base), path="a", format=format)
+    return chain(reader, node("slow", "DELAY", delayMs=1000), node("all", "AGGREGATE", size=9999))
+
+
+async def read_across_a_restart(base, text, format="jsonl"):
+    """The outcome, when another file takes the place of the first while the server is down."""
     async with yukta.open_engine(base.parent / "state") as engine:
-        execution = await start(engine, workflow)
+        execution = await start(engine, slow_reader(base, format))
         await trio.sleep(10)
-    (base / "a").write_text(change((base / "a").read_text()))
+    replace_file(base / "a", text.encode())
     async with yukta.open_engine(base.parent / "state") as engine:
         return await engine.execution(execution.id).wait()
 
 
 async def test_a_stream_goes_on_after_a_restart_in_a_file_that_grew(base, virtual_clock):
-    outcome = await read_across_a_restart(base, lambda text: text + "1200\n")
-    assert outcome.results[0]["items"] == list(range(1201))
+    outcome = await read_across_a_restart(base, NUMBERS + "3000\n")
+    assert outcome.results[0]["items"] == list(range(3001))
 
 
-async def test_a_stream_fails_by_name_after_a_restart_in_a_file_that_changed(base, virtual_clock):
-    outcome = await read_across_a_restart(base, lambda text: "9" + text[1:])
+@pytest.mark.parametrize("format", ["lines", "jsonl", "csv"])
+@pytest.mark.parametrize("change", CHANGES)
+async def test_a_stream_fails_after_a_restart_in_a_file_that_changed(
+    base, virtual_clock, change, format
+):
+    outcome = await read_across_a_restart(base, CHANGES[change], format)
     assert f"{base / 'a'} has changed" in outcome.error
+
+
+@pytest.mark.parametrize("change", ["cut", "edited further on"])
+async def test_a_stream_fails_if_its_file_changes_under_it(base, virtual_clock, change):
+    async with yukta.open_engine(None) as engine:
+        execution = await start(engine, slow_reader(base))
+        await trio.sleep(10)
+        (base / "a").write_text(CHANGES[change])
+        assert f"{base / 'a'} has changed" in (await execution.wait()).error
+
+
+async def test_a_retry_reads_on_from_a_bad_record_that_was_mended(base):
+    (base / "a").write_text("1\n2\noops\n4\n")
+    workflow = chain(
+        node("read", "FILE_READ", baseDir=str(base), path="a", format="jsonl"),
+        node("copy", "FILE_WRITE", baseDir=str(base), path="b", format="jsonl"),
+    )
+    async with yukta.open_engine(base.parent / "state") as engine:
+        execution = await start(engine, workflow)
+        assert "Line 3" in (await execution.wait()).error
+        (base / "a").write_text("1\n2\n3\n4\n")
+        retried = await engine.command(execution.id, commands.RetryNode("read"))
+        assert (await retried.wait()).status == "SUCCESS"
+    assert (base / "b").read_text() == "1\n2\n3\n4\n"

@@ -2,6 +2,8 @@
 
 import csv
 import io
+from decimal import Decimal
+from hashlib import sha256
 
 import pytest
 from hypothesis import given, settings
@@ -26,11 +28,11 @@ def as_csv(lines):
 def read(file, content, parse=as_csv, *, cursor=None, encoding="utf-8", max_bytes=10**6, skip=0):
     """The records, and the cursor after them."""
     file.write_bytes(content.encode() if isinstance(content, str) else content)
-    with Lines(file, encoding, max_bytes, skip) as lines:
+    with Lines(file, encoding, max_bytes, skip, keeps_ends=parse is as_csv) as lines:
         chunks = Chunks(lines, parse(lines))
         while cursor and not chunks.seek(cursor):
             pass
-        return [record for chunk in iter(chunks.take, []) for record in chunk], chunks.cursor
+        return [record for chunk in iter(chunks.take, []) for record in chunk], chunks.cursor(None)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,7 @@ def test_a_table_reads_the_same_however_it_was_saved(file, content):
         ("", []),
         ("a,b\n", []),
         ("a\n1\n2\n", [{"a": "1"}, {"a": "2"}]),
-        ('a,b\r\n"x\r\n\r\ny",""""\r\n', [{"a": "x\n\ny", "b": '"'}]),
+        ('a,b\r\n"x\r\n\r\ny",""""\r\n', [{"a": "x\r\n\r\ny", "b": '"'}]),
         (",a\n0,x\n", [{"": "0", "a": "x"}]),
         ("a;net, EUR;c\n1;2;3\n", [{"a": "1", "net, EUR": "2", "c": "3"}]),
         ("a,b\n1," + "x" * 200_000, [{"a": "1", "b": "x" * 200_000}]),
@@ -73,7 +75,9 @@ def test_unusual_tables_keep_their_meaning(file, content, rows):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("Stock\n\na;b\n1;2\n", "Line 3 .* 2 fields, .* header on line 1 .*skipLines"),
+        ("Stock\n\na;b\n1;2\n", "Line 1 .* one column, .* separated by ';'; set `skipLines`"),
+        ("Stock\nMay\na;b\n1;2\n3;4\n", "Line 1 .* one column"),
+        ("Stock\na,b\n", "Line 2 .* 2 fields, .* header on line 1 .*skipLines"),
         ("Stock,,\na,b,c\n1,2,3\n", "Line 2 .*skipLines"),
         ('a,b\n"1\n1",2\n3\n', "Line 4 .* 1 fields"),
         ("a,b\n1,2,3\n", "Line 2 .* 3 fields"),
@@ -89,6 +93,11 @@ def test_a_doubtful_table_is_refused_with_its_line_and_the_cause(file, content, 
         read(file, content)
 
 
+@pytest.mark.parametrize("values", [["a;b"], ["a;b", "c"], ["a|b", "c\td", "e;f", "g;h;i", ";"]])
+def test_one_column_keeps_what_would_be_a_delimiter_elsewhere(file, values):
+    assert read(file, "\n".join(["note", *values]))[0] == [{"note": value} for value in values]
+
+
 def test_a_title_and_another_encoding_are_read_once_they_are_named(file):
     content = "Stock\nsku\tname\nA1\tBolt, small\nB2\tÉcrou\n".encode("utf-16")
     assert read(file, content, encoding="utf-16", skip=1)[0] == ROWS
@@ -96,7 +105,7 @@ def test_a_title_and_another_encoding_are_read_once_they_are_named(file):
 
 @settings(max_examples=60, derandomize=True, database=None, deadline=None)
 @given(
-    st.lists(st.lists(st.text(',;|\t"\n aé', max_size=4), min_size=2, max_size=2), max_size=5),
+    st.lists(st.lists(st.text(',;|\t"\r\n aé', max_size=4), min_size=2, max_size=2), max_size=5),
     st.sampled_from(",;\t|"),
 )
 def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, rows, delimiter):
@@ -111,13 +120,22 @@ def test_lines_lose_their_ends_and_keep_blank_ones(file):
 
 
 def test_json_lines_skip_blank_ones_and_keep_every_digit(file):
-    content = f'\ufeff{{"n": {10**30}}}\r\n\r\nnull\r\n[1]'
-    assert read(file, content, json_values)[0] == [{"n": 10**30}, None, [1]]
+    content = f'\ufeff{{"n": {10**30}}}\r\n\r\nnull\r\n[1234567890123456.78]'
+    values = [{"n": 10**30}, None, [Decimal("1234567890123456.78")]]
+    assert read(file, content, json_values)[0] == values
 
 
-@pytest.mark.parametrize("line", ["{oops", "[" * 100_000], ids=["malformed", "too deep"])
-def test_a_bad_json_line_is_named(file, line):
-    with pytest.raises(BadInput, match=r"Line 3 .* not one JSON value"):
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("{oops", "The line is '{oops'"),
+        pytest.param("[" * 100_000, "nested", id="too deep"),
+        ('{"n": NaN}', "JSON has no NaN"),
+        ("[\n1]", "over many lines"),
+    ],
+)
+def test_a_bad_json_line_is_named(file, line, cause):
+    with pytest.raises(BadInput, match=rf"Line 3 .* not one JSON value.*{cause}"):
         read(file, f"1\n\n{line}\n", json_values)
 
 
@@ -133,7 +151,7 @@ def test_a_record_past_max_bytes_is_refused(file, content, parse):
 @pytest.mark.parametrize(("line", "sizes"), [("x", [256, 44]), ("x" * 2**13, [128, 128, 44])])
 def test_a_chunk_is_bounded_in_records_and_in_bytes(file, line, sizes):
     file.write_text(f"{line}\n" * 300)
-    with Lines(file, "utf-8", 10**6, 0) as lines:
+    with Lines(file, "utf-8", 10**6, 0, keeps_ends=False) as lines:
         assert list(map(len, iter(Chunks(lines, iter(lines)).take, []))) == sizes
 
 
@@ -154,6 +172,21 @@ def test_a_cursor_refuses_a_file_whose_read_part_changed(file, now):
     _, cursor = read(file, TABLE)
     with pytest.raises(BadInput, match="input has changed within the 600 records"):
         read(file, now, cursor=cursor)
+
+
+@pytest.mark.parametrize(
+    ("parse", "content", "hashed", "rest"),
+    [
+        (as_csv, 'a\r\n"x\r\ny\rz\\r"\r\n2\r\n', r'{"a":"x\ny\nz\\r"},', {"a": "2"}),
+        (json_values, '[1234567890123456.78,"\\r"]\n2', r'[1234567890123456.8,"\r"],', 2),
+        (iter, "1\r\n2\r\n", '"1",', "2"),
+    ],
+)
+def test_a_stored_cursor_of_two_parts_still_goes_on(file, parse, content, hashed, rest):
+    cursor = [1, sha256(hashed.encode()).hexdigest()[:32]]
+    assert read(file, content, parse, cursor=cursor)[0] == [rest]
+    with pytest.raises(BadInput, match="has changed"):
+        read(file, "0\n" + content, parse, cursor=cursor)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import psycopg
 import pytest
 import trio
+import trio.testing
 
 import yukta
 from contrib.postgres import PostgresMissing, postgres_server
@@ -304,7 +305,10 @@ async def test_calls_queue_for_their_own_database_and_before_their_intent(databa
         holder.execute("BEGIN IMMEDIATE" if is_sqlite else "BEGIN; LOCK items")
         async with yukta.open_engine(tmp_path / "data") as engine:
             await engine.apply(session(**workflows))
-            runs = [await engine.start(SESSION, "insert", {"id": n, "name": ""}) for n in range(40)]
+            runs = []
+            for n in range(40):
+                runs.append(await engine.start(SESSION, "insert", {"id": n, "name": ""}))
+                await trio.testing.wait_all_tasks_blocked()  # So they queue in this order.
             with trio.fail_after(20):
                 for name in ("beside", "elsewhere"):
                     assert (await (await engine.start(SESSION, name)).wait()).status == "SUCCESS"

@@ -23,3 +23,8 @@ class Slots:
 async def open_slots(settings: Settings) -> AsyncIterator[Slots]:
     """The opener for `Context.shared`."""
     yield Slots()
+
+
+def own_thread() -> trio.CapacityLimiter:
+    """A limiter for a call whose intent is stored, which must not queue behind others' threads."""
+    return trio.CapacityLimiter(1)

@@ -9,7 +9,8 @@ from itertools import chain, islice
 from ._records import Lines
 
 _DELIMITERS = ",;\t|"
-_DECLARATION = re.compile(r"sep=(.)[,;\t]*")  # Excel reads this from a file's first line.
+_LINES_SAMPLED = 20
+_DECLARATION = re.compile(r"sep=(.)[,;\t]*\s*")  # Excel reads this from a file's first line.
 _ADVICE = "set `skipLines` if a title stands above the header, or `delimiter` if that was misjudged"
 
 # The module's own limit is 128 KB for the whole process. Ours is maxBytes, checked in `_cells`.
@@ -17,7 +18,7 @@ csv.field_size_limit(2**31 - 1)
 
 
 def csv_rows(lines: Lines, delimiter: str | None) -> Iterator[dict[str, str]]:
-    """Each row that is not empty, keyed by the header."""
+    """Each row that is not empty, keyed by the header. `lines` must keep their ends."""
     rows = _cells(lines, delimiter)
     header_line, names = next(rows, (0, []))
     names = [name.strip() for name in names]
@@ -51,7 +52,7 @@ def _cells(lines: Lines, delimiter: str | None) -> Iterator[tuple[int, list[str]
         delimiter = delimiter or declared[1]
         first = next(filter(_has_content, rest), "")
     start = offset = lines.number
-    head = [first, *islice(rest, 5)]
+    head = [first, *islice(rest, _LINES_SAMPLED)]
     delimiter = delimiter or _find_delimiter(head, lines, start)
     row_bytes = 0
 
@@ -59,10 +60,9 @@ def _cells(lines: Lines, delimiter: str | None) -> Iterator[tuple[int, list[str]
         nonlocal row_bytes
         for text in texts:
             row_bytes += len(text.encode())
-            if row_bytes > lines.max_bytes:
+            if row_bytes > lines.max_bytes + len("\r\n"):
                 raise csv.Error(f"it is larger than maxBytes ({lines.max_bytes})")
-            row_bytes += 1
-            yield text + "\n"
+            yield text
 
     is_spaced = 0 < first.count(delimiter) == first.count(delimiter + " ")
     reader = csv.reader(
@@ -79,24 +79,32 @@ def _cells(lines: Lines, delimiter: str | None) -> Iterator[tuple[int, list[str]
 
 
 def _has_content(line: str) -> bool:
-    return bool(line.strip(_DELIMITERS + ' "'))
+    return bool(line.strip(_DELIMITERS + ' "\r\n'))
 
 
 def _find_delimiter(head: list[str], lines: Lines, header_line: int) -> str:
     """The one that splits the header; of several, the one that splits the next row alike."""
-    widths = {
-        delimiter: [len(row) for row in islice(_peek(head, delimiter), 2)]
-        for delimiter in _DELIMITERS
-    }
+    widths = {delimiter: list(map(len, _peek(head, delimiter))) for delimiter in _DELIMITERS}
     splitting = [delimiter for delimiter, seen in widths.items() if seen and seen[0] > 1]
     if not splitting:
-        # If the next row does split, this one is a title, and that row will be refused.
-        return max(widths, key=lambda delimiter: widths[delimiter][1:])
-    fitting = [delimiter for delimiter in splitting if len(set(widths[delimiter])) == 1]
+        for delimiter in (each for each, seen in widths.items() if _is_table(seen[1:])):
+            raise lines.error(
+                f"names one column, but most lines below it are separated by {delimiter!r}; set "
+                "`skipLines` if it is a title, or else `delimiter` to a character in no value",
+                header_line,
+            )
+        return ","
+    fitting = [delimiter for delimiter in splitting if len(set(widths[delimiter][:2])) == 1]
     if len(choices := fitting or splitting) > 1:
         either = " or ".join(map(repr, choices))
         raise lines.error(f"could be separated by {either}; set `delimiter`", header_line)
     return choices[0]
+
+
+def _is_table(widths: list[int]) -> bool:
+    """Whether most of these rows, and more than one, split into the same number of cells."""
+    counts = Counter(width for width in widths if width > 1)
+    return max(counts.values(), default=0) > max(1, len(widths) / 2)
 
 
 def _peek(head: list[str], delimiter: str) -> Iterator[list[str]]:

@@ -47,10 +47,13 @@ def replace_file(target: Path, content: bytes) -> None:
 
 
 def append_to_file(target: Path, content: bytes, *, on_a_new_line: bool = False) -> None:
-    """Adds all of `content` or none, and never mixes it with what other runs add."""
+    """Adds all of `content` or none, and never mixes it with what other runs add.
+
+    Raises `BlockingIOError`, having added nothing, if someone else holds the file's lock.
+    """
     _make_folder(target.parent)
     with open(target, "a+b" if on_a_new_line else "ab", buffering=0, opener=without_links) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         size = file.seek(0, os.SEEK_END)
         if on_a_new_line and size and os.pread(file.fileno(), 1, size - 1) != b"\n":
             content = b"\n" + content
@@ -63,6 +66,16 @@ def append_to_file(target: Path, content: bytes, *, on_a_new_line: bool = False)
             raise
     if size == 0:
         _sync_folder(target.parent)
+
+
+def wait_for_lock(target: Path) -> None:
+    """Returns once nobody holds the file's lock. It writes nothing, so it may be abandoned."""
+    with open(target, "ab", opener=_existing) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def _existing(path: str, flags: int) -> int:
+    return without_links(path, flags & ~os.O_CREAT)
 
 
 def _make_folder(folder: Path) -> None:

@@ -15,9 +15,9 @@ from yukta.model import BadInput, CallFailed
 
 from .._hosts import require_allowed, require_safe
 from ._job import Connection, Disconnected, Result, Values
-from ._pool import Spares
 from ._postgres_binding import Binding, UntypedMarker
 from ._postgres_types import register_types
+from ._spares import Spares
 from ._statement import Statement
 
 _SECONDS_TO_CANCEL = 2.0

@@ -22,9 +22,9 @@ from yukta.model import (
 from yukta.plugin import Context, Fallback, OptionError, in_thread, option, processor
 
 from .._common import FailureMode, failed
-from .._slots import open_slots
+from .._slots import open_slots, own_thread
 from ._job import Connection, Database, Job, Values
-from ._pool import Pool, Spares, open_pool
+from ._spares import Spares, open_spares
 from ._statement import Statement
 from ._urls import POSTGRES, SQLITE, describe
 
@@ -122,32 +122,32 @@ async def sql_query(message: Message, options: SqlOptions, context: Context) -> 
     held to `http.allowed-hosts`, and a database that holds a Yukta store is refused.
     """
     try:
-        pool = await context.shared(open_pool)
-        database = _database(message, options, pool, context)
-        batch = await _batch(message, options, pool, context)
+        spares = await context.shared(open_spares)
+        database = _database(message, options, spares, context)
+        batch = await _batch(message, options, context)
         job = Job(database, options.statement, batch, options.max_rows)
-        return await _run(job, pool, options.timeout_seconds, context)
+        return await _run(job, options.timeout_seconds, context)
     except (BadInput, OSError, InDoubt) as error:
         if options.failure_mode == "ERROR":
             raise
         raise Fallback(failed(ERROR_PORT, error, context)) from error
 
 
-async def _run(job: Job, pool: Pool, seconds: float, context: Context) -> JsonObject:
+async def _run(job: Job, seconds: float, context: Context) -> JsonObject:
     try:
         with trio.move_on_after(seconds):
-            return await in_thread(job.run, pool.threads, abandon=True)
+            return await in_thread(job.run, own_thread(), abandon=True)
     finally:
         if (connection := job.abort()) is not None:
             with context.cleanup():
-                await in_thread(connection.interrupt, pool.threads, abandon=True)
+                await in_thread(connection.interrupt, own_thread(), abandon=True)
     timeout = TimeoutError(f"The statement took longer than timeoutSeconds ({seconds:g})")
     if job.may_take_effect:
         raise InDoubt(f"{timeout}, and may have taken effect") from timeout
     raise timeout
 
 
-def _database(message: Message, options: SqlOptions, pool: Pool, context: Context) -> Database:
+def _database(message: Message, options: SqlOptions, spares: Spares, context: Context) -> Database:
     url = options.url.fill_url(message, context).removeprefix("jdbc:")
     seconds = options.timeout_seconds
     if url.startswith(SQLITE):
@@ -160,7 +160,7 @@ def _database(message: Message, options: SqlOptions, pool: Pool, context: Contex
     given = {"user": options.username, "password": options.password}
     credentials = {key: text.fill_text(message, context) for key, text in given.items() if text}
     allowed = context.settings.http.allowed_hosts
-    return partial(_postgres, url, credentials, allowed, pool.spares, seconds)
+    return partial(_postgres, url, credentials, allowed, spares, seconds)
 
 
 def _postgres(
@@ -171,16 +171,14 @@ def _postgres(
     return connect(url, credentials, allowed, spares, seconds)
 
 
-async def _batch(
-    message: Message, options: SqlOptions, pool: Pool, context: Context
-) -> list[Values]:
+async def _batch(message: Message, options: SqlOptions, context: Context) -> list[Values]:
     if options.rows is None:
         return [_values(message.payload, options.params, None)]
     rows = options.rows.evaluate(message, context)
     if not isinstance(rows, list):
         raise BadInput(f"rows ({options.rows.text}) gave {quoted(rows)}, which is not a list")
     batch = (_values(row, options.params, place) for place, row in enumerate(rows))
-    return await in_thread(lambda: list(batch), pool.threads)
+    return await in_thread(lambda: list(batch), own_thread())
 
 
 def _values(record: Json, names: list[str], place: int | None) -> Values:

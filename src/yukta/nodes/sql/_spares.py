@@ -1,12 +1,9 @@
-"""What the SQL_QUERY nodes of a server share: threads, and connections that are not in use."""
+"""Connections that are not in use, which the SQL_QUERY nodes of a server share."""
 
-import math
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import Any
-
-import trio
 
 from yukta.settings import Settings
 
@@ -42,19 +39,8 @@ class Spares:
             self._kept.pop(0)[1].close()
 
 
-class Pool:
-    """The databases' slots bound the jobs, so that none waits for a thread after its intent."""
-
-    def __init__(self) -> None:
-        self.threads = trio.CapacityLimiter(math.inf)
-        self.spares = Spares()
-
-
 @asynccontextmanager
-async def open_pool(settings: Settings) -> AsyncIterator[Pool]:
+async def open_spares(settings: Settings) -> AsyncIterator[Spares]:
     """The opener for `Context.shared`."""
-    pool = Pool()
-    try:
-        yield pool
-    finally:
-        pool.spares.close()
+    with closing(Spares()) as spares:
+        yield spares

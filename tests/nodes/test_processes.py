@@ -15,6 +15,7 @@ from tests.support.crashes import Crashes
 from tests.support.workflows import chain, node, session, start
 from yukta import commands
 from yukta.model import StopMode
+from yukta.nodes.process._executor import ProcessOptions, process_executor
 
 ANY = {"process.allow-any": True}
 HOSTILE = "a b'; touch pwned; $(touch pwned) `touch pwned` \"*"
@@ -90,6 +91,10 @@ async def test_the_result_describes_the_process_and_the_exit_code_picks_the_port
         (["true"], {"workingDir": "/no/such/folder"}, "/no/such/folder"),
         (["echo", "{"], {"outputFormat": "JSON"}, "Cannot parse"),
         (["seq", "3"], {"outputFormat": "JSON", "maxOutputLines": 1}, "maxOutputLines"),
+        (["seq", "3"], {"outputFormat": "RAW", "maxOutputLines": 1}, "maxOutputLines"),
+        (["printf", r"caf\351"], {}, "not UTF-8 at byte 3"),
+        (["printf", r"caf\351"], {"outputFormat": "RAW", "failureMode": "CONTINUE"}, "not UTF-8"),
+        (["sh", "-c", r"printf 'caf\351'; exit 2"], {}, r"exit code 2: caf\xe9"),
         (["echo", "${payload.nul}"], {}, "NUL"),
         (["echo", "${payload.big}"], {}, "use inputMode STDIN"),
     ],
@@ -106,6 +111,38 @@ async def test_a_failure_names_its_cause(command, config, cause):
 async def test_the_output_or_the_input_can_be_the_whole_payload(output_format, expected):
     result = await execute(["cat"], [[1], "{"], inputMode="STDIN", outputFormat=output_format)
     assert result.payloads() == expected
+
+
+@pytest.mark.parametrize("config", [{"includeOutput": False}, {"outputFormat": "PASSTHROUGH"}])
+async def test_output_that_is_not_passed_on_may_be_any_bytes(config):
+    assert len((await execute(["printf", r"\377"], **config)).payloads()) == 1
+
+
+async def test_a_limit_does_not_leave_half_a_character():
+    (result,) = (await execute(["printf", "éé"], maxOutputBytes=3)).payloads()
+    assert (result["stdout"], result["outputTruncated"]) == ("é", True)
+
+
+@pytest.mark.parametrize(("code", "runs"), [(1, 3), (0, 1)])
+async def test_only_a_program_that_failed_is_retried_before_it_continues(tmp_path, code, runs):
+    command = ["sh", "-c", f"echo ran >> log; cat log; exit {code}"]
+    config = {"workingDir": str(tmp_path), "failureMode": "CONTINUE", "outputFormat": "JSON"}
+    engine = {"retry": {"maxAttempts": 3, "backoffMs": 1}}
+    (result,) = (await execute(command, **config, engine=engine)).payloads()
+    assert (result["exitCode"], result["stdout"]) == (code, "ran\n" * runs)
+
+
+@pytest.mark.parametrize(
+    ("command", "use_shell", "target"),
+    [
+        (["curl", "-u", "me:s3cret"], False, "Run curl"),
+        (["curl -u me:s3cret"], True, "Run /bin/sh running curl"),
+        (["TOKEN=s3cret curl"], True, "Run /bin/sh"),
+    ],
+)
+def test_the_target_names_the_program_and_no_argument(command, use_shell, target):
+    options = ProcessOptions(command=command, use_shell=use_shell)
+    assert process_executor.target(None, options, None) == target
 
 
 async def test_json_output_is_parsed_if_it_can_be():

@@ -1,5 +1,6 @@
 """The output of a process: kept up to a limit, and logged as it comes."""
 
+import codecs
 import math
 
 import trio
@@ -21,8 +22,14 @@ class Capture:
         self._line_start = 0
 
     @property
-    def text(self) -> str:
-        return self._kept.decode(errors="replace")
+    def shown(self) -> str:
+        """For people to read."""
+        return _shown(self._kept)
+
+    def text(self, was_stopped: bool) -> str:
+        """Raises `UnicodeDecodeError`, but not for a last character that we cut in two."""
+        is_whole = not (was_stopped or self.is_truncated)
+        return codecs.getincrementaldecoder("utf-8")().decode(self._kept, final=is_whole)
 
     async def read(self, stream: trio.abc.ReceiveStream) -> None:
         try:
@@ -54,7 +61,11 @@ class Capture:
         self._context.log(f"The rest of {self._name.lower()} is past {limit}, and lost", "WARN")
 
     def _log_line(self, end: int) -> None:
-        line = self._kept[self._line_start : end].decode(errors="replace").rstrip("\r\n")
+        line = _shown(self._kept[self._line_start : end]).rstrip("\r\n")
         self._context.log(line, stream=self._name)
         self._lines += 1
         self._line_start = end
+
+
+def _shown(output: bytearray) -> str:
+    return output.decode(errors="backslashreplace")

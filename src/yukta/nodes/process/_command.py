@@ -52,6 +52,14 @@ class Command:
             if data_on_stdin and words[0].place == 0 and _runs_its_input(words):
                 raise OptionError("inputMode", f"{words[0].name} would run the payload as code")
 
+    @property
+    def name(self) -> str:
+        """The program alone, since an argument or a line of shell text may hold a credential."""
+        if not self.uses_shell:
+            return self.program
+        first = re.match(r"[\w./-]+(?!\S)", self.program)
+        return f"/bin/sh running {first[0]}" if first else "/bin/sh"
+
     def fill(self, message: Message, context: Context) -> list[str]:
         words = [text.fill_text(message, context) for text in self._texts]
         if not self.uses_shell:

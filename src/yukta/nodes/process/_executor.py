@@ -4,6 +4,7 @@ import math
 import re
 import shutil
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -23,7 +24,7 @@ from yukta.model import (
     quoted,
     read_json,
 )
-from yukta.plugin import KEEP, Context, OptionError, Output, option, processor
+from yukta.plugin import KEEP, Context, Fallback, OptionError, Output, in_thread, option, processor
 from yukta.settings import Settings
 
 from .._common import (
@@ -35,11 +36,13 @@ from .._common import (
     routed_ports,
 )
 from .._environment import inherited_environment
+from .._slots import own_thread
 from ._capture import Capture
 from ._command import Command
 from ._tree import Ending, Program, run_program
 
 _LONGEST_TIMEOUT = 365 * 86_400
+_CUT = "it is longer than maxOutputLines or maxOutputBytes"
 _LINES_QUOTED = 20
 _LONGEST_LINE_QUOTED = 500
 
@@ -90,8 +93,8 @@ class ProcessOptions:
     )
     failure_mode: FailureMode = option(
         "ERROR",
-        doc="`CONTINUE` emits the result even after a timeout, an exit code other than 0, or "
-        "output that is not JSON, which adds `parseError`",
+        doc="`CONTINUE` emits the last attempt's result even after a timeout, an exit code other "
+        "than 0, `RAW` output that was cut, or output that is not JSON, which adds `parseError`",
     )
     route_by_exit_code: bool = option(
         False, doc="With `CONTINUE`: emit on the port `success` for 0, and else on `failure`"
@@ -123,6 +126,7 @@ class ProcessOptions:
     idle_timeout=ProcessOptions.idle_timeout,
     ports=lambda options: routed_ports(options.route_by_exit_code),
     concurrency=lambda options: options.concurrency,
+    target=lambda message, options, context: f"Run {options.line.name}",
     careful=True,
 )
 async def process_executor(message: Message, options: ProcessOptions, context: Context) -> Output:
@@ -130,7 +134,8 @@ async def process_executor(message: Message, options: ProcessOptions, context: C
 
     Emits `exitCode`, `success`, `timedOut`, `durationMillis`, `outputTruncated`, `stdout` and
     `stderr`. The metadata gains `exitCode`, which is -1 after a timeout, and `outputTruncated` if
-    it was. Output reaches the run's log as it is written.
+    it was. Output reaches the run's log as it is written. The message fails if it would carry
+    output that is not UTF-8, or `RAW` or `JSON` output that was cut.
 
     The program gets `YUKTA_MESSAGE_ID`, `YUKTA_ATTEMPT`, basics such as `PATH` and `HOME`, and the
     variables that `${env.NAME}` may read, but no others of the server's. Whatever it starts is
@@ -150,7 +155,9 @@ async def process_executor(message: Message, options: ProcessOptions, context: C
     ending = await run_program(program, stdin, readers, seconds, context)
     milliseconds = math.ceil((trio.current_time() - started) * 1000)
 
-    _judge(ending, seconds, stderr.text or stdout.text, options, context)
+    failure = _failure(ending, seconds, stderr.shown or stdout.shown, options)
+    if failure is not None and options.failure_mode == "ERROR":
+        raise failure
     truncated = stdout.is_truncated or stderr.is_truncated
     result = {
         "exitCode": ending.exit_code,
@@ -159,11 +166,20 @@ async def process_executor(message: Message, options: ProcessOptions, context: C
         "durationMillis": milliseconds,
         "outputTruncated": truncated,
     }
-    return Output(
-        _payload(result, stdout, stderr, message, options),
+    try:
+        payload, unusable = _payload(result, stdout, stderr, message, options)
+    except UnicodeDecodeError as error:
+        raise failure or _unusable(_not_text(error), options) from None
+    output = Output(
+        payload,
         routed_port(options.route_by_exit_code, ending.exit_code == 0),
         {"exitCode": ending.exit_code} | ({"outputTruncated": True} if truncated else {}),
     )
+    if (failure := failure or unusable) is None:
+        return output
+    if options.failure_mode == "ERROR":
+        raise failure
+    raise Fallback(output) from failure
 
 
 def _require_allowed(command: Command, settings: Settings) -> None:
@@ -196,7 +212,7 @@ async def _program(message: Message, options: ProcessOptions, context: Context) 
         raise BadInput("An argument, variable or folder of a process cannot hold a NUL character")
     # On the server's PATH, or `env` could make an allowed name stand for any program.
     name = arguments[0]
-    executable = name if "/" in name else await trio.to_thread.run_sync(shutil.which, name)
+    executable = name if "/" in name else await in_thread(partial(shutil.which, name), own_thread())
     if executable is None:
         raise CallFailed(f"Cannot run {name}: it is not on the server's PATH", retryable=False)
     return Program(args=arguments, executable=executable, cwd=str(folder.absolute()), env=variables)
@@ -214,18 +230,18 @@ def _variables(message: Message, options: ProcessOptions, context: Context) -> d
     }
 
 
-def _judge(
-    ending: Ending, seconds: float, output: str, options: ProcessOptions, context: Context
-) -> None:
-    """Raise if the program failed, unless the options say to go on."""
+def _failure(
+    ending: Ending, seconds: float, output: str, options: ProcessOptions
+) -> Exception | None:
     name = options.line.program
     if ending.timed_out:
         timeout = TimeoutError(f"{name} timed out after {seconds:g} s, perhaps half done")
-        if options.failure_mode == "ERROR":
-            raise InDoubt(f"{timeout}{_last_words(output)}") from timeout
-        context.report_doubt(str(timeout))
-    elif ending.exit_code and options.failure_mode == "ERROR":
-        raise CallFailed(f"{name} ended with exit code {ending.exit_code}{_last_words(output)}")
+        doubt = InDoubt(f"{timeout}{_last_words(output)}")
+        doubt.__cause__ = timeout
+        return doubt
+    if ending.exit_code:
+        return CallFailed(f"{name} ended with exit code {ending.exit_code}{_last_words(output)}")
+    return None
 
 
 def _last_words(output: str) -> str:
@@ -237,28 +253,42 @@ def _last_words(output: str) -> str:
 
 def _payload(
     result: JsonObject, stdout: Capture, stderr: Capture, message: Message, options: ProcessOptions
-) -> Json:
+) -> tuple[Json, CallFailed | None]:
+    """What to emit, and what is wrong with the output in it. Raises `UnicodeDecodeError`."""
+    was_stopped = result["timedOut"]
     if options.output_format == "PASSTHROUGH":
-        return KEEP
+        return KEEP, None
     if options.output_format == "RAW":
-        return stdout.text
+        return stdout.text(was_stopped), _unusable(_CUT, options) if stdout.is_truncated else None
     if options.include_output:
-        result |= {"stdout": stdout.text, "stderr": stderr.text}
+        result |= {"stdout": stdout.text(was_stopped), "stderr": stderr.text(was_stopped)}
     if options.include_input:
         result["input"] = message.payload
     if options.output_format == "JSON":
-        result |= _parsed(stdout, options) if result["success"] else {"output": None}
-    return result
+        result |= _parsed(stdout) if result["success"] else {"output": None}
+    if "parseError" in result:
+        return result, _unusable(result["parseError"], options)
+    return result, None
 
 
-def _parsed(stdout: Capture, options: ProcessOptions) -> JsonObject:
+def _parsed(stdout: Capture) -> JsonObject:
     if stdout.is_truncated:
-        problem = "it is longer than maxOutputLines or maxOutputBytes"
-    else:
-        try:
-            return {"output": read_json(stdout.text.removeprefix("\ufeff"))}
-        except ValueError as error:
-            problem = str(error)
-    if options.failure_mode == "ERROR":
-        raise CallFailed(f"Cannot parse the output of {options.line.program}: {problem}")
-    return {"output": None, "parseError": problem}
+        return {"output": None, "parseError": _CUT}
+    try:
+        return {"output": read_json(stdout.text(was_stopped=False).removeprefix("\ufeff"))}
+    except ValueError as error:
+        return {"output": None, "parseError": str(error)}
+
+
+def _not_text(error: UnicodeDecodeError) -> str:
+    return (
+        f"it is not UTF-8 at byte {error.start}. Pipe it through iconv or base64, "
+        "or leave it out with includeOutput false"
+    )
+
+
+def _unusable(problem: str, options: ProcessOptions) -> CallFailed:
+    """The program itself has succeeded, so no policy may run it again."""
+    verb = "parse" if options.output_format == "JSON" else "use"
+    text = f"Cannot {verb} the output of {options.line.program}: {problem}"
+    return CallFailed(text, retryable=False)

@@ -12,6 +12,7 @@ from tests.support.crashes import Cut, until_crash
 from tests.support.workflows import SESSION, chain, graph, line, node
 from yukta.commands import SetLimits, SuspendSchedule
 from yukta.engine import SCHEDULER
+from yukta.model import follow_trio_clock, now
 from yukta.schedules import scheduling
 
 
@@ -87,6 +88,25 @@ async def test_missed_ticks_are_left_out_or_become_one(tmp_path, virtual_clock, 
         async with life(tmp_path, calls):
             await trio.sleep(seconds)
     assert fired(calls) == [(1, 10), *later]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("when", [{}, {"cron": "*/10 * * * * *"}])
+async def test_ticks_go_on_when_the_clock_comes_back_from_tomorrow(
+    tmp_path, virtual_clock, when, restarts
+):
+    calls, epoch = Calls(), now() - trio.current_time()
+    async with life(tmp_path, calls) as (rig, _):
+        await rig.apply(ticking(**when))
+        follow_trio_clock(epoch + 86_400)
+        await trio.sleep(15)
+        follow_trio_clock(epoch)
+        before = len(calls)
+        await trio.sleep(0 if restarts else 60)
+    async with life(tmp_path, calls):
+        await trio.sleep(60 if restarts else 0)
+    assert before
+    assert len(calls) - before in (5, 6)
 
 
 @pytest.mark.parametrize("lands", [False, True])

@@ -10,8 +10,8 @@ import yukta
 from tests.support.crashes import Crashes, until_crash, without
 from tests.support.workflows import line, node, run, session, start
 from yukta import commands
-from yukta.model import StopMode, now
-from yukta.nodes.triggers._ticks import Cron, Interval
+from yukta.model import StopMode, follow_trio_clock, now
+from yukta.nodes.triggers._ticks import Cron, Interval, settled_until
 from yukta.testing import VirtualClock
 
 NEW_YORK = "America/New_York"
@@ -58,6 +58,51 @@ def test_an_interval_neither_repeats_nor_skips_a_tick_through_rounding():
 )
 def test_cron_is_read_in_each_of_its_forms(cron, first):
     assert list(ticks(cron, "2027-01-01T00:00-05:00", 1)) == [f"{first}-05:00"]
+
+
+@pytest.mark.parametrize(
+    ("cron", "days"),
+    [
+        ("0 0 9 1-7 * MON", ["01-04", "02-01", "03-01", "04-05"]),
+        ("0 */60 9 1-7 * MON", ["01-04", "02-01", "03-01", "04-05"]),
+        ("0 0 0 L * SUN", ["01-31", "02-28", "10-31", "04-30"]),
+        ("0 0 9 * * */2", ["01-01", "01-03", "01-04", "01-06"]),
+        ("0 9 6-7 * MON", ["01-04", "01-06", "01-07", "01-11"]),
+    ],
+)
+def test_six_fields_need_both_day_and_weekday_and_five_need_either(cron, days):
+    assert [tick[:5] for tick in ticks(cron, "2027-01-01T00:00-05:00", 4)] == days
+
+
+@pytest.mark.parametrize(
+    ("cron", "back", "repeats"),
+    [
+        ("0 * * * *", 2, False),
+        ("* * * * *", 600, True),
+        ("0 8,9 * * *", 7200, False),
+        ("0 9 * * *", 86_400, True),
+    ],
+)
+def test_a_tick_fires_again_only_if_the_clock_goes_far_back(cron, back, repeats):
+    fired = at("2027-01-01T09:00Z")
+    settled = settled_until(Cron(cron, ZoneInfo("UTC")), fired, 0, fired - back)
+    assert settled == (fired - back if repeats else fired)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_ticks_go_on_when_the_clock_comes_back_from_tomorrow(
+    virtual_clock, tmp_path, restarts
+):
+    epoch = now() - trio.current_time()
+    async with yukta.open_engine(tmp_path) as engine:
+        follow_trio_clock(epoch + 86_400)
+        execution = await start(engine, ticking(intervalMs=10_000, maxRuns=4))
+        await trio.sleep(15)
+        follow_trio_clock(epoch)
+        await trio.sleep(0 if restarts else 30)
+    async with yukta.open_engine(tmp_path) as engine:
+        assert len((await engine.execution(execution.id).wait()).results) == 4
+    assert trio.current_time() < 60
 
 
 @pytest.mark.parametrize("seconds", ["", "0 "])
@@ -127,6 +172,8 @@ async def test_ticks_survive_a_crash_at_every_commit(virtual_clock, tmp_path):
         ({"cron": "0 61 * * * *"}, "cron"),
         ({"cron": "0 0 0 30 2 *"}, "cron"),
         ({"cron": "0 0 0 */20 * MON#5"}, "cron"),
+        ({"cron": "0 0 0 1-7 * MON#2"}, "cron"),
+        ({"cron": "0 0 0 * * NOON"}, "cron"),
         ({"cron": "@daily", "zone": "Mars/Olympus"}, "zone"),
         ({"cron": "@daily", "zone": "../UTC"}, "zone"),
         ({"intervalMs": 0}, "intervalMs"),

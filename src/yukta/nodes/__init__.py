@@ -29,6 +29,7 @@ from .triggers import (
     constant_source,
     runs_per_tick,
     schedule_trigger,
+    settled_until,
     webhook_trigger,
 )
 
@@ -63,4 +64,4 @@ BUILT_IN: tuple[NodeType, ...] = (
     outcome_terminal,
 )
 
-__all__ = ["BUILT_IN", "ScheduleOptions", "WebhookOptions", "runs_per_tick"]
+__all__ = ["BUILT_IN", "ScheduleOptions", "WebhookOptions", "runs_per_tick", "settled_until"]

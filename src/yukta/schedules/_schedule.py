@@ -4,7 +4,7 @@ import trio
 from msgspec import Struct, structs
 
 from yukta.model import Node, now
-from yukta.nodes import ScheduleOptions
+from yukta.nodes import ScheduleOptions, settled_until
 from yukta.plugin import COMMON_KEYS, structure_options
 from yukta.settings import Settings
 
@@ -42,7 +42,13 @@ class Schedule:
         progress, most = self.progress, self.options.max_runs
         if progress.suspended or (most is not None and progress.ticks >= most):
             return None
-        return self.options.schedule.next_tick(progress.after, progress.origin)
+        return self.options.schedule.next_tick(self.settled_until, progress.origin)
+
+    @property
+    def settled_until(self) -> float:
+        """Earlier than `progress.after` if the clock has been set back."""
+        progress = self.progress
+        return settled_until(self.options.schedule, progress.after, progress.origin, now())
 
     def redefine(self, trigger: Node) -> None:
         """Other times start it afresh, but do not lift a suspension."""

@@ -147,6 +147,9 @@ class Scheduler:
 
     async def _keep(self, schedule: Schedule) -> None:
         while schedule.is_armed and not self._engine.is_closing:
+            if (after := schedule.settled_until) < schedule.progress.after:
+                log.warning("The clock was set back, so %s goes on from now", schedule.name)
+                self._save(schedule, replace(schedule.progress, after=after))
             due = schedule.next_tick
             if due is None or due > now():
                 wait = math.inf if due is None else min(due - now(), _LONGEST_SLEEP)

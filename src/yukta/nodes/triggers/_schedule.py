@@ -11,7 +11,7 @@ from yukta.model import Json, iso_time, now, quoted
 from yukta.plugin import Context, Many, OptionError, Site, option, trigger
 
 from ._at_start import require_sole_starter
-from ._ticks import Cron, Interval, Schedule
+from ._ticks import Cron, Interval, Schedule, settled_until
 
 
 @attrs.define(kw_only=True)
@@ -25,7 +25,8 @@ class ScheduleOptions:
     cron: str | None = option(
         None,
         doc="`minute hour day month weekday`, the same with seconds first, or a name such as "
-        "`@daily`. If both day and weekday are given, either one is enough",
+        "`@daily`. If both day and weekday are given, five fields need either one, and six need "
+        "both: `0 0 9 1-7 * MON` is the first Monday",
     )
     zone: str | None = option(
         None, doc="The time zone of `cron`, such as `Europe/Oslo`; by default, the server's"
@@ -88,6 +89,10 @@ async def schedule_trigger(options: ScheduleOptions, context: Context) -> Json:
     When the clocks change, a fixed time such as `30 2 * * *` fires once: the first time round if it
     is repeated, and at the moment of the change if it is skipped. A `cron` whose minute or hour
     begins with `*` keeps its pace instead.
+
+    If the server's clock is set back, a fixed time that has fired does not fire again, and any
+    other schedule leaves out one tick at most. A clock that goes back three hours or more is taken
+    to have been wrong, and every schedule goes on from the new time.
     """
     if options.run_per_tick:
         return {"tick": 1, "firedAt": iso_time(now())} | context.start
@@ -95,18 +100,19 @@ async def schedule_trigger(options: ScheduleOptions, context: Context) -> Json:
 
 
 async def _ticks(options: ScheduleOptions, context: Context) -> AsyncIterator[Many]:
-    cursor = context.cursor
-    if cursor is None:
-        cursor = [now(), now(), 0]
-        yield Many([], cursor=cursor)
-    origin, last, ticks = cursor
+    origin, last, ticks = context.cursor or [now(), now(), 0]
+    # A new cursor also drops a recorded sleep, whose tick may have been missed or be far off.
+    yield Many([], cursor=[origin, last, ticks])
+    time = now()
     while ticks != options.max_runs:
-        last = options.schedule.next_tick(max(last, now()), origin)
-        if last is None:
+        after = max(settled_until(options.schedule, last, origin, time), time)
+        due = options.schedule.next_tick(after, origin)
+        if due is None:
             return
-        # One sleep may not do: the wall clock can be set back, and after a restart the first
-        # sleep is the recorded one, for a tick that may have been missed.
-        while now() < last:
-            await context.sleep(last - now())
+        await context.sleep(due - time)
+        if (time := now()) < due:  # The clock was set back meanwhile.
+            continue
+        last = due
         ticks += 1
         yield Many([{"tick": ticks, "firedAt": iso_time(now())}], cursor=[origin, last, ticks])
+        time = now()

@@ -9,7 +9,7 @@ from tests.support import values
 from tests.support.values import LONG, exactly
 from tests.support.workflows import chain, node, run
 from yukta.graph import parse_document
-from yukta.model import BadInput, copy_json, encode_json, read_json
+from yukta.model import BadInput, copy_json, encode_json, encode_json_lines, json_decoder, read_json
 from yukta.server.web._text import write
 
 
@@ -28,11 +28,12 @@ def test_a_number_is_a_decimal_only_if_a_float_would_change_it(text, kind):
 
 
 def test_a_number_is_the_same_once_read_and_after_any_copy():
-    dice = random.Random(0)
+    dice, decode_lines = random.Random(0), json_decoder().decode_lines
     for text in (values.number(dice) for _ in range(3000)):
         number = read_json(text)
         assert exactly(encode_json(number)) == exactly(text)
         assert repr(copy_json(number)) == repr(number)
+        assert repr(decode_lines(encode_json_lines([number, 0.5]))) == repr([number, 0.5])
 
 
 @pytest.mark.parametrize("text", ["1e4300", "1e-4300", "1e" + "9" * 30, "0." + "1" * 4301])

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NoReturn, TypeAlias
 
@@ -18,17 +19,39 @@ JsonObject: TypeAlias = dict[str, Json]
 # could be stored and then never read.
 _DEEPEST = 128
 _TOO_DEEP = f"a value is nested more than {_DEEPEST} levels deep"
+_BYTES_WORTH_A_CALL = 100  # Writing this many takes about as long as one call of a hook.
 _ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def json_decoder(shape: Any = Any) -> msgspec.json.Decoder[Any]:
-    """Every decoder comes from here, so that all read a user's values alike."""
-    return msgspec.json.Decoder(shape, float_hook=read_decimal)
-
-
 _encoder = msgspec.json.Encoder(decimal_format="number")
 encode_json, encode_json_lines = _encoder.encode, _encoder.encode_lines
+
+
+class _Decoder:
+    """Reads each number in an untyped place with `read_decimal`."""
+
+    def __init__(self, shape: Any) -> None:
+        self._exact = msgspec.json.Decoder(shape, float_hook=read_decimal)
+        self._rounding = msgspec.json.Decoder(shape)
+        self.decode = self._exact.decode
+
+    def decode_lines(self, data: bytes | str) -> list[Any]:
+        # A Python call for each float would double the time of a stream that is full of them.
+        # If the plain reading is written back as the same bytes, it has rounded nothing.
+        if isinstance(data, bytes) and data.count(b".") * _BYTES_WORTH_A_CALL > len(data):
+            with suppress(ValueError):
+                values = self._rounding.decode_lines(data)
+                if encode_json_lines(values).rstrip() == data.rstrip():
+                    return values
+        return self._exact.decode_lines(data)
+
+
+def json_decoder(shape: Any = Any) -> _Decoder:
+    """Every decoder comes from here, so that all read a user's values alike."""
+    return _Decoder(shape)
+
+
 decode_json = json_decoder().decode  # For what Yukta wrote itself.
 
 

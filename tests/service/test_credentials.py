@@ -72,6 +72,10 @@ def read(config, **choices):
             {"command": ["curl", "-H", "Authorization: Bearer hush", "--token=hush"]},
             {"command": ["curl", "-H", "Authorization: ******", "--token=******"]},
         ),
+        (
+            {"command": ["login", "--token", "hush", "x"]},
+            {"command": ["login", "--token", "******", "x"]},
+        ),
         ({"do": "CALL", "with": {"word": "hush"}}, {"do": "CALL", "with": {"word": "******"}}),
     ],
 )
@@ -148,6 +152,11 @@ SHOWN = {"url": A, "headers": {"Authorization": "******"}}
             {"command": ["curl", A], "env": {"TOKEN": "t"}},
             {"command": ["curl", B], "env": {"TOKEN": "******"}},
             "another host",
+        ),
+        (
+            {"command": ["login", "--token", "t", "--password", "p"]},
+            {"command": ["login", "--password", "******", "--token", "******"]},
+            "none is stored",
         ),
         ({"body": "password=p"}, {"body": "word=******"}, "none is stored"),
         ({"body": "password=p"}, {"body": "password=******x"}, "cannot be part"),

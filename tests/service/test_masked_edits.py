@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from collections import namedtuple
 from itertools import count
 from urllib.parse import urlsplit
 
@@ -19,20 +20,23 @@ from yukta.service._credentials import masked_session
 REGISTRY = load_plugins(()).registry()
 HOSTS = ["a.test", "b.test", "a.test:8443"]
 NAMES = ["Authorization", "X-Api-Key", "client_secret", "X-Plain"]
+Place = namedtuple("Place", "workflow node name host")
 CREDENTIAL = re.compile(r"hush\d+")
 
 
 def drawn(chance):
-    """Every credential and every path in it is unique, and few hosts are."""
-    numbers = count()
+    """Every credential and path in it is unique. In half of them, all else looks alike."""
+    numbers, kinds = count(), chance.choice([1, 3])
 
     def hush():
         return f"hush{next(numbers)}"
 
     def target(*maps):
-        login, query = chance.choice([("", ""), (f"me:{hush()}@", ""), ("", f"?key={hush()}")])
-        url = f"https://{login}{chance.choice(HOSTS)}/p{next(numbers)}{query}"
-        return {"url": url} | {each: {chance.choice(NAMES[:3]): hush()} for each in maps}
+        login, query = chance.choice(
+            [("", ""), (f"me:{hush()}@", ""), ("", f"?key={hush()}")][:kinds]
+        )
+        url = f"https://{login}{chance.choice(HOSTS[:kinds])}/p{next(numbers)}{query}"
+        return {"url": url} | {each: {chance.choice(NAMES[:kinds]): hush()} for each in maps}
 
     def workflow(name):
         servers = [{**target("headers"), "authToken": hush()} for _ in range(chance.randint(1, 4))]
@@ -72,7 +76,7 @@ def places_in(document):
             texts |= {(each, name): text for name, text in target.get(each, {}).items()}
         for name, text in texts.items():
             for credential in CREDENTIAL.findall(text):
-                yield credential, (owner, name, url.hostname, url.port), url.path
+                yield credential, Place(*owner, name, (url.hostname, url.port)), url.path
 
 
 def any_target(chance, document):
@@ -159,9 +163,10 @@ def test_no_edit_takes_a_credential_where_it_was_not_saved_for():
         homes = {credential: (place, path) for credential, place, path in places_in(original)}
         for credential, place, path in places_in(saved):
             assert place == homes[credential][0], seed
-            # At a path that is new, it cannot be told from an edit of its own.
-            is_anothers = path != homes[credential][1] and (place, path) in homes.values()
-            assert not is_anothers, seed
+            # At a URL that is new to its workflow, it cannot be told from an edit of its own.
+            taken = {(home.workflow, home.host, at) for home, at in homes.values()}
+            is_anothers = (place.workflow, place.host, path) in taken
+            assert path == homes[credential][1] or not is_anothers, seed
     assert 100 < accepted < 500
 
 
@@ -170,3 +175,13 @@ def test_deleting_and_reordering_leave_each_credential_with_its_own(seed):
     original, saved = edited(seed, HARMLESS)
     assert "*" not in json.dumps(saved)
     assert set(places_in(saved)) <= set(places_in(original))
+
+
+def test_deleting_an_agents_first_server_leaves_the_second_its_own_token():
+    def agent(*servers):
+        listed = [{"url": f"https://{host}/mcp", "authToken": token} for host, token in servers]
+        workflow = {"workflowId": "w", "nodes": [node("a", "AGENT", servers=listed)], "edges": []}
+        return {"sessionId": "s", "workflows": {"w": workflow}}
+
+    stored = msgspec.convert(agent(("a.test", "first"), ("b.test", "second")), Session)
+    assert unmasked(agent(("b.test", "******")), stored, REGISTRY) == agent(("b.test", "second"))

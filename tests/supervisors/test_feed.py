@@ -7,6 +7,7 @@ import trio
 from tests.supervisors.support import drain, supervised
 from tests.support.workflows import SESSION, chain, node, session, settle, start
 from yukta import Conflict, commands, supervisor
+from yukta.service import Call, Caller, Role, Service, follow_events
 from yukta.supervisors import LogLine, NodeStatusChanged, WorkflowStatusChanged
 
 EVENTS_OF_A_RUN = 7  # It and its two nodes start and end, and the terminal logs.
@@ -135,3 +136,16 @@ async def test_what_a_supervisor_misses_is_counted_and_logged(
     seen, summary = await failures_seen_slowly()
     assert summary.dropped_events >= 200 - seen > 0
     assert caplog.text.count("Supervisor slow has fallen too far behind") == 1
+
+
+async def test_an_outside_reader_is_told_how_many_events_it_missed(virtual_clock, monkeypatch):
+    monkeypatch.setattr("yukta.service._feed._KEPT", 5)
+    async with supervised() as watched, trio.open_nursery() as nursery:
+        trail = await follow_events(
+            Call(Service(watched, None, None, nursery), Caller(Role.VIEWER))
+        )
+        with trail.held():
+            await start(watched.engine, chain())
+            await trio.sleep(1)
+            (_, gap), *rest = (await trail.read(trail.start)).items
+    assert (gap.type, gap.event, len(rest)) == ("EventsMissed", {"count": EVENTS_OF_A_RUN - 5}, 5)

@@ -270,3 +270,14 @@ def test_recovering_shows_the_calls_in_doubt_first(server, page, tmp_path):
     expect(page.get_by_role("dialog")).to_contain_text(doubt["callKey"])
     press(page, "Recover the run")
     run_is(page, "Success")
+
+
+def test_the_dialog_that_deletes_a_session_keeps_its_counts_up_to_date(page, server):
+    server.apply(session(chain(), "doomed"))
+    page.goto("/sessions/doomed")
+    page.get_by_role("button", name="Delete", exact=True).click()
+    server.start_run(session="doomed")
+    expect(page.get_by_role("dialog")).to_contain_text("1 run in the history")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Delete the session").click()
+    assert server.client.get("/api/sessions/doomed").status_code == 404

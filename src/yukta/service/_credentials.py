@@ -68,7 +68,7 @@ _IN_CONTENT = (
 
 
 class Credential(NamedTuple):
-    """A stretch of a field's text, with a name that is empty if it is the whole text."""
+    """A stretch of a field's text, with the name that it has there, if any."""
 
     name: str
     start: int
@@ -82,6 +82,7 @@ class Field(NamedTuple):
     value: Json
     is_option: bool  # Its node type declares it, where the others are named by the user.
     is_secret: bool
+    flag: str  # In a command: the `--token` or the like that it follows.
 
     @property
     def text(self) -> str:
@@ -95,7 +96,7 @@ class Field(NamedTuple):
         if _REFERENCE.fullmatch(text):
             return []
         if self.is_secret:
-            return [Credential("", 0, len(text))]
+            return [Credential(self.flag, 0, len(text))]
         if URL.match(text):
             return _credentials_in(text, [_QUERY])
         return _credentials_in(text, _IN_CONTENT) if self.is_within(CONTENT) else []
@@ -141,7 +142,8 @@ def fields_of(node: Node, registry: Registry) -> Iterator[Field]:
         elif value not in (None, "") and not isinstance(value, bool):
             is_secret = any(schema.get("writeOnly") for schema in schemas)
             is_suspect = _has_suspect_name(steps, anywhere=node_type is None)
-            yield Field(steps, value, is_option, is_secret or is_suspect)
+            flag = _suspect_flag_before(node.config, steps)
+            yield Field(steps, value, is_option, is_secret or is_suspect or bool(flag), flag)
 
     return search(node.config, [_schema_of(node_type)] if node_type else [], (), False)
 
@@ -210,6 +212,17 @@ def _has_suspect_name(steps: Steps, anywhere: bool) -> bool:
             return True
         is_users = is_users or step in PAIRS or step in CONTENT
     return False
+
+
+def _suspect_flag_before(config: JsonObject, steps: Steps) -> str:
+    match steps:
+        case (*outer, "command", int(index)) if index and not str(at(config, steps)).startswith(
+            "-"
+        ):
+            word = str(at(config, (*outer, "command", index - 1)))
+            if re.fullmatch(r"--?[\w-]+", word) and names_a_credential(word):
+                return word
+    return ""
 
 
 @lru_cache(maxsize=1024)

@@ -131,7 +131,10 @@ async def follow_results(
 async def follow_events(
     call: Call, *, execution_id: str | None = None, type: str | None = None, severity: str = "INFO"
 ) -> Trail[FeedItem]:
-    """Follow all runs from now on. `severity` is the least wanted: INFO, WARN or ERROR."""
+    """Follow all runs from now on. `severity` is the least wanted: INFO, WARN or ERROR.
+
+    A reader who falls too far behind is told of the gap, by an item of the type `EventsMissed`.
+    """
     recent = call.service.events
     kind = None if type is None else _chosen("type", type, EVENT_TYPES)
     least = _chosen("severity", severity, Severity.__members__)
@@ -150,6 +153,9 @@ async def follow_events(
             for at, event in events
             if is_wanted(event)
         ]
+        if missed := (events[0][0] if events else recent.end) - position:
+            gap = FeedItem(type="EventsMissed", severity="WARN", event={"count": missed})
+            items.insert(0, (position + missed - 1, gap))
         return Stretch(items, events[-1][0] + 1 if events else recent.end, complete=False)
 
     key = ("feed", execution_id, kind, least)

@@ -127,7 +127,7 @@ def _value_of(field: Field, was: Field | None, config: JsonObject, shown: JsonOb
     masks = was.credentials() if was and is_unchanged else _masks_in(field)
     if not masks:
         return field.value
-    if was is None:
+    if was is None or was.flag != field.flag:
         raise _BadMask(_NONE_STORED)
     if destination_of(config, field.steps) != destination_of(shown, was.steps):
         raise _BadMask(_OTHER_HOST)
@@ -179,16 +179,18 @@ def _earlier_nodes(
         for key, workflow in workflows.items()
         for node in workflow.nodes
     }
-    was = {place: (old.type, encode_json(old.shown)) for place, old in before.items()}
-    now = {(key, node.node_id): (node.type, encode_json(node.config)) for key, node in nodes}
-    displaced = {look for place, look in was.items() if now.get(place) != look}
-    return {
-        place: before[place]
-        for place, look in now.items()
-        if place in was
-        and was[place][0] == look[0]
-        and (was[place] == look or look not in displaced)
+    now = {(key, node.node_id): node for key, node in nodes}
+    same = {
+        place for place, node in now.items() if place in before and before[place].type == node.type
     }
+    for likeness in (encode_json, addresses_in):
+        was = {place: likeness(old.shown) for place, old in before.items()}
+        looks = {place: likeness(node.config) for place, node in now.items()}
+        displaced = {look for place, look in was.items() if looks.get(place) != look}
+        same -= {
+            place for place in same if was[place] != looks[place] and looks[place] in displaced
+        }
+    return {place: before[place] for place in same}
 
 
 def _same_places(new: Json, old: Json, here: Steps, there: Steps) -> Iterator[tuple[Steps, Steps]]:

@@ -6,8 +6,7 @@ replaced before the run; the second is caught as it happens, by the context that
 
 import inspect
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NoReturn, cast
 
 import attrs
@@ -114,7 +113,14 @@ class Double:
             return await result if inspect.isawaitable(result) else result
 
         waits = plugin.is_async or effect != "none"
-        return attrs.evolve(plugin, handler=call_async if waits else call, bulk=None)
+        return attrs.evolve(
+            plugin,
+            # No call is made, and to say where it would go may take a secret that the test lacks.
+            type=attrs.evolve(plugin.type, target=None),
+            room=None,
+            handler=call_async if waits else call,
+            bulk=None,
+        )
 
     def _note(self, message: Message | None, context: Context) -> None:
         self.inputs.append(copy_json(message.payload if message else context.start))
@@ -145,11 +151,15 @@ class _GuardedContext:
         return value
 
     async def step(
-        self, name: str, call: Callable[[Context], Awaitable[Json]], effect: Effect = "once"
+        self,
+        name: str,
+        call: Callable[[Context], Json],
+        effect: Effect = "once",
+        target: str | None = None,
     ) -> Json:
         if effect != "none":
             self._double.refuse()
-        return await self._real.step(name, partial(self._within_step, call), effect)
+        return await self._real.step(name, self._guarding(call), effect, target)
 
     async def run_processor(
         self, name: str, processor: Configured, message: Message
@@ -162,7 +172,13 @@ class _GuardedContext:
         self._double.sandbox.signaller.notice(self._message, subject)
         return await self._real.wait_for_signal(question, timeout, subject, name)
 
-    async def _within_step(
-        self, call: Callable[[Context], Awaitable[Json]], inner: Context
-    ) -> Json:
-        return await call(cast(Context, _GuardedContext(inner, self._double, self._message)))
+    def _guarding(self, call: Callable[[Context], Json]) -> Callable[[Context], Json]:
+        """The step with a guarded context of its own, and async only if it was."""
+
+        def guarded(inner: Context) -> Json:
+            return call(cast(Context, _GuardedContext(inner, self._double, self._message)))
+
+        async def guarded_async(inner: Context) -> Json:
+            return await guarded(inner)
+
+        return guarded_async if inspect.iscoroutinefunction(call) else guarded

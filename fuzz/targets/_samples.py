@@ -1,5 +1,6 @@
 """What fuzzed expressions, placeholders and templates are applied to."""
 
+from decimal import Decimal
 from types import SimpleNamespace
 
 from yukta.model import Envelope, Message
@@ -11,6 +12,8 @@ PAYLOAD = {
     "zero": -0.0,
     "huge": 1e308,
     "long": 10**1000,
+    "exact": Decimal("1234567890123456.78"),
+    "tiny": Decimal("-1e-4000"),
     "yes": True,
     "none": None,
     "name": 'Ada \U0001f600\0 \u05e9"\\/..',

@@ -77,6 +77,12 @@ def test_what_has_no_value_is_an_error(text):
         evaluate(f"payload.![{text}]", [PAYLOAD])
 
 
+@pytest.mark.parametrize("text", ["huge == vast", "huge < vast", "huge + vast", "{huge} == {1}"])
+def test_work_on_many_digits_is_paid_for(text):
+    with pytest.raises(EvaluationError, match="too much work"):
+        evaluate(f"payload.![{text}]", [{"huge": Decimal("1e4000"), "vast": 10**4000}] * 1000)
+
+
 @pytest.mark.parametrize(
     ("source", "value"),
     [

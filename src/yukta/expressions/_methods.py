@@ -7,12 +7,21 @@ from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
-from yukta.model import NUMBER_TYPES, Json, Number, as_decimal, encode_json, read_json, shorten
+from yukta.model import NUMBER_TYPES, Json, Number, encode_json, read_json, shorten
 
 from . import _dates, _regex
 from ._budget import CHARACTERS_PER_STEP, Budget
 from ._errors import Fault
-from ._numbers import absolute, bounded, comparable, long_sum, rounded, to_number, truncated
+from ._numbers import (
+    absolute,
+    bounded,
+    comparable,
+    long_sum,
+    paid_decimal,
+    rounded,
+    to_number,
+    truncated,
+)
 from ._operators import element_at, index
 from ._values import (
     KINDS,
@@ -99,8 +108,8 @@ def _compare_texts(left: str, right: str) -> int:
     return next(differences, len(left) - len(right))
 
 
-def _compare(left: Number, right: Number) -> int:
-    left, right = comparable(left, right)
+def _compare(left: Number, right: Number, budget: Budget) -> int:
+    left, right = comparable(left, right, budget)
     return (left > right) - (left < right)
 
 
@@ -160,9 +169,7 @@ def _by_order(function: Callable[..., Json], steps_each: float) -> Method:
             raise Fault(f"only numbers or only strings can be ordered; the list holds {found}")
         if Decimal not in kinds:
             return function(items)
-        budget.weigh(items)
-        budget.spend(20 * len(items))
-        return function(items, key=as_decimal)
+        return function(items, key=partial(paid_decimal, budget=budget))
 
     return Method(apply, steps_each=steps_each, metered=True)
 
@@ -251,12 +258,15 @@ _OF_NUMBERS = {
     "intValue": Method(truncated),
     "longValue": Method(truncated),
     "doubleValue": Method(lambda number: bounded(float(number))),
-    "compareTo": Method(_compare, (NUMBER_TYPES,)),
+    "compareTo": Method(_compare, (NUMBER_TYPES,), metered=True),
     "abs": Method(absolute),
     "round": Method(rounded, (_INTEGER,), optional=1, steps=40),
 }
 _OF_LONG_DECIMALS = {name: method._replace(steps=1000) for name, method in _OF_NUMBERS.items()}
-_OF_BOOLEANS = {"booleanValue": Method(bool), "compareTo": Method(_compare, ((bool,),))}
+_OF_BOOLEANS = {
+    "booleanValue": Method(bool),
+    "compareTo": Method(_compare, ((bool,),), metered=True),
+}
 
 
 def _by_name(tables: dict[type, dict[str, Method]]) -> dict[str, dict[type, Method]]:

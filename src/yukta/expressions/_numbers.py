@@ -80,33 +80,34 @@ def rounded(number: Number, digits: int | None = None) -> Number:
 
 
 def long_sum(numbers: list[Number], budget: Budget) -> Number:
-    terms = [_paid_for(number, budget) for number in numbers]
+    terms = [paid_decimal(number, budget) for number in numbers]
     return bounded(reduce(_EXACT.add, terms))
 
 
 def long_arithmetic(symbol: str, left: Number, right: Number, budget: Budget) -> Number:
     try:
-        return bounded(_OPERATIONS[symbol](_paid_for(left, budget), _paid_for(right, budget)))
+        return bounded(_OPERATIONS[symbol](paid_decimal(left, budget), paid_decimal(right, budget)))
     except (Overflow, Underflow):
         raise OverflowError from None
 
 
-def comparable(left: Number, right: Number) -> tuple[Number, Number]:
+def comparable(left: Number, right: Number, budget: Budget) -> tuple[Number, Number]:
     """Python would compare a `Decimal` with the binary fraction behind a float."""
     if isinstance(left, Decimal) or isinstance(right, Decimal):
-        return as_decimal(left), as_decimal(right)
+        return paid_decimal(left, budget), paid_decimal(right, budget)
     return left, right
 
 
-def canonical(number: float | Decimal) -> Number:
+def canonical(number: float | Decimal, budget: Budget) -> Number:
     """The one spelling that equal numbers share."""
     if isinstance(number, float):
         return int(number) if number.is_integer() else number
-    shortest = _EXACT.normalize(number)
+    shortest = _EXACT.normalize(paid_decimal(number, budget))
     return Decimal(f"{shortest:f}")
 
 
-def _paid_for(number: Number, budget: Budget) -> Decimal:
+def paid_decimal(number: Number, budget: Budget) -> Decimal:
+    """The number as a `Decimal`, with the work on its digits paid for."""
     written = as_decimal(number)
     budget.spend(100 + 2 * (len(str(written)) + abs(written.adjusted())))
     return written

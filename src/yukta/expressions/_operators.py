@@ -142,7 +142,7 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Operator:
             hint = "; toNumber() reads a number from a string"
             mixed = {type(left), type(right)} in ({str, kind} for kind in NUMBER_TYPES)
             raise Fault(f"cannot order {kind_of(left)} and {kind_of(right)}{hint * mixed}")
-        return compare(*comparable(left, right))
+        return compare(*comparable(left, right, budget))
 
     return apply
 

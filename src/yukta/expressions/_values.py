@@ -63,7 +63,7 @@ def equal(left: Json, right: Json, budget: Budget) -> bool:
     kind = type(left)
     if kind is not type(right):
         are_numbers = kind in NUMBER_TYPES and type(right) in NUMBER_TYPES
-        return are_numbers and operator.eq(*comparable(left, right))
+        return are_numbers and operator.eq(*comparable(left, right, budget))
     if kind in CONTAINERS:
         return len(left) == len(right) and fingerprint(left, budget) == fingerprint(right, budget)
     if kind is str and len(left) == len(right):
@@ -83,4 +83,4 @@ def _with_canonical_numbers(value: Json, budget: Budget) -> Json:
         return [_with_canonical_numbers(item, budget) for item in value]
     if type(value) is dict:
         return {key: _with_canonical_numbers(item, budget) for key, item in value.items()}
-    return canonical(value) if type(value) in DECIMALS else value
+    return canonical(value, budget) if type(value) in DECIMALS else value

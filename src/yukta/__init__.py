@@ -26,6 +26,8 @@ if TYPE_CHECKING:
         StopMode,
         Unavailable,
         YuktaError,
+        encode_json,
+        read_json,
     )
     from yukta.plugin import (
         DROP,
@@ -84,9 +86,11 @@ __all__ = [
     "Unavailable",
     "YuktaError",
     "commands",
+    "encode_json",
     "open_engine",
     "option",
     "processor",
+    "read_json",
     "reviewer",
     "stream_processor",
     "supervisor",

@@ -56,6 +56,12 @@ def test_the_editor_writes_what_it_will_read_back(text_format):
     assert exactly(encode_json(read_back)) == exactly(document)
 
 
+async def test_a_number_among_a_programs_arguments_keeps_its_digits():
+    echo = node("echo", "PROCESS_EXECUTOR", command=["echo", Decimal(LONG)], outputFormat="RAW")
+    outcome = await run(chain(echo), settings={"process.allowed-commands": "echo"})
+    assert outcome.results == [f"{LONG}\n"]
+
+
 async def test_nodes_take_a_long_decimal_for_a_number():
     workflow = chain(
         node("wait", "DELAY", delayMs=Decimal("1.00000000000000000001")),

@@ -8,7 +8,7 @@ from ._regex import compile_regex
 from ._roots import whole_message
 from ._scope import Scope
 from ._secrets import MASK, Secrets, load_credentials, read_secret
-from ._text import Text
+from ._text import Text, stray_braces
 from ._values import to_text
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "load_credentials",
     "nest",
     "read_secret",
+    "stray_braces",
     "to_text",
     "whole_message",
 ]

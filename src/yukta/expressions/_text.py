@@ -25,6 +25,9 @@ _DOT_SEGMENT = re.compile(r"/(?:\.|%2[eE]){1,2}(?=/|\Z)")
 _QUERY = re.compile(r"[?#]")
 _JSON_ESCAPE = re.compile(r"\\.")
 _JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_HANDLEBARS = re.compile(
+    r"\{\{\{?\s*((?:payload|metadata|start|message|run|env)\b[\w.\[\]-]{0,100})\s*\}\}"
+)
 
 
 class Text:
@@ -119,6 +122,13 @@ class Text:
     def _markup_writers(self) -> list[Callable[[Json], str]]:
         openings = (text.count("<![CDATA[") - text.count("]]>") for text in self._literals)
         return [_in_cdata if depth > 0 else _markup_escaped for depth in accumulate(openings)]
+
+
+def stray_braces(source: str) -> str | None:
+    """What to tell someone who wrote a placeholder as in a template. It may also be meant."""
+    if (found := _HANDLEBARS.search(source)) is None:
+        return None
+    return f"{{{{{found[1]}}}}} is kept as it is; to insert the value, write ${{{found[1]}}}"
 
 
 def _scan(source: str, shell: bool) -> tuple[list[str], list[Placeholder]]:

@@ -1,20 +1,15 @@
 """Warnings about options that are valid, but would not be sent as their writer probably meant."""
 
-import re
 from decimal import Decimal
 from typing import Any
 
 import attrs
 
-from yukta.expressions import Fillable, Text
+from yukta.expressions import Fillable, Text, stray_braces
 from yukta.model import Json
 from yukta.plugin import declared_options
 
 from ._report import Report
-
-_HANDLEBARS = re.compile(
-    r"\{\{\{?\s*((?:payload|metadata|start|message|run|env)\b[\w.\[\]-]{0,100})\s*\}\}"
-)
 
 
 def check_literals(built: Any, written: Json, report: Report) -> None:
@@ -39,6 +34,5 @@ def _check_braces(written: Json, report: Report) -> None:
     if isinstance(written, dict | list):
         for step, item in written.items() if isinstance(written, dict) else enumerate(written):
             _check_braces(item, report.at(step))
-    elif isinstance(written, str) and (found := _HANDLEBARS.search(written)):
-        path = found[1]
-        report.warn(f"{{{{{path}}}}} is kept as it is; to insert the value, write ${{{path}}}")
+    elif isinstance(written, str) and (warning := stray_braces(written)):
+        report.warn(warning)

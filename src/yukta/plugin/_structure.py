@@ -98,6 +98,8 @@ class _Builder:
         }
 
     def build(self, value: Json, annotation: Any) -> Any:
+        if type(value) is Decimal and {str, float} <= set(forms.alternatives(annotation)):
+            return as_text(value)  # Of the two, only text has room for its digits.
         *preferred, last = _candidates(value, annotation)
         for candidate in preferred:
             try:

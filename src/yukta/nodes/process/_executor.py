@@ -11,7 +11,7 @@ from typing import Literal
 import attrs
 import trio
 
-from yukta.expressions import Text
+from yukta.expressions import Text, stray_braces
 from yukta.model import (
     BadInput,
     CallFailed,
@@ -24,7 +24,17 @@ from yukta.model import (
     quoted,
     read_json,
 )
-from yukta.plugin import KEEP, Context, Fallback, OptionError, Output, in_thread, option, processor
+from yukta.plugin import (
+    KEEP,
+    Context,
+    Fallback,
+    OptionError,
+    Output,
+    Site,
+    in_thread,
+    option,
+    processor,
+)
 from yukta.settings import Settings
 
 from .._common import (
@@ -119,9 +129,17 @@ class ProcessOptions:
         return seconds + max(seconds / 10, 5)
 
 
+def _warn_of_braces(options: ProcessOptions, site: Site) -> ProcessOptions:
+    for place, element in enumerate(options.command):
+        if warning := stray_braces(as_text(element)):
+            site.warn(f"command[{place}]: {warning}")
+    return options
+
+
 @processor(
     "PROCESS_EXECUTOR",
     options=ProcessOptions,
+    prepare=_warn_of_braces,
     effect="once",
     idle_timeout=ProcessOptions.idle_timeout,
     ports=lambda options: routed_ports(options.route_by_exit_code),

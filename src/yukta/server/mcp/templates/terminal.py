@@ -1,6 +1,5 @@
 """A terminal ends a path. Each message that it takes is a result of the run."""
 
-import json
 from pathlib import Path
 
 import attrs
@@ -18,5 +17,5 @@ class ArchiveOptions:
 def archive(message: yukta.Message, options: ArchiveOptions, context: yukta.Context) -> None:
     """Saves each payload as a JSON file."""
     path = Path(options.folder, f"{context.call_key}.json")
-    path.write_text(json.dumps(message.payload), encoding="utf-8")
+    path.write_bytes(yukta.encode_json(message.payload))
     context.log(f"Saved {path}")

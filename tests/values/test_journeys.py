@@ -101,6 +101,9 @@ def test_rest_gives_back_what_it_was_given_in_results_logs_and_pages(server):
     log = server.read_stream(f"/api/sessions/{SESSION}/executions/{run_id}/logs")
     assert any(LONG in event.text for event in log)
     assert LONG in server.client.get(f"/api/executions/{run_id}/nodes/map/output").text
+    page = f"/sessions/{SESSION}/workflow/main?exec={run_id}"
+    for query in ("tab=results", "tab=output&node=map"):
+        assert LONG in server.client.get(f"{page}&{query}").text
 
 
 def test_a_webhook_answers_with_what_it_was_sent(server):

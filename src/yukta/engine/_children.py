@@ -11,6 +11,7 @@ from yukta.model import (
     copy_json,
     derived_id,
     new_id,
+    reach,
     without_reserved_keys,
 )
 
@@ -104,6 +105,7 @@ async def _take_up(context: CallContext, note: Spawned) -> tuple[str, Run | Endi
 def _begin(context: CallContext, child: Run) -> Run:
     context.write(Spawned(child.id))
     child.record.move(Status.RUNNING)
+    reach("child.started")
     return child
 
 
@@ -112,6 +114,7 @@ async def _see_to_its_end(context: CallContext, child: Run, timeout: float) -> E
     spread_holds(child)
     with Clock(timeout, child.callers_clocks):
         await child.execute()
+        reach("child.ended")
         return child.record.ending
     error = TimeoutError(
         ran_out(f"time for child run {child.id}", timeout, "the node's timeoutSeconds")

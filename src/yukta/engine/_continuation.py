@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import structs
 
 from yukta.graph import Graph, OnDoubt
-from yukta.model import COMPLETED, NotFound, Status, encode_json
+from yukta.model import COMPLETED, NotFound, Status, encode_json, reach
 from yukta.store import Feed, RunRow
 
 from ._feeds import LEDGER, OUTPUT, RESULTS, SPILL, Reached, decode_results
@@ -87,6 +87,7 @@ async def continue_run(
         elif node_id == plan.pardoned:
             ledger.pardon()
     await _copy_results(runtime, old.journal[RESULTS], record.journal[RESULTS], kept)
+    reach("continuation.copied")
     await runtime.store.confirm()
     await find_row(runtime.store, old.id)  # Had retention taken it meanwhile, the copy had gaps.
     return Continuation(record, plan.graph, ledgers)

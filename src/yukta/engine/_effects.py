@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import trio
 from msgspec import Struct
 
-from yukta.model import InDoubt
+from yukta.model import InDoubt, reach
 from yukta.plugin import Effect, Fallback
 
 from ._clocks import Clock
@@ -66,6 +66,7 @@ async def prepare(context: "CallContext", name: str, effect: Effect) -> None:
         message = call.message
         intent = Intent(call.attempt, message.envelope.seed, message.index, message.envelope.path)
         node.note_intent(call.ticket, name, intent)
+    reach("call.prepared")
     try:
         await node.run.store.barrier()
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -95,4 +96,5 @@ async def perform(
         del node.in_flight[context]
     if effect == "once":
         context.call.has_acted = True
+    reach("call.returned")
     return result

@@ -11,7 +11,7 @@ import trio
 from msgspec import MsgspecError
 
 from yukta.graph import Graph, OnDoubt
-from yukta.model import Invalid, NotFound, Status, StopMode, Workflow
+from yukta.model import Invalid, NotFound, Status, StopMode, Workflow, reach
 from yukta.plugin import threads_are_busy
 from yukta.store import Journal, RunRow
 
@@ -56,10 +56,12 @@ async def recover(runtime: Runtime) -> None:
             loaded = await _load(runtime, row, definitions[row.content_hash], journals[row.id])
             trees[row.root_id].append(loaded)
 
+    reach("boot.loaded")
     for tree in trees.values():
         tree.sort(key=lambda loaded: loaded.record.detail.depth)
         _decide(runtime, tree)
     runtime.admission.dispatch()
+    reach("boot.launched")
     await _let_waits_reopen(runtime)
 
 

@@ -20,6 +20,7 @@ from yukta.model import (
     Workflow,
     encode_json,
     new_id,
+    reach,
 )
 from yukta.store import RunRow
 
@@ -143,6 +144,7 @@ class Reruns:
             await runtime.store.retention.clear_out([execution_id])
             raise
         self._supersede(row, execution_id, is_retry=plan.pardoned is not None)
+        reach("continuation.launched")
         try:
             await self._starter.make_known([continuation.make_live(runtime)])
         except Unavailable:

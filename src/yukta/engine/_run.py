@@ -10,7 +10,7 @@ import trio
 
 from yukta.expressions import Secrets
 from yukta.graph import Graph
-from yukta.model import JsonObject, Status, StopMode, without_reserved_keys
+from yukta.model import JsonObject, Status, StopMode, reach, without_reserved_keys
 from yukta.store import waits_out_outages
 
 from ._clocks import Clock, ClockGroup, ran_out
@@ -126,6 +126,7 @@ class Run:
             if not self._is_halted:  # With a mere verdict, it may have dead letters to deliver.
                 limit, option = self._deadline()
                 await (self._run_nodes_within(limit, option) if limit else self._run_nodes())
+            reach("run.ending")
         except BaseException:
             self.verdict = self.verdict or Verdict(Status.CANCELLED)
             raise

@@ -17,6 +17,7 @@ from ._errors import (
     Unavailable,
     YuktaError,
 )
+from ._fault_points import FAULT_POINTS, reach, watching_fault_points
 from ._ids import derived_id, digest, new_id
 from ._json import (
     Json,
@@ -55,6 +56,7 @@ __all__ = [
     "EVERY_PORT",
     "FAILED",
     "FAILED_ITSELF",
+    "FAULT_POINTS",
     "HISTORY_LIMIT",
     "MAX_DIGITS",
     "NUMBER_TYPES",
@@ -107,10 +109,15 @@ __all__ = [
     "now",
     "plain_digits",
     "quoted",
+    "reach",
     "read_decimal",
     "read_json",
+    "read_json",
+    "require_shallow",
     "require_shallow",
     "shorten",
+    "shorten",
     "to_builtins",
+    "watching_fault_points",
     "without_reserved_keys",
 ]

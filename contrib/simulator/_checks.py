@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from yukta.model import FAILED_ITSELF, UNFINISHED, encode_json, without_reserved_keys
+from yukta.model import FAILED_ITSELF, encode_json, without_reserved_keys
 
 from ._operator import Operator
 from ._scenario import Scenario
@@ -12,7 +12,7 @@ from ._workflows import DEAD_LETTERS
 from ._world import Request, Try, World
 
 # All the reasons for which a node may fail. Any other is the engine's own fault.
-_CAUSES = ("The service", "ran out", "cut off", "did not happen")
+_CAUSES = ("The service", "ran out", "cut off", "did not happen", "maxIterations")
 
 
 def check_calls(scenario: Scenario, world: World, operator: Operator) -> Iterator[str]:
@@ -68,8 +68,6 @@ def check_reports(world: World, operator: Operator) -> Iterator[str]:
             if each.effect == "once" and not _is_known(each) and each.key not in listed:
                 yield f"A call that may have happened was never listed in doubt: {request}"
     for run in operator.runs:
-        if run.status in UNFINISHED:
-            yield f"A run was left {run.status}: {run.workflow_id}"
         for task in run.tasks:
             error = task.metadata.get("error", "")
             if task.status in FAILED_ITSELF and not any(cause in error for cause in _CAUSES):
@@ -111,7 +109,8 @@ def _effects(world: World) -> set[Request]:
 def _troubled(world: World, operator: Operator) -> set[int]:
     """The items for which a call failed or was in doubt."""
     tries = (each for made in world.tries.values() for each in made)
-    return {each.request.number for each in tries if not (each.took_effect and _is_known(each))}
+    failed = {each.request.number for each in tries if not (each.took_effect and _is_known(each))}
+    return failed | {_number_of(doubt.payload) for run in operator.runs for doubt in run.in_doubt}
 
 
 def _number_of(item: Any) -> int:

@@ -2,22 +2,27 @@
 
 import random
 import re
-from contextlib import suppress
-from typing import Any, NamedTuple
+from contextlib import nullcontext, suppress
+from typing import Any, NamedTuple, TypeAlias
 
 import trio
+from msgspec import structs
 
 import yukta
 from yukta import commands
-from yukta.engine import Snapshot
-from yukta.model import FAILED_ITSELF
+from yukta.commands import Settlement
+from yukta.engine import Snapshot, Task
+from yukta.model import FAILED_ITSELF, UNFINISHED
 from yukta.store import RunFilter
 
 from ._scenario import Scenario
 from ._workflows import MAIN, SESSION, session_of
 from ._world import World
 
+Repair: TypeAlias = commands.Retry | commands.RetryNode | commands.Recover
+
 _MOST_REPAIRS = 100
+_MOST_RUNS = 10_000
 _WANTED_EDIT = re.compile(r"wants an edit of ([\w-]+)")
 
 
@@ -34,11 +39,10 @@ class Ruling(NamedTuple):
 
 
 class Operator:
-    """Starts one run, and repairs it until it has succeeded."""
+    """Starts one run, and repairs it until it has succeeded. Outages cut this off anywhere."""
 
     def __init__(self, scenario: Scenario, world: World) -> None:
         self.rulings: list[Ruling] = []
-        self.stopped: set[str] = set()
         self.repairs: list[str] = []
         self.runs: list[Snapshot] = []  # All of them, once the last has succeeded.
         self.last: Snapshot | None = None
@@ -48,55 +52,100 @@ class Operator:
         self._dice = random.Random(scenario.seed)
         self._meddling = list(scenario.meddling)
         self._edited: set[str] = set()
-        self._run_id: str | None = None
+        self._stopped: set[str] = set()
+        self._first_id: str | None = None
 
     async def attend(self, engine: yukta.Engine) -> None:
-        if self._run_id is None:
+        if self._first_id is None:
             await engine.apply(session_of(self._scenario.blocks))
-            items = [{"id": str(number), "trail": ""} for number in range(self._scenario.items)]
-            run = await engine.start(SESSION, MAIN, {"items": items}, idempotency_key="once")
-            await trio.lowlevel.checkpoint()
-            self._run_id = run.id
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._approve, engine)
-            nursery.start_soon(self._meddle, engine)
             while not await self._see_to_run(engine):
                 if len(self.repairs) > _MOST_REPAIRS:
                     raise Violation(f"The repairs lead nowhere: {self.repairs[-3:]}")
             nursery.cancel_scope.cancel()
 
     async def _see_to_run(self, engine: yukta.Engine) -> bool:
-        rows = await engine.history.runs(RunFilter(), 1000)
-        successor = [row for row in rows if row.continued_from == self._run_id]
-        if successor:
-            await trio.lowlevel.checkpoint()
-            self._run_id = successor[0].execution_id
-            return False
-        outcome = await engine.execution(self._run_id).wait()
-        run = await engine.snapshot(self._run_id)
-        failed = [task for task in run.tasks if task.status in FAILED_ITSELF]
-        if run.status == "SUCCESS" and not failed:
-            rows = await engine.history.runs(RunFilter(), 1000)
-            runs = [await engine.snapshot(row.execution_id) for row in rows]
+        """Follow the newest run to its end, and say whether that was the last."""
+        items = [{"id": str(number), "trail": ""} for number in range(self._scenario.items)]
+        execution = await engine.start(SESSION, MAIN, {"items": items}, idempotency_key="once")
+        await trio.lowlevel.checkpoint()  # Shielded work may answer after a crash.
+        if execution.is_new and self._first_id is not None:
+            raise Violation("A start with the same key made a second run")
+        self._first_id = self._first_id or execution.id
+        await self._meddle(engine, execution.id)
+        outcome = await execution.wait()
+        run = await engine.snapshot(execution.id)
+        if run.status == "SUCCESS" and not _failed_tasks(run):
+            runs = await _all_runs_once_ended(engine)
             await trio.lowlevel.checkpoint()
             self.runs, self.last, self.results = runs, run, outcome.results
             return True
-        self.rulings += [
-            Ruling(doubt.call_key, "repeat", self._world.time) for doubt in run.in_doubt
-        ]
-        if run.status == "ABORTED":
-            command = commands.Recover()
-        elif not failed:
+        if not (run.status == "ABORTED" or _failed_tasks(run) or run.execution_id in self._stopped):
             raise Violation(f"A run ended {run.status}, and nobody asked for that: {run.error}")
-        else:
-            wanted = _WANTED_EDIT.search(failed[0].metadata["error"])
-            if wanted:
+        if self._dice.random() < 0.25:
+            await self._repair_a_child(engine)
+        await self._repair(engine, run)
+        return False
+
+    async def _repair(self, engine: yukta.Engine, run: Snapshot) -> None:
+        command = await self._command_for(engine, run)
+        self.repairs.append(f"{command} of {run.workflow_id} after: {run.error}")
+        rulings = _rulings_of(command, run, self._world.time)
+        self.rulings += [ruling for ruling in rulings if ruling.outcome != "done"]
+        if (await engine.dry_run(run.execution_id, command)).repeated:
+            raise Violation("A dry run says that a repair repeats calls")
+        accepted = []
+
+        async def send() -> None:
+            with suppress(yukta.Conflict) if is_sent_twice else nullcontext():
+                accepted.append(await engine.command(run.execution_id, command))
+
+        is_sent_twice = self._dice.random() < 0.3
+        async with trio.open_nursery() as nursery:
+            for _ in range(1 + is_sent_twice):
+                nursery.start_soon(send)
+        await trio.lowlevel.checkpoint()
+        if len(accepted) > 1:
+            raise Violation("One run was continued twice")
+        self.rulings += [ruling for ruling in rulings if ruling.outcome == "done" and accepted]
+
+    async def _command_for(self, engine: yukta.Engine, run: Snapshot) -> Repair:
+        doubts, failed = self._settle(run), _failed_tasks(run)
+        for task in failed:
+            if wanted := _WANTED_EDIT.search(task.metadata["error"]):
                 self._edited.add(wanted[1])
                 await engine.apply(session_of(self._scenario.blocks, self._edited))
-            command = commands.RetryNode(failed[0].node_id, latest=bool(wanted))
-        self.repairs.append(f"{command} after {run.error}")
-        await engine.command(run.execution_id, command)
-        return False
+                retries = [
+                    commands.RetryNode(task.node_id, True, doubts),
+                    commands.Retry(True, doubts),
+                ]
+                return self._dice.choice(retries)
+        others = [commands.RetryNode(task.node_id, doubts=doubts) for task in failed]
+        if run.status == "ABORTED":
+            others = [commands.Recover(doubts)] * 2
+        return self._dice.choice([commands.Retry(doubts=doubts), *others])
+
+    def _settle(self, run: Snapshot) -> commands.Doubts | None:
+        """Repeat the calls in doubt blindly, or ask the service what came of each."""
+        if not run.in_doubt or self._dice.random() < 0.4:
+            return self._dice.choice([None, "repeat"])
+        effects = {doubt.call_key: self._world.effect_of(doubt.call_key) for doubt in run.in_doubt}
+        if not any(effects.values()):
+            return "fail"
+        return {
+            key: Settlement("done", effect.reply) if effect else Settlement("fail")
+            for key, effect in effects.items()
+        }
+
+    async def _repair_a_child(self, engine: yukta.Engine) -> None:
+        rows = await engine.history.runs(RunFilter(), _MOST_RUNS)
+        failed = [row for row in rows if row.status in FAILED_ITSELF and not row.continued_by]
+        if children := [row for row in failed if row.workflow_id != MAIN]:
+            child = await engine.snapshot(self._dice.choice(children).execution_id)
+            with suppress(yukta.Conflict):  # Its parent may be quicker.
+                await self._repair(engine, child)
+            await trio.sleep(self._dice.choice([0, 5]))
 
     async def _approve(self, engine: yukta.Engine) -> None:
         pause = 0.05
@@ -109,5 +158,45 @@ class Operator:
                 with suppress(yukta.Conflict):
                     await engine.command(wait.execution_id, signal)
 
-    async def _meddle(self, engine: yukta.Engine) -> None:
-        pass
+    async def _meddle(self, engine: yukta.Engine, run_id: str) -> None:
+        with suppress(yukta.Conflict, yukta.NotFound):  # The run, or the node, has ended.
+            if self._meddling:
+                kind, after = structs.astuple(self._meddling.pop())
+                await trio.sleep(after)
+                if kind == "stop":
+                    self._stopped.add(run_id)
+                    await engine.command(run_id, commands.StopWorkflow(yukta.StopMode.CANCEL))
+                elif kind == "repair a child":
+                    await self._repair_a_child(engine)
+                else:
+                    await self._pause(engine, run_id, steps=3 * (kind == "step"))
+        with suppress(yukta.Conflict):
+            if (await engine.snapshot(run_id)).paused:
+                await engine.command(run_id, commands.ResumeWorkflow())
+
+    async def _pause(self, engine: yukta.Engine, run_id: str, steps: int) -> None:
+        await engine.command(run_id, commands.PauseWorkflow())
+        task = self._dice.choice((await engine.snapshot(run_id)).tasks)
+        for _ in range(steps):
+            await engine.command(run_id, commands.StepNode(task.node_id))
+            await trio.sleep(0.1)
+        await trio.sleep(self._dice.choice([0.1, 60]))
+
+
+def _failed_tasks(run: Snapshot) -> list[Task]:
+    return [task for task in run.tasks if task.status in FAILED_ITSELF]
+
+
+def _rulings_of(command: Repair, run: Snapshot, time: int) -> list[Ruling]:
+    if isinstance(command.doubts, dict):
+        return [Ruling(key, each.outcome, time) for key, each in command.doubts.items()]
+    return [Ruling(doubt.call_key, command.doubts or "repeat", time) for doubt in run.in_doubt]
+
+
+async def _all_runs_once_ended(engine: yukta.Engine) -> list[Snapshot]:
+    """A child that was repaired by itself may outlast its parent."""
+    while True:
+        rows = await engine.history.runs(RunFilter(), _MOST_RUNS)
+        if not any(row.status in UNFINISHED for row in rows):
+            return [await engine.snapshot(row.execution_id) for row in rows]
+        await trio.sleep(10)

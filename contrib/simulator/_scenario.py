@@ -80,7 +80,7 @@ class Outage(_Part):
 class Meddling(_Part):
     """A command that someone sends to a run that needs none."""
 
-    kind: Literal["pause", "step", "stop"]
+    kind: Literal["pause", "step", "stop", "repair a child"]
     after: float
 
 
@@ -136,7 +136,10 @@ def draw(seed: int) -> Scenario:
         scenario.defects = [Defect(block.name, dice.randrange(scenario.items), block.mappers > 0)]
     scenario.outages = [_outage(dice) for _ in range(dice.choice([0, 1, 1, 2, 3, 5]))]
     scenario.meddling = [
-        Meddling(dice.choice(["pause", "step", "stop"]), dice.choice([0, 0.01, 0.1, 0.5]))
+        Meddling(
+            dice.choice(["pause", "step", "stop", "repair a child"]),
+            dice.choice([0, 0.01, 0.1, 0.5]),
+        )
         for _ in range(dice.choice([0, 0, 0, 1, 2]))
     ]
     scenario.recovery = dice.choice(["safe"] * 6 + ["manual", "always"])

@@ -1,8 +1,12 @@
 """Everything that can be asked of a run, as data."""
 
-from msgspec import Struct
+from typing import Literal, TypeAlias
+
+from msgspec import UNSET, Struct, UnsetType
 
 from yukta.model import Json, JsonObject, StopMode
+
+DoubtOutcome: TypeAlias = Literal["repeat", "done", "fail"]
 
 
 class Command(Struct, frozen=True):
@@ -34,12 +38,50 @@ class SetPriority(Command, frozen=True):
     priority: int
 
 
+class Settlement(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a person found out about one call in doubt.
+
+    `repeat` makes it again under its key. `done` says that it happened, and its message goes on
+    with `result` or, without one, as it came. `fail` says that it did not.
+    """
+
+    outcome: DoubtOutcome
+    result: Json | UnsetType = UNSET
+
+
+# One outcome for every call in doubt, or a settlement for each by its call key.
+Doubts: TypeAlias = DoubtOutcome | dict[str, Settlement]
+
+
 class Restart(Command, frozen=True):
-    """Cancel the run if it is active, and start a new one with the same definition and payload."""
+    """Cancel the run if it is active, and start a new one on the same payload, with new call keys.
+
+    With `latest` it uses the current definition.
+    """
+
+    latest: bool = False
 
 
 class Recover(Command, frozen=True):
-    """Continue an ABORTED run as a new one, repeating only its calls in doubt."""
+    """Continue an ABORTED run as a new one. It repeats its calls in doubt, but for `doubts`."""
+
+    doubts: Doubts | None = None
+
+
+class Retry(Command, frozen=True):
+    """Go on from wherever the run failed, in a new run that keeps all that succeeded.
+
+    With `latest` it uses the current definition, and so do the child runs that go on.
+    """
+
+    latest: bool = False
+    doubts: Doubts | None = None
+
+
+class Dismiss(Command, frozen=True):
+    """Mark an unresolved run, and its child runs, as dealt with."""
+
+    reason: str | None = None
 
 
 class NodeCommand(Command, frozen=True):
@@ -112,14 +154,14 @@ class TellNode(NodeCommand, frozen=True):
 class RestartFromNode(NodeCommand, frozen=True):
     """Run the node and all behind it afresh, in a new run, on the recorded output of the rest."""
 
+    latest: bool = False
+
 
 class RetryNode(NodeCommand, frozen=True):
-    """Go on from the message at which a node failed, in a new run.
-
-    With `latest` it uses the current definition, and a node that was changed starts afresh.
-    """
+    """Like `Retry`, but only this node's failed messages get new attempts."""
 
     latest: bool = False
+    doubts: Doubts | None = None
 
 
 class ServerCommand(Command, frozen=True):

@@ -34,10 +34,12 @@ async def test_a_key_belongs_to_one_workflow_of_one_session(virtual_clock):
         assert len(await rig.history()) == 4
 
 
-async def test_a_key_lasts_ten_minutes_also_across_a_reopening(virtual_clock, tmp_path):
+async def test_a_key_lasts_a_day_after_its_run_ends_also_across_a_reopening(
+    virtual_clock, tmp_path
+):
     async with rigged(chain(), data_dir=tmp_path) as rig:
         first = await rig.start(key="k")
-    await trio.sleep(599)
+    await trio.sleep(86_399)
     async with rigged(data_dir=tmp_path) as rig:
         again = await rig.start(key="k")
         assert (again.id, (await again.end()).status) == (first.id, "SUCCESS")
@@ -64,7 +66,7 @@ async def test_a_caller_that_gave_up_on_its_start_makes_no_second_run(virtual_cl
                 for _ in range(turns**2):
                     await trio.lowlevel.checkpoint()
                 nursery.cancel_scope.cancel()
-            await rig.start(key=f"k{turns}")
+            await rig.start({}, key=f"k{turns}")
         assert len(await rig.history()) == 12
 
 

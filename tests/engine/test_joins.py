@@ -31,7 +31,8 @@ async def test_a_join_follows_its_rule(virtual_clock, rule, failing, status, res
     right = work("b", seconds=2, failOn=[1] * ("b" in failing))
     end = await finished(diamond(left, right, rule))
     assert (end.status, sorted(end.results)) == (status, results)
-    assert end.status_of("join") == ("SUCCESS" if status == "SUCCESS" else "UPSTREAM_FAILED")
+    unfailed = "SUCCESS" if results else "SKIPPED"
+    assert end.status_of("join") == (unfailed if status == "SUCCESS" else "UPSTREAM_FAILED")
     assert (end.status_of("a") == "FAILURE") == ("a" in failing)
 
 

@@ -123,7 +123,7 @@ async def test_a_step_during_a_back_off_moves_the_node_on(virtual_clock):
     flaky = work(failOn=[1], times=1, engine={"retry": {"backoffMs": 5000}})
     async with running(over_items(flaky)) as run:
         await run.send(StepNode("a"))
-        assert (await run.look(after=HOUR)).results == [1, 2]
+        assert (await run.look(after=HOUR)).results == [1]
 
 
 async def test_a_step_moves_on_a_node_that_was_paused_amid_its_output(virtual_clock):
@@ -137,7 +137,7 @@ async def test_a_step_moves_on_a_node_that_was_paused_amid_its_output(virtual_cl
         await run.send(PauseNode("a"))
         assert (await run.look(after=HOUR)).results == [1]
         await run.send(StepNode("a"))
-        assert (await run.look(after=HOUR)).results == [1, -1, 2, -2]
+        assert (await run.look(after=HOUR)).results == [1, -1]
 
 
 async def test_leaving_step_mode_releases_the_node_and_forgets_unused_steps(virtual_clock):

@@ -100,7 +100,8 @@ async def test_a_retry_goes_on_from_the_message_that_failed(virtual_clock, flaky
     async with running(line(ticks(count=3), work(), flaky, sink())) as run:
         old = await run.end()
         new = await rerun(run, RetryNode("b"))
-        assert (await run.look()).snapshot == old.snapshot
+        after = (await run.look()).snapshot
+        assert (after.tasks, after.continued_by) == (old.snapshot.tasks, new.snapshot.execution_id)
     calls = old.calls + new.calls
     assert (new.status, new.results) == ("SUCCESS", [1, 2, 3])
     assert sorted((call.node_id, call.payload) for call in calls) == sorted(
@@ -139,8 +140,8 @@ async def test_retrying_a_rejected_message_asks_again(virtual_clock):
 async def test_a_retry_keeps_the_answers_that_other_messages_were_given(virtual_clock):
     async with running(over_items(approval())) as run:
         waits = {wait.payload: wait.wait_id for wait in await run.waits()}
-        await run.send(SignalNode("a", "go", "approve", wait_id=waits[3]))
-        await run.send(SignalNode("a", "go", "reject", wait_id=waits[1]))
+        for item, decision in [(3, "approve"), (1, "reject"), (2, "reject")]:
+            await run.send(SignalNode("a", "go", decision, wait_id=waits[item]))
         new = await run.send(RetryNode("a"))
         assert sorted(wait.payload for wait in await new.waits()) == [1, 2]
         assert (await new.look()).results == [3]
@@ -215,10 +216,12 @@ async def test_a_retry_waits_for_the_run_to_end(virtual_clock):
 async def test_a_retry_uses_a_fixed_definition_only_when_told_to(virtual_clock):
     async with running(over_items(work(), work("b", seconds=1, failOn=[2]))) as run:
         await run.rig.apply(over_items(work(), work("b")))
-        assert (await rerun(run, RetryNode("b"))).status == "FAILURE"
-        new = await rerun(run, RetryNode("b", latest=True))
-        old = await run.look()
-    assert (new.results, new.calls.payloads("b"), new.calls.to("a")) == ([1, 2, 3], [1, 2, 3], [])
+        await run.end()
+        second = await run.send(RetryNode("b"))
+        new = await rerun(second, RetryNode("b", latest=True))
+        old = await second.look()
+    assert (old.status, new.results) == ("FAILURE", [1, 2, 3])
+    assert (new.calls.payloads("b"), new.calls.to("a")) == ([2, 3], [])
     assert new.snapshot.definition_version != old.snapshot.definition_version
 
 
@@ -251,7 +254,7 @@ async def test_a_retry_goes_on_with_the_children_that_the_failure_cut_off(virtua
     async with running(over_items(child(concurrency=2)), payload, child=steps) as run:
         new = await rerun(run, RetryNode("a"))
     assert [result["results"] for result in new.results] == [[0, 1], [2, 3, 4]]
-    assert sorted(new.calls.payloads("a")) == [0, 1, 3, 4]
+    assert sorted(new.calls.payloads("a")) == [1, 3, 4]
 
 
 async def test_a_restart_from_a_node_of_a_skipped_run_runs_the_earlier_nodes_too(virtual_clock):

@@ -23,15 +23,24 @@ async def test_a_call_in_flight_lands_and_the_rest_waits_for_the_next_opening(
     assert (end.status, end.calls.payloads("a"), end.snapshot.in_doubt) == ("SUCCESS", [2, 3], [])
 
 
-@pytest.mark.parametrize(("effect", "status"), [("once", "ABORTED"), ("repeatable", "SUCCESS")])
-async def test_a_call_gets_30_seconds_of_grace(virtual_clock, tmp_path, effect, status):
-    workflow = over_items(work(seconds=40, timeoutSeconds=50, effect=effect))
-    async with running(workflow, data_dir=tmp_path) as run:
+@pytest.mark.parametrize(
+    ("effect", "settings", "seconds", "status"),
+    [
+        ("once", {}, 45, "SUCCESS"),
+        ("repeatable", {}, 30, "SUCCESS"),
+        ("once", {"execution.shutdown-timeout": "10s"}, 10, "ABORTED"),
+    ],
+)
+async def test_a_call_with_a_side_effect_gets_its_own_timeout_to_land(
+    virtual_clock, tmp_path, effect, settings, seconds, status
+):
+    workflow = over_items(work(seconds=45, timeoutSeconds=50, effect=effect))
+    async with running(workflow, data_dir=tmp_path, settings=settings) as run:
         pass
-    assert round(trio.current_time()) == 30
+    assert round(trio.current_time()) == seconds
     async with rigged(data_dir=tmp_path) as rig:
         end = await rig.adopt(run).end()
-    assert (end.status, len(end.snapshot.in_doubt)) == (status, effect == "once")
+    assert (end.status, len(end.snapshot.in_doubt)) == (status, status == "ABORTED")
 
 
 @pytest.mark.parametrize(
@@ -126,7 +135,8 @@ async def test_a_drain_goes_on_at_the_next_opening(virtual_clock, tmp_path):
 
 async def test_an_aborted_run_counts_the_messages_that_it_held(virtual_clock, tmp_path):
     workflow = over_items(work(hangOn=[2], timeoutSeconds=100))
-    async with running(workflow, data_dir=tmp_path) as run:
+    hasty = {"execution.shutdown-timeout": "1s"}
+    async with running(workflow, data_dir=tmp_path, settings=hasty) as run:
         pass
     async with rigged(data_dir=tmp_path) as rig:
         end = await rig.adopt(run).end()

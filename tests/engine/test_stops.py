@@ -195,7 +195,8 @@ async def test_stopping_a_node_leaves_other_branches_running(virtual_clock, imme
         await run.send(StopNode("a", immediate))
         end = await run.end()
     assert (end.calls.payloads("out"), end.calls.payloads("other")) == (passed, [1, 2, 3])
-    assert (end.status, end.status_of("a", "out")) == ("SUCCESS", "STOPPED SUCCESS")
+    assert (end.status, end.status_of("a")) == ("SUCCESS", "STOPPED")
+    assert end.status_of("out") == ("SUCCESS" if passed else "SKIPPED")
 
 
 @pytest.mark.parametrize("node_id", ["in", "a", "out"])

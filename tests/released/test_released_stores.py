@@ -25,14 +25,6 @@ MANIFESTS = {
     for path in sorted(HERE.glob("*/*/manifest.json"))
 }
 
-# Cases in which a call that succeeded is still made again.
-KNOWN_FAULTS = {
-    "FailedThenEdited": "A retry after an edit starts the node afresh",
-    "RetrySuperseded": "A run can be retried though its retry got further",
-    "ChildFailed": "A retry of the parent starts another child",
-    "ChildFailedInBackOff": "The parent's next attempt starts another child",
-}
-
 
 @dataclass
 class Trial:
@@ -108,17 +100,12 @@ def trials_of(request, tmp_path_factory):
     return play
 
 
-def every_case(faults):
-    marks = {name: pytest.mark.xfail(reason=why, strict=True) for name, why in faults.items()}
-    cases = [
-        pytest.param(store, name, marks=marks.get(name, ()))
-        for store, names in MANIFESTS.items()
-        for name in names
-    ]
-    return pytest.mark.parametrize(("store", "name"), cases)
+every_case = pytest.mark.parametrize(
+    ("store", "name"), [(store, name) for store, names in MANIFESTS.items() for name in names]
+)
 
 
-@every_case(KNOWN_FAULTS)
+@every_case
 def test_it_ends_right_and_repeats_no_call_that_succeeded(trials_of, store, name):
     trial, case = trials_of(store)[name], CASES[name]
     if trial.error:
@@ -139,7 +126,7 @@ def test_it_ends_right_and_repeats_no_call_that_succeeded(trials_of, store, name
             assert call.key == old.key or (case.renews_keys and old.status != HELD)
 
 
-@every_case({})
+@every_case
 def test_it_reads_as_the_release_showed_it(trials_of, store, name):
     trial = trials_of(store)[name]
     if trial.view is None:

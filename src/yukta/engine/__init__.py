@@ -4,17 +4,18 @@ from ._admission import Limits
 from ._catalogue import Applied, Catalogue
 from ._control import SCHEDULER, Review, Reviewer
 from ._engine import MOST_IN_A_BATCH, Engine, running_engine
-from ._failures import holds, sole
+from ._failures import chief, holds, sole
 from ._feeds import Event, Logged, NodeChanged, RunChanged
 from ._history import History
-from ._invoke import SEVERAL, invoke, unroll
+from ._invoke import SEVERAL, invoke, invoke_step, unroll
 from ._record import RunRecord, decode_detail
 from ._shared import SharedResources
 from ._starts import Execution
-from ._state import Doubt
+from ._state import Dismissal, Doubt
 from ._turns import Turns
 from ._views import (
     Approval,
+    CallCounts,
     Log,
     LogEntry,
     NodeOutput,
@@ -33,7 +34,9 @@ __all__ = [
     "SEVERAL",
     "Applied",
     "Approval",
+    "CallCounts",
     "Catalogue",
+    "Dismissal",
     "Doubt",
     "Engine",
     "Event",
@@ -57,9 +60,11 @@ __all__ = [
     "Snapshot",
     "Task",
     "Turns",
+    "chief",
     "decode_detail",
     "holds",
     "invoke",
+    "invoke_step",
     "node_metadata",
     "running_engine",
     "sole",

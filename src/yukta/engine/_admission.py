@@ -131,8 +131,7 @@ class Admission:
         """Give a run a slot or a place in the queue. One restored at boot keeps which it had."""
         status, lane, cap = run.record.row.status, _lane(run), run.graph.concurrency
         is_new = status is Status.PENDING
-        # One that goes on from an older run is not the newer one, so it displaces none.
-        if cap and cap.on_limit is OnLimit.CANCEL_OLDEST and not run.record.detail.continued_from:
+        if cap and cap.on_limit is OnLimit.CANCEL_OLDEST:
             self._displace_oldest(run, lane, cap)
         if cap and is_new and _may_be_skipped(run, cap) and not self._room_in(lane, cap):
             run.record.move(Status.QUEUED)
@@ -198,7 +197,8 @@ class Admission:
     def _displace_oldest(self, run: "Run", lane: _Lane, cap: Concurrency) -> None:
         rivals = self._rivals.setdefault(lane, [])
         rivals.append(run)
-        while len(rivals) > cap.limit:
+        # One that goes on from an older run is not the newer one, so it displaces none.
+        while len(rivals) > cap.limit and not run.record.detail.continued_from:
             rivals.pop(0).halt(Verdict(Status.CANCELLED, f"The newer run {run.id} took its place"))
 
     def _grant(self, run: "Run", lane: _Lane) -> None:
@@ -229,7 +229,7 @@ def _lane(run: "Run") -> _Lane:
 
 
 def _may_be_skipped(run: "Run", cap: Concurrency) -> bool:
-    """One that goes on from another waits instead, since a run is recovered only once."""
+    """One that goes on from another waits instead, since someone has asked for it."""
     return cap.on_limit is OnLimit.SKIP and run.record.detail.continued_from is None
 
 

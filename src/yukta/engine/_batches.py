@@ -3,7 +3,7 @@
 A step that changes only payloads then touches nothing else, and a shared envelope is written once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Final
 
@@ -93,15 +93,18 @@ class Packed(Struct, frozen=True, array_like=True, gc=False):
     owners: list[int] | None  # Each message's envelope, unless there is only one.
     indexes: list[int]
     payloads: list[Json]
+    time_ms: int | None = None  # When they left their node.
 
     @classmethod
-    def of(cls, columns: Columns, distinct: list[Envelope] | None = None) -> "Packed":
+    def of(
+        cls, columns: Columns, distinct: list[Envelope] | None = None, time_ms: int | None = None
+    ) -> "Packed":
         distinct = distinct or columns.distinct_envelopes()
         owners = None
         if len(distinct) > 1:
             places = {envelope: place for place, envelope in enumerate(distinct)}
             owners = [places[envelope] for envelope in columns.envelopes]
-        return cls(distinct, owners, columns.indexes, columns.payloads)
+        return cls(distinct, owners, columns.indexes, columns.payloads, time_ms)
 
     def unpacked(self) -> Columns:
         if self.owners is None:
@@ -109,12 +112,15 @@ class Packed(Struct, frozen=True, array_like=True, gc=False):
         return Columns(self.payloads, [self.envelopes[at] for at in self.owners], self.indexes)
 
 
-_decode = json_decoder(Packed).decode_lines
+decode_packed = json_decoder(Packed).decode_lines
 
 
 def decode_columns(page: Page) -> Columns:
-    return Columns.joined([packed.unpacked() for packed in _decode(page.body)])
+    return Columns.joined([packed.unpacked() for packed in decode_packed(page.body)])
 
 
-def decode_messages(page: Page) -> list[Message]:
-    return decode_columns(page).messages()
+def timed_messages(page: Page) -> Iterator[tuple[Message, float]]:
+    """Each with the time at which it left its node."""
+    for packed in decode_packed(page.body):
+        for message in packed.unpacked().messages():
+            yield message, packed.time_ms / 1000 if packed.time_ms else message.envelope.timestamp

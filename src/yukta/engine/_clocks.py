@@ -23,6 +23,7 @@ class Winder:
             self._rest.unpark()
         self._started.add(clock)
 
+    @trio.lowlevel.enable_ki_protection
     async def wind_forever(self) -> None:
         while True:
             while self._started:

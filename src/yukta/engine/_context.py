@@ -1,16 +1,17 @@
 """The engine's side of `yukta.Context`."""
 
 import math
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import trio
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from yukta.expressions import read_secret
 from yukta.model import (
     BadInput,
+    ErrorData,
     Json,
     JsonObject,
     Message,
@@ -18,14 +19,17 @@ from yukta.model import (
     YuktaError,
     copy_json,
     now,
+    quoted,
 )
 from yukta.plugin import Configured, Context, Effect, Entry, LogLevel, Output, Question, Signal
 from yukta.settings import Settings
 
 from . import _steps, _waits
 from ._effects import Activity
+from ._failures import as_the_engine, chief
 from ._node import Node
-from ._notes import MAIN, Done, Note
+from ._notes import MAIN, Done, Intent, Note, is_step
+from ._record import storable
 from ._state import Doubt
 
 if TYPE_CHECKING:
@@ -50,6 +54,8 @@ class CallContext(Struct, eq=False):
     message: Message | None = None
     _call: "Call | None" = None
     name: str = MAIN
+    scope: str = MAIN  # What the names of the steps inside it begin with.
+    target: str | None = None
     _key: str | None = None
 
     @classmethod
@@ -85,11 +91,13 @@ class CallContext(Struct, eq=False):
 
     @property
     def call_key(self) -> str:
-        stamper = self.node.stamper
-        key = self._key or stamper.call_key(self.message or stamper.blank(), self.name)
-        if self._call is not None:  # With none, the message changes.
-            self._key = key
-        return key
+        stamper, call = self.node.stamper, self._call
+        if call is None:
+            return stamper.call_key(self.message or stamper.blank(), self.name)
+        if self._key is None:
+            new_key = self.node.ledger.new_key(call.ticket, self.name)
+            self._key = new_key or stamper.call_key(call.message, self.name)
+        return self._key
 
     @property
     def start(self) -> JsonObject:
@@ -161,42 +169,59 @@ class CallContext(Struct, eq=False):
     async def shared(
         self, opener: Callable[[Settings], AbstractAsyncContextManager[Shared]]
     ) -> Shared:
-        return await self.node.run.runtime.shared.get(opener)
+        shared = self.node.run.runtime.shared
+        was_open = shared.is_open(opener)
+        resource = await shared.get(opener)
+        if self._call and not was_open:  # Or all who waited for it would leave at once.
+            with self.waiting():
+                await self._call.wait_for_rate_limit()
+        return resource
 
     async def step(
         self,
         name: str,
-        call: Callable[[Context], Awaitable[Json]],
+        call: Callable[[Context], Json],
         effect: Effect = "once",
         target: str | None = None,
     ) -> Json:
-        return await _steps.step(self._inner(name), call, effect)
+        with self._inner(name) as inner:
+            inner.aim(target)
+            return await _steps.step(inner, call, effect)
 
     async def update(
         self, entry: Entry, change: Callable[[Json], Json], name: str = "update"
     ) -> Json:
-        return await _steps.update(self._inner(name), entry, change)
+        with self._inner(name) as inner:
+            return await _steps.update(inner, entry, change)
 
     async def run_processor(
         self, name: str, processor: Configured, message: Message
     ) -> list[Output]:
-        return await _steps.run_processor(self._inner(name), processor, message)
+        with self._inner(name) as inner:
+            return await _steps.run_processor(inner, processor, message)
 
     async def sleep(self, seconds: float, name: str = "sleep") -> None:
-        await _steps.sleep(self._inner(name), min(seconds, _LONGEST_WAIT))
+        seconds = min(seconds, _LONGEST_WAIT)
+        with self._inner(name) as inner, as_the_engine():
+            await _steps.sleep(inner, seconds)
 
     async def wait_for_signal(
         self, question: Question, timeout: float, subject: Json = None, name: str = "signal"
     ) -> Signal | None:
         timeout = min(timeout, _LONGEST_WAIT)
-        return await _waits.wait_for_signal(self._inner(name), question, timeout, subject)
+        with self._inner(name) as inner, as_the_engine():
+            return await _waits.wait_for_signal(inner, question, timeout, subject)
 
     async def run_child(
         self, workflow_id: str, payload: JsonObject, timeout: float, name: str = "child"
     ) -> Outcome:
         from ._children import run_child  # It makes runs, which are made of contexts.
 
-        return await run_child(self._inner(name), workflow_id, payload, timeout)
+        timeout = min(timeout, _LONGEST_WAIT)
+        if not isinstance(payload := self.node.stamper.clean(payload), dict):
+            raise BadInput(f"A child run's payload is an object, not {quoted(payload)}")
+        with self._inner(name) as inner, as_the_engine():
+            return await run_child(inner, workflow_id, payload, timeout)
 
     # For the engine
 
@@ -211,18 +236,32 @@ class CallContext(Struct, eq=False):
     def write(self, note: Note) -> None:
         self.node.ledger.write(self.call.ticket, self.name, note)
 
-    def keep(self, value: Json) -> None:
-        """Record a step's value. It stays in memory only if a retry might ask for it."""
-        may_retry = self.node.vertex.policy.retry is not None
-        note = Done(copy_json(value) if may_retry else value)
+    def keep(self, note: Done) -> None:
+        """Record a step's value. It stays in memory only if a retry or a round might ask for it."""
+        may_retry = self.node.vertex.policy.retry is not None or is_step(
+            self.name.partition("/")[2]
+        )
+        if may_retry:
+            note = structs.replace(note, value=copy_json(note.value))
         self.node.ledger.write(self.call.ticket, self.name, note, remember=may_retry)
 
+    def note_failure(self, error: BaseException) -> BaseException:
+        """Record that the step failed, and give the error back to be raised."""
+        data = ErrorData.of(error, self.node.stamper.mask_strictly)
+        self.write(structs.replace(self.call.describe(chief(error)), error=data))
+        return error
+
+    def aim(self, target: str | None) -> None:
+        self.target = target and storable(self.node.stamper.mask(str(target)))
+
     def list_as_doubtful(self) -> None:
-        call = self.call
-        call.is_doubtful = True
-        self.node.run.add_doubt(
-            Doubt(self.execution_id, self.node_id, call.message.id, self.call_key)
-        )
+        call, node = self.call, self.node
+        call.doubts += 1
+        intent = node.ledger.find(call.ticket, self.name)
+        target = intent.target if isinstance(intent, Intent) else self.target
+        payload = node.stamper.mask_all(call.message.payload)
+        doubt = Doubt(self.execution_id, node.id, call.message.id, self.call_key, payload, target)
+        node.run.add_doubt(doubt)
 
     def _beat(self) -> None:
         self.activity.beat()
@@ -232,9 +271,10 @@ class CallContext(Struct, eq=False):
     def _count(self, series: tuple[str, tuple[tuple[str, str], ...]], amount: float) -> None:
         self.node.run.runtime.counters[series] += amount
 
-    def _inner(self, name: str) -> "CallContext":
-        step_name = self.call.step_name(f"{self.name}/{name}")
-        return CallContext(self.node, self.activity, self.message, self._call, step_name)
+    @contextmanager
+    def _inner(self, name: str) -> Iterator["CallContext"]:
+        with self.call.steps.visit(self.scope, name) as step:
+            yield CallContext(self.node, self.activity, self.message, self._call, step, step)
 
     def _lend(self, payload: JsonObject) -> JsonObject:
         return payload if self.node.plugin.type.careful else copy_json(payload)

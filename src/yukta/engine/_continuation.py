@@ -1,166 +1,109 @@
-"""A new run that goes on from an ended one. RECOVER, restart-from-node and retry are all this.
+"""A new run that goes on from an ended one, as a plan says.
 
 The new run gets a copy of what the old one recorded, less the nodes that start afresh. From there
 it is the same replay as after a crash.
 """
 
-from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from yukta.graph import Graph, OnDoubt
-from yukta.model import COMPLETED, NotFound, Status, encode_json, reach
-from yukta.store import Feed, RunRow
+from yukta.model import Message, encode_json, new_id, reach
+from yukta.store import Feed, Page
 
+from ._batches import Columns, Packed, decode_columns
 from ._feeds import LEDGER, OUTPUT, RESULTS, SPILL, Reached, decode_results
-from ._ledger import Ledger
-from ._record import RunRecord
+from ._repair import Plan, Repair
 from ._run import Run
-from ._state import NO_MEMORY, NodeState, RunDetail, ValveState
-from ._stored import find_row, load_ledgers, load_records
+from ._state import NodeState, RunDetail, ValveState
+from ._stored import find_row
 
 if TYPE_CHECKING:
     from ._runtime import Runtime
 
 
-class Plan(NamedTuple):
-    """What becomes of each node. One that is not named goes on, unless it had completed."""
-
-    graph: Graph
-    afresh: Collection[str] = ()
-    pardoned: str | None = None
-    recovering: bool = False  # Only aborted nodes go on.
-    repeats_doubts: bool = False
-
-
-class Continuation(NamedTuple):
-    """A run that is stored but hidden, until it is made live."""
-
-    record: RunRecord
-    graph: Graph
-    ledgers: dict[str, Ledger]
-
-    def make_live(self, runtime: "Runtime", parent: Run | None = None) -> Run:
-        run = Run(runtime, self.record, self.graph, parent, self.ledgers)
-        run.pick_up()
-        return run
-
-
-async def load_ended(runtime: "Runtime", row: RunRow) -> RunRecord:
-    [record] = await load_records(runtime, [row])
-    return record
-
-
-def downstream(graph: Graph, node_ids: Iterable[str]) -> set[str]:
-    """These nodes and all that follow them."""
-    found = set(node_ids)
-    for vertex in graph.vertices.values():
-        if any(link.source in found for link in vertex.inbound):
-            found.add(vertex.id)
-    return found
-
-
-async def continue_run(
-    runtime: "Runtime", old: RunRecord, new_id: str, plan: Plan, parent: Run | None = None
-) -> Continuation:
-    kept = _kept_states(old, plan)
-    if not plan.recovering:
-        _require_inputs(old, plan.graph, kept)
-    detail = _new_detail(old.detail, old.id, new_id, plan)
-    record = runtime.new_record(new_id, old.row.session_id, plan.graph, old.input, detail, parent)
+async def copy_run(
+    runtime: "Runtime", plan: Plan, repair: Repair, parent: Run | None = None
+) -> Run:
+    """The new run, which is stored but hidden. It is not yet live."""
+    old, execution_id = plan.old, new_id()
+    detail = _new_detail(plan, repair, execution_id)
+    record = runtime.new_record(
+        execution_id, old.row.session_id, plan.graph, old.input, detail, parent, old.row
+    )
     record.save()
-    ledgers = await load_ledgers(old.journal, kept)
-
-    for node_id, state in kept.items():
-        await _copy(runtime, old.journal[OUTPUT + node_id], record.journal[OUTPUT + node_id])
-        notes = LEDGER + node_id  # Also of a node that failed, which may yet be retried.
-        await _copy(runtime, old.journal[notes], record.journal[notes], start=state.ledger_from)
+    for node_id, state in plan.states.items():
+        name, replaced = OUTPUT + node_id, plan.replaced.get(node_id, {})
+        await _copy(runtime, old.journal[name], record.journal[name], 0, replaced)
         record.adopt(node_id, state)
-    for name, feed in list(old.journal.items()):
-        if name.startswith(SPILL) and name.split("/")[1] in kept:
-            await _copy(runtime, feed, record.journal[name])
-    for node_id, ledger in ledgers.items():
+    for node_id, ledger in plan.ledgers.items():  # Also of a node that may be retried later.
+        name, start = LEDGER + node_id, plan.states[node_id].ledger_from
+        await _copy(runtime, old.journal[name], record.journal[name], start)
         ledger.move_to(record.journal)
-        if plan.repeats_doubts:
-            ledger.repeat_doubts(own=plan.graph.vertices[node_id].policy.on_doubt is OnDoubt.ABORT)
-        elif node_id == plan.pardoned:
-            ledger.pardon()
-    await _copy_results(runtime, old.journal[RESULTS], record.journal[RESULTS], kept)
+    for name, feed in list(old.journal.items()):
+        if name.startswith(SPILL) and name.split("/")[1] in plan.ledgers:
+            await _copy(runtime, feed, record.journal[name])
+    for node_id, ticket, name, note in plan.notes:
+        plan.ledgers[node_id].write(ticket, name, note)
+    await _copy_results(runtime, old.journal[RESULTS], record.journal[RESULTS], plan.states)
     reach("continuation.copied")
     await runtime.store.confirm()
     await find_row(runtime.store, old.id)  # Had retention taken it meanwhile, the copy had gaps.
-    return Continuation(record, plan.graph, ledgers)
+    ledgers = {name: each for name, each in plan.ledgers.items() if not plan.states[name].has_ended}
+    return Run(runtime, record, plan.graph, parent, ledgers)
 
 
-def _kept_states(old: RunRecord, plan: Plan) -> dict[str, NodeState]:
-    kept: dict[str, NodeState] = {}
-    for node_id, vertex in plan.graph.vertices.items():
-        if node_id in plan.afresh:
-            continue
-        state = structs.replace(old.states[node_id], origin=old.origin_of(node_id))
-        if plan.recovering:
-            goes_on = state.status is Status.ABORTED
-        elif old.detail.valves.get(node_id, ValveState()).stop:
-            goes_on = False
-        else:
-            is_fed = any(not kept[link.source].has_ended for link in vertex.inbound)
-            never_ran = old.row.status is Status.SKIPPED
-            goes_on = is_fed or never_ran or state.status not in COMPLETED
-        kept[node_id] = _reopened(state, plan.recovering) if goes_on else state
-    return kept
+def _new_detail(plan: Plan, repair: Repair, execution_id: str) -> RunDetail:
+    old, doubts = plan.old.detail, plan.doubts_left(repair)
+    valves = {name: valve for name, valve in old.valves.items() if name in plan.states}
+    if plan.is_recovery:
+        detail = structs.replace(old, valves=valves, parent_id=None, has_children=False)
+        detail.error = detail.dismissal = detail.outcome = None
+    else:
+        detail = RunDetail(
+            origin=execution_id,
+            project_path=old.project_path,
+            priority=old.priority,
+            concurrency_key=old.concurrency_key,
+            tallies=old.tallies,
+            # What a drain has dropped does not come back, so the run cannot succeed.
+            cut_short=any(
+                state.was_cut_short and not valves.get(name, ValveState()).stop
+                for name, state in plan.states.items()
+            ),
+            valves={
+                name: ValveState(skipping=valve.skipping, stop=valve.stop, early=valve.early)
+                for name, valve in valves.items()
+                if valve.skipping or valve.stop or valve.early
+            },
+        )
+    detail.origin = execution_id  # For the nodes that start afresh; the others keep their own.
+    detail.continued_from = plan.old.id
+    detail.in_doubt = [doubt for doubt in doubts if doubt.call_key not in plan.open_doubts]
+    detail.repeating = {each.call_key: each for each in doubts if each.call_key in plan.open_doubts}
+    return detail
 
 
-def _reopened(state: NodeState, recovering: bool) -> NodeState:
-    state = structs.replace(
-        state, status=Status.PENDING, started_at=None, ended_at=None, error=None, in_hand=0
-    )
-    if not recovering:
-        state.spent, state.run_spent, state.failures = 0, 0, []
-        if state.exhausted:  # What it remembered has left, in its last output.
-            state.exhausted, state.memory = False, NO_MEMORY
-    return state
-
-
-def _new_detail(old: RunDetail, old_id: str, new_id: str, plan: Plan) -> RunDetail:
-    if plan.recovering:
-        return structs.replace(old, continued_from=old_id, in_doubt=[], error=None)
-    return RunDetail(
-        origin=new_id,  # For the nodes that start afresh; the others keep their own.
-        project_path=old.project_path,
-        continued_from=old_id,
-        priority=old.priority,
-        concurrency_key=old.concurrency_key,
-        tallies=old.tallies,
-        valves={
-            node_id: ValveState(skipping=valve.skipping, stop=valve.stop)
-            for node_id, valve in old.valves.items()
-            if node_id not in plan.afresh and (valve.skipping or valve.stop)
-        },
-    )
-
-
-def _require_inputs(old: RunRecord, graph: Graph, kept: dict[str, NodeState]) -> None:
-    """Refuse rather than replay part of a node's input."""
-    for node_id, vertex in graph.vertices.items():
-        state = kept.get(node_id)
-        for source in (link.source for link in vertex.inbound if link.source in kept):
-            feed, emitted = old.journal[OUTPUT + source], kept[source].emitted
-            first = state.first_unsettled(source) if state else 0
-            is_needed = first < emitted and not (state and state.has_ended)
-            if is_needed and (feed.start > first or feed.end < emitted):
-                raise NotFound(
-                    f"Execution {old.id} can no longer go on at node {node_id}: only part of the "
-                    f"output of {source} was kept. Restart from an earlier node, or the whole run."
-                )
-
-
-async def _copy(runtime: "Runtime", source: Feed, target: Feed, start: int = 0) -> None:
+async def _copy(
+    runtime: "Runtime",
+    source: Feed,
+    target: Feed,
+    start: int = 0,
+    replaced: Mapping[int, Message] | None = None,
+) -> None:
     async for page in source.pages(start, source.end):
         target.skip_to(page.position)
-        target.append(page.body, page.length)
+        target.append(_with_replacements(page, replaced) if replaced else page.body, page.length)
         await runtime.store.make_room()
     target.skip_to(source.end)
+
+
+def _with_replacements(page: Page, replaced: Mapping[int, Message]) -> bytes:
+    if replaced.keys().isdisjoint(range(page.position, page.position + page.length)):
+        return page.body
+    messages = enumerate(decode_columns(page).messages(), page.position)
+    return encode_json(Packed.of(Columns.of([replaced.get(at, each) for at, each in messages])))
 
 
 async def _copy_results(

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 import trio
 
-from yukta.commands import Command, ServerCommand, SetLimits, StopWorkflow
+from yukta.commands import Command, Dismiss, ServerCommand, SetLimits, StopWorkflow
 from yukta.model import (
+    UNFINISHED,
     BadInput,
     Conflict,
     Forbidden,
@@ -19,6 +20,7 @@ from yukta.model import (
     Status,
     Unavailable,
     copy_json,
+    iso_time,
     now,
 )
 from yukta.store import AuditEntry, RunRow
@@ -26,12 +28,13 @@ from yukta.store import AuditEntry, RunRow
 from ._admission import Limits
 from ._record import storable
 from ._recovery import end_stranded
-from ._reruns import Reruns
+from ._reruns import Rerun, Reruns, require_newest
 from ._runtime import Runtime
 from ._starts import Starter
+from ._state import Dismissal
 from ._steering import steer
-from ._stored import find_row
-from ._turns import Turns
+from ._stored import find_row, load_ended
+from ._views import CallCounts
 
 SCHEDULER = "scheduler"  # The target of a `ServerCommand`, in place of an execution id.
 _LIMITS = ("server", "limits")
@@ -71,24 +74,35 @@ class Control:
         }
         self._runtime = runtime
         self._reruns = Reruns(runtime, starter)
-        self._turns = Turns()
 
     async def restore_limits(self) -> None:
         """Limits that were set by a command win over the settings."""
         if stored := await self._runtime.store.entries.get(*_LIMITS):
             self._runtime.admission.limits = msgspec.convert(stored, Limits)
 
+    @trio.lowlevel.enable_ki_protection
     async def send(self, execution_id: str, command: Command, actor: str | None) -> Reply:
         """Once its turn has come, a command cannot be cancelled."""
         store = self._runtime.store
         store.require_available()
         try:
-            async with self._turns.take(execution_id):
+            async with self._runtime.run_turns.take(execution_id):
                 with trio.move_on_after(_LONGEST_COMMAND, shield=True):
                     return await self._deal_with(Review(execution_id, command, actor))
                 raise Unavailable("The command did not finish in time")
         finally:
             await store.confirm()
+
+    async def dry_run(self, execution_id: str, command: Command) -> CallCounts:
+        """It is refused as the command would be, but no reviewer sees it and it is not audited."""
+        if not isinstance(command := _checked(command), Rerun):
+            raise Invalid(f"{type(command).__name__} makes no new run, so it has no dry run")
+        self._runtime.store.require_available()
+        async with self._runtime.run_turns.take(execution_id):
+            row = await self._row(execution_id)
+            if record := self._runtime.stranded.get(row.id):
+                raise Conflict(f"Only its root can be stopped for now. {record.detail.error}")
+            return await self._reruns.count_calls(row, command)
 
     async def _deal_with(self, review: Review) -> Reply:
         execution_id, command = review.execution_id, review.command
@@ -128,13 +142,29 @@ class Control:
             return Reply(SCHEDULER)
         if row.id in runtime.stranded:
             self._stop_stranded(row, command)
-        elif rerun := self._reruns.by_command.get(type(command)):
-            return Reply(await rerun(row, command))
+        elif isinstance(command, Rerun):
+            return Reply(await self._reruns.apply(row, command))
+        elif isinstance(command, Dismiss):
+            await self._dismiss(row, command, review.actor)
         elif run := runtime.live.get(row.id):
             return Reply(row.id, steer(run, command, review.actor))
         else:
             raise Conflict(f"Execution {row.id} has ended: it is {row.status}")
         return Reply(row.id)
+
+    async def _dismiss(self, row: RunRow, command: Dismiss, actor: str | None) -> None:
+        if row.status in UNFINISHED:
+            raise Conflict(f"Execution {row.id} is still active; let it end, or stop it")
+        await require_newest(self._runtime, row)
+        record = await load_ended(self._runtime, row)
+        if row.status is Status.SUCCESS and not record.detail.in_doubt:
+            raise Conflict(f"Execution {row.id} succeeded, so there is nothing to dismiss")
+        if record.detail.dismissal is not None:
+            raise Conflict(f"Execution {row.id} was already dismissed")
+        reason = command.reason and storable(command.reason)
+        record.detail.dismissal = Dismissal(reason, actor, iso_time(now()))
+        record.save()
+        self._runtime.store.runs.resolve_tree(row.id)
 
     async def _set_limits(self, command: SetLimits) -> None:
         runtime, limits = self._runtime, self._limits_after(command)

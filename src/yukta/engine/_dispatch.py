@@ -51,6 +51,19 @@ class Dispatch:
         """The call's one output."""
         self.held = Columns([message.payload], [message.envelope], [message.index])
 
+    def end_with(self, result: Json) -> None:
+        """An output in place of whatever else the call would have made."""
+        node, message = self._call.node, self._call.message
+        if node.is_terminal:
+            self.hold(message)
+        elif not (self.made or self.sent.count):
+            self.hold(node.stamper.transformed(message, result))
+        else:
+            not_made_again = max(0, self.sent.count - self.made)
+            self._position += not_made_again
+            pieces = node.stamper.pieces(message, [result], self.made + not_made_again)
+            self.held = Columns.joined([self.held, *(piece for piece, _ in pieces)])
+
     @property
     def is_empty(self) -> bool:
         return not (self.held.payloads or self.sent.count)

@@ -8,10 +8,10 @@ import trio
 from msgspec import Struct
 
 from yukta.model import InDoubt, reach
-from yukta.plugin import Effect, Fallback
+from yukta.plugin import Effect
 
 from ._clocks import Clock
-from ._failures import is_interruption, sole
+from ._failures import cause_of, is_interruption
 from ._node import Node
 from ._notes import Cleared, Intent
 
@@ -32,6 +32,10 @@ class Activity(Struct, eq=False):
     @property
     def is_waiting(self) -> bool:
         return self._pauses > 0
+
+    @property
+    def time_limit(self) -> float:
+        return self._clock.limit if self._clock else 0
 
     def __enter__(self) -> None:
         self._pauses -= 1
@@ -57,24 +61,25 @@ class Activity(Struct, eq=False):
             self._clock.restart()
 
 
-async def prepare(context: "CallContext", name: str, effect: Effect) -> None:
+async def prepare(context: "CallContext", effect: Effect) -> None:
     """Make durable all that the call is about to reveal, and for a `once` call, that it is made."""
     node, call = context.node, context.call
-    if node.run.runtime.is_closing or node.verdict is not None:
+    if node.is_ending:
         await trio.sleep_forever()
     if effect == "once":
-        message = call.message
-        intent = Intent(call.attempt, message.envelope.seed, message.index, message.envelope.path)
-        node.note_intent(call.ticket, name, intent)
+        message, target = call.message, context.target
+        seed, path = message.envelope.seed, message.envelope.path
+        intent = Intent(call.attempt, seed, message.index, path, target)
+        node.note_intent(call.ticket, context.name, intent)
     reach("call.prepared")
     try:
         await node.run.store.barrier()
         await trio.lowlevel.checkpoint_if_cancelled()
         if node.run.runtime.is_closing:
-            node.ledger.write(call.ticket, name, Cleared(call.attempt))
+            context.write(Cleared(call.attempt))
             await trio.sleep_forever()
     except trio.Cancelled:
-        node.ledger.write(call.ticket, name, Cleared(call.attempt))
+        context.write(Cleared(call.attempt))
         raise
 
 
@@ -87,14 +92,17 @@ async def perform(
     try:
         result = await work(given)
     except BaseException as error:
-        cut_off = is_interruption(error) and not node.run.runtime.is_halting
-        cause = sole(error).__cause__ if isinstance(sole(error), Fallback) else sole(error)
-        if effect == "once" and (cut_off or isinstance(cause, InDoubt)):
+        runtime = node.run.runtime
+        runtime.halt_if_interrupted(error)
+        cut_off = is_interruption(error) and not runtime.is_halting
+        if effect == "once" and (cut_off or isinstance(cause_of(error), InDoubt)):
             context.list_as_doubtful()
         raise
     finally:
         del node.in_flight[context]
     if effect == "once":
-        context.call.has_acted = True
+        context.call.calls_made += 1
+        if node.run.record.detail.repeating:
+            node.run.resolve_doubts([context.call_key])
     reach("call.returned")
     return result

@@ -16,14 +16,14 @@ from ._admission import Limits
 from ._catalogue import Applied
 from ._collector import collecting_rarely
 from ._control import SCHEDULER, Control
-from ._failures import sole
+from ._failures import chief, sole
 from ._history import History
 from ._record import RunRecord
 from ._recovery import recover
 from ._runtime import Runtime
 from ._shared import Resource, SharedResources
 from ._starts import Execution, Order, Starter
-from ._views import Approval, Snapshot
+from ._views import Approval, CallCounts, Snapshot
 
 MOST_IN_A_BATCH = 1000
 
@@ -69,7 +69,7 @@ class Engine:
         metadata: JsonObject | None = None,
         with_it: Callable[[], None] | None = None,
     ) -> Execution:
-        """Start a run, or queue it. A key that was used lately gives the run that it started.
+        """Start a run, or queue it. A key that is in use gives the newest run that came of it.
 
         The triggers' messages begin with `metadata`. What `with_it` writes to the store is
         committed together with the new run.
@@ -101,6 +101,10 @@ class Engine:
     ) -> Execution:
         """Steer a run. Returns that run or, for a command that makes one, the new run."""
         return self.execution((await self.control.send(execution_id, command, actor)).execution_id)
+
+    async def dry_run(self, execution_id: str, command: Command) -> CallCounts:
+        """Count the `once` calls that a retry, recovery or restart would keep and repeat."""
+        return await self.control.dry_run(execution_id, command)
 
     async def tell(self, execution_id: str, command: TellNode, actor: str | None = None) -> Json:
         """Like `command`, but returns the node's reply."""
@@ -185,7 +189,8 @@ async def running_engine(
             open_store(settings, backend, may_stand_by=may_stand_by) as store,
             trio.open_nursery() as nursery,
         ):
-            runtime = await nursery.start(_host, store, settings, registry)
+            with trio.CancelScope(shield=True):  # A cancelled `start` would wait for it for ever.
+                runtime = await nursery.start(_host, store, settings, registry)
             try:
                 engine = Engine(runtime)
                 if before_recovery is not None:
@@ -200,12 +205,15 @@ async def running_engine(
                 runtime.halt()
                 nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:
-        error = sole(group)
+        # Whoever waited for a run hears of a Ctrl-C too, as a refusal that adds nothing.
+        interrupts = group.subgroup(KeyboardInterrupt)
+        error = chief(interrupts) if interrupts else sole(group)
     else:
         return
     raise error  # Out here, so that the group does not become its context.
 
 
+@trio.lowlevel.enable_ki_protection
 async def _lead(engine: Engine) -> None:
     """A standby takes over as any server boots."""
     await engine.store.owned.wait()
@@ -216,6 +224,7 @@ async def _lead(engine: Engine) -> None:
     engine.leading.set()
 
 
+@trio.lowlevel.enable_ki_protection
 async def _host(
     store: Store, settings: Settings, registry: Registry, *, task_status: trio.TaskStatus[Runtime]
 ) -> None:

@@ -2,30 +2,69 @@
 
 import random
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import trio
 
-from yukta.graph import FailureBudget, OnDoubt, Policy
-from yukta.model import BadInput, CallFailed, Fatal, InDoubt, YuktaError
+from yukta.graph import FailureBudget, OnDoubt, Policy, error_names
+from yukta.model import BadInput, CallFailed, Fatal, InDoubt, YuktaError, causes_of
+from yukta.plugin import Effect, Fallback
 
 from ._notes import Threw
 
 LONGEST_RETRY_AFTER = 300.0
 _EXACT_FAILURES = 256
-_LONGEST_CHAIN = 16
-
-# Workflow files also name errors as Java does.
-_ALSO_CALLED = {
-    "BadInput": ("IllegalArgumentException", "java.lang.IllegalArgumentException"),
-    "OSError": ("IOException", "java.io.IOException"),
-    "TimeoutError": ("TimeoutException", "java.util.concurrent.TimeoutException"),
-    "TooSlowError": ("TimeoutException", "TimeoutError"),
-}
-_REPLAYABLE = (BadInput, CallFailed, InDoubt, Fatal, TimeoutError, OSError, ValueError)
 
 
 class Abandoned(BaseException):
     """Unwinds a call whose wait was given up. Like a cancellation, it is not to be caught."""
+
+
+class EngineFault(BaseException):
+    """A bug of ours within a call. It ends the node, since no plugin or policy can mend it."""
+
+
+@contextmanager
+def as_the_engine() -> Iterator[None]:
+    """Around work that runs none of the plugin's code, and raises only our errors on purpose."""
+    try:
+        yield
+    except (YuktaError, TimeoutError):
+        raise
+    except Exception as error:
+        raise EngineFault(explain(sole(error))) from error
+
+
+class UnusableResult(BadInput, InDoubt):
+    """A `once` call returned what cannot be stored. It has had its effect, so a person decides."""
+
+
+@contextmanager
+def checking_result(effect: Effect) -> Iterator[None]:
+    """Around what is done with the result of a call that has returned."""
+    try:
+        yield
+    except BadInput as error:
+        if effect != "once":
+            raise
+        raise UnusableResult(f"{error}. The call itself has been made") from error
+
+
+class _TimedOutInDoubt(InDoubt, TimeoutError):
+    pass
+
+
+def timed_out(why: str, is_in_doubt: bool) -> TimeoutError:
+    if is_in_doubt:
+        return _TimedOutInDoubt(f"{why}. The call may or may not have happened")
+    return TimeoutError(why)
+
+
+class DidNotHappen(CallFailed):
+    """A call in doubt was settled as `fail`."""
+
+    def __init__(self) -> None:
+        super().__init__("The call was in doubt, and a person has said that it did not happen")
 
 
 class CutOffEarlier(InDoubt):
@@ -52,42 +91,56 @@ def holds(
 
 def is_interruption(error: BaseException) -> bool:
     """Anything else that a plugin raises, even `SystemExit`, fails only its own message."""
-    return holds(error, (trio.Cancelled, KeyboardInterrupt))
+    return holds(error, (trio.Cancelled, KeyboardInterrupt, EngineFault))
+
+
+def chief(error: BaseException) -> BaseException:
+    """Of several errors raised side by side, the one that a failure policy must go by."""
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    members = [chief(member) for member in error.exceptions]
+    return max(members, key=lambda each: (isinstance(each, Fatal), isinstance(each, InDoubt)))
+
+
+def cause_of(error: BaseException) -> BaseException:
+    """What made an attempt fail, also if the plugin has a fallback for it."""
+    error = chief(error)
+    return (error.__cause__ or error) if isinstance(error, Fallback) else error
 
 
 def explain(error: BaseException) -> str:
     """Our own errors speak for themselves; `KeyError('n')` does not."""
     text = str(error)
-    if text and isinstance(error, YuktaError | TimeoutError):
+    if text and isinstance(error, YuktaError | TimeoutError | EngineFault):
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
 def kinds_of(error: BaseException) -> list[str]:
-    return [kind.__name__ for kind in type(error).__mro__[:-2] if kind is not CutOffEarlier] or [
-        "BaseException"
-    ]
+    kinds = [kind.__name__ for kind in type(error).__mro__[:-2] if kind.__module__ != __name__]
+    return kinds or ["BaseException"]
 
 
-def replayed(note: Threw) -> Exception:
-    """A recorded failure, as the nearest class that a plugin is likely to catch."""
-    kind = next((kind for kind in _REPLAYABLE if kind.__name__ in note.kinds), YuktaError)
-    return kind(note.text)
+def may_retry(policy: Policy, error: BaseException) -> bool:
+    """Whether the policy retries such an error at all. For a call in doubt, that is its consent."""
+    retry = policy.retry
+    if retry is None or isinstance(error, BadInput | Fatal):
+        return False
+    if isinstance(error, InDoubt) and policy.on_doubt is OnDoubt.ROUTE:
+        return False
+    if isinstance(error, CallFailed) and not error.retryable:
+        return False
+    chain = (error, *causes_of(error))
+    names = {name for link in chain for kind in type(link).__mro__ for name in error_names(kind)}
+    return names.isdisjoint(retry.no_retry_on) and not (
+        retry.retry_on and names.isdisjoint(retry.retry_on)
+    )
 
 
 def retry_delay(policy: Policy, error: BaseException, attempts: int) -> float | None:
     """Seconds until the next attempt, or `None` if there is to be none."""
     retry = policy.retry
-    if isinstance(error, CutOffEarlier) and policy.on_doubt is OnDoubt.ROUTE:
-        return None
-    if retry is None or attempts >= retry.max_attempts or isinstance(error, BadInput | Fatal):
-        return None
-    if isinstance(error, CallFailed) and not error.retryable:
-        return None
-    names = set(_names_of(error))
-    if names.intersection(retry.no_retry_on) or (
-        retry.retry_on and names.isdisjoint(retry.retry_on)
-    ):
+    if retry is None or attempts >= retry.max_attempts or not may_retry(policy, error):
         return None
     if isinstance(error, CallFailed) and error.retry_after is not None:
         return min(max(error.retry_after, 0), max(LONGEST_RETRY_AFTER, retry.max_backoff_ms / 1000))
@@ -97,17 +150,6 @@ def retry_delay(policy: Policy, error: BaseException, attempts: int) -> float | 
 
 def routes_as_doubt(policy: Policy, failure: Threw) -> bool:
     return policy.on_doubt is OnDoubt.ROUTE and InDoubt.__name__ in failure.kinds
-
-
-def _names_of(error: BaseException | None) -> Iterator[str]:
-    for _ in range(_LONGEST_CHAIN):
-        if error is None:
-            return
-        for kind in type(error).__mro__:
-            name, module = kind.__name__, kind.__module__
-            yield from (name, f"{module}.{name}", f"{module.partition('.')[0]}.{name}")
-            yield from _ALSO_CALLED.get(name, ())
-        error = error.__cause__
 
 
 def spend(budget: FailureBudget, failures: list[tuple[float, int]], time: float) -> bool:

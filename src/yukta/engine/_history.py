@@ -5,22 +5,22 @@ Readers pull from the store at their own pace, so a slow one costs a run nothing
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TypeAlias
+from operator import attrgetter
 
 import trio
 from cachetools import LRUCache
+from msgspec import structs
 
-from yukta.model import UNFINISHED, Invalid, NotFound, Status, iso_time
+from yukta.model import UNFINISHED, NotFound, Status, iso_time, make_cursor, read_cursor
 from yukta.store import Page, RunFilter, RunRow
 
-from ._batches import decode_messages
+from ._batches import timed_messages
 from ._feeds import EVENTS, OUTPUT, RESULTS, Ended, decode_events, decode_results
-from ._notes import Asked
 from ._record import decode_detail
 from ._run import Run
 from ._runtime import Runtime
 from ._state import NodeState
-from ._stored import final_states, find_row, load_records, stored_waits
+from ._stored import OpenWait, final_states, find_row, load_records, stored_waits
 from ._timeline import Timeline
 from ._views import (
     Approval,
@@ -39,9 +39,8 @@ from ._views import (
     summary_of,
 )
 
-_Wait: TypeAlias = tuple[Asked, str, RunRow]  # With its node and run.
-
 _TIMELINES_CACHED = 256
+_CHILDREN_SHOWN = 100
 _STANDBY_POLL = 0.25
 _MOST_BYTES = 8 * 2**20  # In one answer, unless a single page is larger.
 
@@ -94,9 +93,9 @@ class History:
             raise NotFound(f"Node not found: {node_id}")
         _, pages, _ = await self.read(execution_id, OUTPUT + node_id, after, limit)
         found = (
-            recorded(position, message)
+            recorded(position, *timed)
             for page in pages
-            for position, message in enumerate(decode_messages(page), page.position)
+            for position, timed in enumerate(timed_messages(page), page.position)
             if position >= after
         )
         messages = list(islice(found, limit))
@@ -105,40 +104,52 @@ class History:
             execution_id=execution_id, node_id=node_id, messages=messages, next_cursor=next_cursor
         )
 
-    async def runs(
-        self, wanted: RunFilter, limit: int = 100, after: str | None = None
-    ) -> list[RunSummary]:
+    async def runs(self, wanted: RunFilter, limit: int = 100) -> list[RunSummary]:
         """Newest first."""
+        return [summary for _, summary in await self.runs_with_cursors(wanted, limit)]
+
+    async def runs_with_cursors(
+        self, wanted: RunFilter, limit: int, after: str | None = None
+    ) -> list[tuple[str, RunSummary]]:
+        """Each with the cursor from which to read those that follow it."""
         if self._store.outage is None:
             await self._store.confirm()
-        rows = await self._store.runs.page(wanted, limit, after)
-        return [summary_of(row, decode_detail(row.detail)) for row in rows]
+        return [
+            (make_cursor(row.started_at, row.id), summary_of(row, decode_detail(row.detail)))
+            for row in await self._store.runs.page(wanted, limit, after)
+        ]
 
     async def approvals(
-        self, session_id: str | None = None, limit: int | None = None, after: str | None = None
+        self, session_id: str | None = None, limit: int | None = None
     ) -> list[Approval]:
-        """The open waits, oldest first, from the one that follows the wait `after`."""
+        """The open waits, oldest first."""
+        return [approval for _, approval in await self.approvals_with_cursors(session_id, limit)]
+
+    async def approvals_with_cursors(
+        self, session_id: str | None, limit: int | None, after: str | None = None
+    ) -> list[tuple[str, Approval]]:
         if self._store.is_standby:
             waits = await stored_waits(self._runtime, session_id)
         else:
             waits = _open_waits(self._runtime.live.values(), session_id)
-        return await self._listed(waits, limit, after)
+        if after is not None:
+            last = read_cursor(after)
+            waits = [wait for wait in waits if wait.place > last]
+        return await self._listed(waits, limit)
 
     async def approvals_of(self, execution_id: str) -> list[Approval]:
         """The open waits of one run, if it is live here."""
         run = self._runtime.live.get(execution_id)
-        return await self._listed(_open_waits([run] if run else []))
+        return [approval for _, approval in await self._listed(_open_waits([run] if run else []))]
 
     async def _listed(
-        self, waits: list[_Wait], limit: int | None = None, after: str | None = None
-    ) -> list[Approval]:
-        waits.sort(key=lambda found: found[0].since)
-        if after is not None:
-            ids = [asked.wait_id for asked, _, _ in waits]
-            if after not in ids:
-                raise Invalid(f"The cursor names no open wait: {after}")
-            del waits[: ids.index(after) + 1]
-        approvals = [approval_of(*wait) for wait in waits[:limit]]
+        self, waits: list[OpenWait], limit: int | None = None
+    ) -> list[tuple[str, Approval]]:
+        waits.sort(key=attrgetter("place"))
+        approvals = [
+            (make_cursor(*wait.place), approval_of(wait.asked, wait.node_id, wait.row))
+            for wait in waits[:limit]
+        ]
         await self._store.confirm()
         return approvals
 
@@ -236,16 +247,23 @@ class History:
 
     async def _present(self, execution_id: str) -> tuple[Snapshot, dict[str, NodeState]]:
         if record := self._runtime.unfinished(execution_id):
-            snapshot = snapshot_of(record.row, record.detail, record.states)
+            detail, states = record.detail, record.states
+            snapshot = snapshot_of(record.row, detail, states)
+            if record.held_because:
+                snapshot = structs.replace(snapshot, error=record.held_because[0])
             await self._store.confirm()
-            return snapshot, record.states
-        row = await find_row(self._store, execution_id)
-        if row.status in UNFINISHED:  # Another server runs it.
-            [record] = await load_records(self._runtime, [row])
-            states = record.states
         else:
-            states = await final_states(self._store.new_journal(execution_id))
-        return snapshot_of(row, decode_detail(row.detail), states), states
+            row = await find_row(self._store, execution_id)
+            if row.status in UNFINISHED:  # Another server runs it.
+                states = (await load_records(self._runtime, [row]))[0].states
+            else:
+                states = await final_states(self._store.new_journal(execution_id))
+            detail = decode_detail(row.detail)
+            snapshot = snapshot_of(row, detail, states)
+        if detail.has_children:
+            rows = await self._store.runs.page(RunFilter(parent_id=execution_id), _CHILDREN_SHOWN)
+            snapshot = structs.replace(snapshot, children=[row.id for row in reversed(rows)])
+        return snapshot, states
 
     async def _is_trimmed(self, execution_id: str, pages: list[Page]) -> bool:
         if pages and pages[0].position == 0:
@@ -253,9 +271,9 @@ class History:
         return await self._store.new_journal(execution_id)[RESULTS].first_kept() > 0
 
 
-def _open_waits(runs: Iterable[Run], session_id: str | None = None) -> list[_Wait]:
+def _open_waits(runs: Iterable[Run], session_id: str | None = None) -> list[OpenWait]:
     return [
-        (wait.asked, node.id, run.record.row)
+        OpenWait(wait.asked, run.record.row, node.id, wait.ticket)
         for run in runs
         if run.open_waits and session_id in (None, run.record.row.session_id)
         for node in run.nodes.values()

@@ -22,6 +22,7 @@ from ._state import NodeState, Ticket
 Channel: TypeAlias = tuple[
     trio.MemorySendChannel[Batch | None], trio.MemoryReceiveChannel[Batch | None]
 ]
+_MOST_STASHED = 1024
 _NO_CHANNEL: Channel = trio.open_memory_channel(0)  # A trigger's, which is never used.
 
 
@@ -48,6 +49,7 @@ class Inbox(Struct, eq=False):
     _failed: int = 0
     _backlog: list[_Stretch] = []  # Last first.
     _ready: list[Batch] = []  # Last first.
+    _stashed: deque[Batch] | None = None  # From a parent that was stepped while this one was held.
 
     @classmethod
     def of(cls, vertex: Vertex, state: NodeState, spares: deque[Channel]) -> "Inbox":
@@ -63,6 +65,25 @@ class Inbox(Struct, eq=False):
 
     def preload(self, batch: Batch) -> None:
         self._ready.append(batch)
+
+    def stash(self, batch: Batch) -> bool:
+        """Keep a batch for later, if there is room."""
+        if self._stashed is None:
+            self._stashed = deque()
+        has_room = len(self._stashed) < _MOST_STASHED and not self.is_closed
+        if has_room:
+            self._stashed.append(batch)
+        return has_room
+
+    def take_waiting_batches(self) -> None:
+        """Release the parents that wait in a send."""
+        while len(self._stashed or ()) < _MOST_STASHED and not self.is_closed:
+            try:
+                batch = self._receiver.receive_nowait()
+            except trio.WouldBlock:
+                return
+            assert batch is not None  # The end is sent only to a receiver that waits.
+            self.stash(batch)
 
     def catch_up(
         self,
@@ -82,7 +103,7 @@ class Inbox(Struct, eq=False):
 
     @property
     def is_replaying(self) -> bool:
-        return bool(self._backlog or self._ready)
+        return bool(self._backlog or self._ready or self._stashed)
 
     @property
     def is_spent(self) -> bool:
@@ -97,6 +118,8 @@ class Inbox(Struct, eq=False):
             # Others get a turn amid a long replay, and a trigger's children begin to listen.
             await trio.lowlevel.checkpoint()
             return self._ready.pop()
+        if self._stashed:
+            return self._stashed.popleft()
         if self.is_closed:
             return None
         try:

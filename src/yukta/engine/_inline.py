@@ -105,6 +105,7 @@ def _one_by_one(
                 break
     except BaseException as error:
         if is_interruption(error):
+            node.run.runtime.halt_if_interrupted(error)
             raise
         begun = Begun(error=error)
         had_state = bool(node.memory)

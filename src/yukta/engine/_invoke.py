@@ -1,5 +1,6 @@
 """Calling a handler of any shape: plain or async, function or generator."""
 
+import inspect
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import aclosing, closing
@@ -11,7 +12,7 @@ import trio
 from msgspec import structs
 
 from yukta.model import Json, copy_json
-from yukta.plugin import Configured, Many, Marker, Output, in_thread
+from yukta.plugin import Configured, Context, Effect, Many, Marker, Output, in_thread
 
 from ._batches import BATCH_SIZE
 
@@ -22,6 +23,7 @@ Deliver: TypeAlias = Callable[[list[Json]], Awaitable[None]]
 _END = object()
 
 
+@trio.lowlevel.disable_ki_protection  # So that Ctrl-C reaches a plugin that never awaits.
 async def invoke(
     plugin: Configured, arguments: tuple[object, ...], threads: trio.CapacityLimiter
 ) -> Json:
@@ -30,6 +32,17 @@ async def invoke(
         result = handler(*arguments)
     else:
         result = await in_thread(partial(handler, *arguments), threads, abandon=True)
+    return await result if hasattr(result, "__await__") else result
+
+
+async def invoke_step(
+    work: Callable[[Context], Json], context: Context, effect: Effect, threads: trio.CapacityLimiter
+) -> Json:
+    """As for a node: a plain `def` with an effect may block, so it runs on a thread."""
+    if effect == "none" or inspect.iscoroutinefunction(work):
+        result = work(context)
+    else:
+        result = await in_thread(partial(work, context), threads, abandon=True)
     return await result if hasattr(result, "__await__") else result
 
 
@@ -71,6 +84,7 @@ async def _unroll_async(generator: AsyncGenerator[Json], deliver: Deliver, caref
     turn = trio.StrictFIFOLock()
     failure: Exception | None = None
 
+    @trio.lowlevel.enable_ki_protection
     async def ship() -> None:
         async with turn:
             going = ready.copy()

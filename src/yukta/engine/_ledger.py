@@ -8,13 +8,25 @@ the node's state instead, where it counts as older than any note here.
 
 from collections.abc import Iterator
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from yukta.model import encode_json, json_decoder
 from yukta.store import Feed, Journal
 
-from ._notes import MAIN, PARDON, SENT, Cleared, Intent, Note, Pardon, Returned, Spawned, Threw
+from ._notes import (
+    KEY,
+    MAIN,
+    PARDON,
+    SENT,
+    Cleared,
+    Intent,
+    Note,
+    Rekeyed,
+    Sent,
+    is_step,
+)
 from ._state import NodeState, Ticket
+from ._upgrades import upgraded
 
 _decode = json_decoder(tuple[Ticket, str, Note]).decode_lines
 
@@ -46,7 +58,8 @@ class Ledger(Struct, eq=False):
             for position, (ticket, name, note) in enumerate(_decode(page.body), page.position):
                 if position >= state.ledger_from and not state.is_settled(ticket):
                     self._first.setdefault(ticket, position)
-                    self.notes.setdefault(ticket, {})[name] = note
+                    notes = self.notes.setdefault(ticket, {})
+                    notes.update(list(upgraded(state.type, notes, name, note)))
 
     def trim(self, keep: int) -> int:
         """Drop old notes, and say from where a replay would need them."""
@@ -77,12 +90,19 @@ class Ledger(Struct, eq=False):
         return self.notes.pop(ticket, {})
 
     def has_steps(self, ticket: Ticket) -> bool:
-        return not self.notes.get(ticket, {}).keys() <= {MAIN, SENT, PARDON}
+        return any(map(is_step, self.notes.get(ticket, ())))
+
+    def steps(self, ticket: Ticket) -> Iterator[tuple[str, Note]]:
+        """Those since the call's last cursor. A replay may have read earlier ones too."""
+        notes = self.notes.get(ticket, {})
+        sent = notes.get(SENT)
+        prefix = f"{sent.cursors if isinstance(sent, Sent) else 0}/"
+        return ((name, note) for name, note in list(notes.items()) if name.startswith(prefix))
 
     def forget_steps(self, ticket: Ticket) -> None:
         """Move a long call's notes to the end, less its steps, so the ledger can be trimmed."""
         for name, note in self.close(ticket).items():
-            if name in (MAIN, PARDON):
+            if name in (MAIN, PARDON, KEY + MAIN):
                 self.write(ticket, name, note)
 
     def entries(self) -> Iterator[tuple[Ticket, str, Note]]:
@@ -90,22 +110,13 @@ class Ledger(Struct, eq=False):
             for name, note in list(notes.items()):
                 yield ticket, name, note
 
-    def repeat_doubts(self, *, own: bool = True) -> None:
-        """Allow the calls in doubt to be made again: in child runs, and the node's `own`."""
-        for ticket, name, note in self.entries():
-            if own and isinstance(note, Intent):
-                self.write(ticket, name, Cleared(note.attempt))
-            elif isinstance(note, Spawned):
-                self.write(ticket, name, structs.replace(note, repeat_doubts=True))
+    def new_key(self, ticket: Ticket, name: str) -> str | None:
+        """The key that an edit gave the call, in place of the one that its message gives."""
+        note = self.find(ticket, KEY + name)
+        return note.key if isinstance(note, Rekeyed) else None
 
-    def pardon(self) -> None:
-        """Give every call that did not succeed a fresh set of attempts."""
-        self.repeat_doubts()
-        for ticket, notes in self.notes.items():
-            main = notes.get(MAIN)
-            # A new attempt would start another child, rather than go on with one that was cut off.
-            has_child = any(isinstance(note, Spawned) for note in notes.values())
-            if isinstance(main, Threw) or not (has_child or isinstance(main, Returned)):
-                made = max(getattr(note, "attempt", 1) for note in notes.values())
-                self.write(ticket, PARDON, Pardon(made))
-                self.write(ticket, MAIN, Cleared(made + 1))
+    def repeat_doubts(self) -> None:
+        """Allow the calls that a crash cut off to be made again."""
+        for ticket, name, note in self.entries():
+            if isinstance(note, Intent):
+                self.write(ticket, name, Cleared(note.attempt))

@@ -9,7 +9,7 @@ from yukta.model import Status
 
 from ._clocks import Clock, ran_out
 from ._endings import after_node_end
-from ._failures import explain, sole
+from ._failures import chief, explain, holds
 from ._inline import Stall, sprint
 from ._line import Line
 from ._node import Node
@@ -21,6 +21,7 @@ _NO_CLOCK = nullcontext()
 log = logging.getLogger("yukta.engine")
 
 
+@trio.lowlevel.enable_ki_protection
 async def run_node(node: Node) -> None:
     """A run that is cancelled ends its nodes itself."""
     try:
@@ -28,9 +29,12 @@ async def run_node(node: Node) -> None:
             await _drive(node, None)
         elif stall := await sprint(node):
             await _drive(node, stall)
-    except Exception as error:
+    except BaseException as error:
+        if holds(error, (trio.Cancelled, KeyboardInterrupt)):
+            node.run.runtime.halt_if_interrupted(error)
+            raise
         log.exception("Node %s of run %s broke", node.id, node.run.id)
-        node.halt(Verdict(Status.ERROR, node.stamper.mask(explain(sole(error)))))
+        node.halt(Verdict(Status.ERROR, node.stamper.mask(explain(chief(error)))))
     if node.lets_output_out:
         node.idle = None
         with trio.CancelScope(deadline=node.ends_by) as node.scope:
@@ -74,6 +78,8 @@ def _natural_verdict(node: Node) -> Verdict:
         return Verdict(Status.TIMED_OUT, why)
     if node.inbox.is_broken:
         return Verdict(Status.UPSTREAM_FAILED)
-    if node.valve.state.stop:
+    state = node.state
+    if node.valve.state.stop or state.was_cut_short:
         return Verdict(Status.STOPPED)
-    return Verdict(Status.SKIPPED) if node.valve.state.skipping else SUCCEEDED
+    is_unreached = not (node.is_trigger or state.settled or state.in_hand or state.emitted)
+    return Verdict(Status.SKIPPED) if node.valve.state.skipping or is_unreached else SUCCEEDED

@@ -31,7 +31,11 @@ class Line:
         self._courier_is_due = False
         self._width = 1 if workers is None else node.plugin.concurrency
         self._ordered = workers is not None and node.plugin.ordered  # Or it has no order to keep.
-        self._calls: dict[Ticket, Call] = {}
+        self._calls = node.calls = dict[Ticket, Call]()
+        # People answer in any order, and one refusal must not cost the others their turn.
+        self._defers_failure = not self._ordered and self._width > 1 and bool(node.plugin.question)
+        self._failure: Verdict | None = None
+        self._lacks_input = False
         if workers is not None:
             self._unstarted = deque[Call]()
 
@@ -40,11 +44,11 @@ class Line:
 
     def log_unsent_effects(self) -> None:
         """As the node ends. These messages will count as dropped, yet the world has seen them."""
-        acted = [f"{source}[{at}]" for (source, at), call in self._calls.items() if call.has_acted]
+        acted = [f"{source}[{at}]" for (source, at), call in self._calls.items() if call.calls_made]
         if acted and not self.node.run.runtime.is_halting:
             self.node.log(
                 "WARN",
-                f"{len(acted)} of the dropped messages had side effects, which a new run would "
+                f"{len(acted)} of the dropped messages had side effects, which a restart would "
                 f"repeat. By parent and position in its output: {', '.join(acted)}",
             )
 
@@ -58,9 +62,13 @@ class Line:
                 await self._take_rest(batch, taken)
             if not node.inbox.is_closed and node.outlet.is_unheard:
                 await node.carry_on()
+            self._lacks_input = not node.inbox.is_replaying
+            if self._failure:
+                self._fail_if_idle()
             if node.verdict or node.inbox.is_spent:
                 return
             batch, taken, begun = await node.receive(), 0, None
+            self._lacks_input = batch is None
 
     async def _take_rest(self, batch: Batch, taken: int) -> None:
         if self._workers is None and self.node.plugin.effect == "none":
@@ -90,6 +98,7 @@ class Line:
             self._courier_is_due = True
             self._couriers.start_soon(self._courier)
 
+    @trio.lowlevel.enable_ki_protection
     async def _courier(self) -> None:
         self._courier_is_due = False
         await self.node.flush()
@@ -132,6 +141,7 @@ class Line:
             self._workers.start_soon(self._see_to_next)
         return place + 1
 
+    @trio.lowlevel.enable_ki_protection
     async def _see_to_next(self) -> None:
         """Trio starts tasks in no set order, and calls should begin in that of their messages."""
         await self._see_through(self._unstarted.popleft(), None)
@@ -168,6 +178,9 @@ class Line:
         if node.verdict or not self.is_next(call):
             return False
         verdict = self._settle(call)
+        if verdict and self._defers_failure and call.failure and not node.verdict:
+            node.log("ERROR", f"Message {call.message.id} failed: {verdict.error}")
+            self._failure, verdict = self._failure or verdict, None
         while self._ordered and verdict is None and self._calls:
             head = next(iter(self._calls.values()))
             if not head.is_finished:
@@ -177,8 +190,18 @@ class Line:
         node.wake()
         if verdict is not None:
             node.give_up(verdict, let_output_out=True)
-            return False
-        return not (node.is_sending or (self._couriers is None and node.flush_nowait()))
+        elif self._failure:
+            self._fail_if_idle()
+        return not (
+            node.verdict or node.is_sending or (self._couriers is None and node.flush_nowait())
+        )
+
+    def _fail_if_idle(self) -> None:
+        """Once only messages that failed are in hand, and no other is about to be."""
+        is_stalled = self._lacks_input or len(self._calls) >= self._width
+        if self._failure and is_stalled and all(call.is_finished for call in self._calls.values()):
+            self.node.state.lets_children_finish = True
+            self.node.give_up(self._failure, let_output_out=True)
 
     def _settle(self, call: Call) -> Verdict | None:
         """Record what came of a call, or say that the node must end with it still in hand."""
@@ -191,6 +214,7 @@ class Line:
                 return Verdict(Status.CANCELLED)
             node.run.cut_short()
             node.state.dropped += not node.is_trigger
+            node.state.was_cut_short = True
         elif call.failure is not None:
             if why := self._reason_to_fail(call.failure):
                 return Verdict(Status.FAILURE, why)
@@ -199,6 +223,7 @@ class Line:
             node.state.dropped += call.dispatch.is_empty and not node.is_trigger
             node.record(call.dispatch.take_rest())
         del self._calls[call.ticket]
+        call.add_to_counts()
         node.ledger.close(call.ticket)
         call.close()
         node.settle(call.ticket, in_hand=() if self._ordered else self._calls)
@@ -236,6 +261,7 @@ class Line:
                 "failure.attempts": failure.attempt,
                 "failure.exception": failure.kinds[0],
                 "failure.time": iso_time(failure.time),
+                **({} if failure.status is None else {"failure.status": failure.status}),
             },
         )
         node.record(Columns.of([node.stamper.transformed(message, dead_letter)]))

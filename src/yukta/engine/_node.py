@@ -16,8 +16,9 @@ A node can be brought to an early end in three ways:
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 import trio
@@ -46,12 +47,13 @@ from ._holds import save_steering, spread_holds
 from ._inbox import Inbox
 from ._ledger import Ledger
 from ._notes import MAIN, Intent
-from ._outlet import Outlet
+from ._outlet import Outlet, Wire
 from ._stamps import Stamper
 from ._state import NO_MEMORY, Ticket, ValveState, Verdict
 from ._valve import Valve
 
 if TYPE_CHECKING:
+    from ._call import Call
     from ._context import CallContext
     from ._run import Run
     from ._waits import Wait
@@ -60,6 +62,7 @@ START: Ticket = ("", 0)  # A trigger's one input.
 _LARGEST_MEMORY = 200 * 2**20  # Of a whole run, whose last states must fit one line of the journal.
 _SMALL_MEMORY = 64 * 2**10
 _MOST_LODGERS = 4  # Each row of the events repeats them.
+_NO_CALLS: "Mapping[Ticket, Call]" = MappingProxyType({})
 _UNSTEERED = ValveState()  # Shared, so never changed: `valve_to_change` replaces it first.
 
 
@@ -91,6 +94,7 @@ class Node:
         self.idle: Clock | None = None
         self.waits: dict[str, Wait] = {}
         self.in_flight: dict[CallContext, Effect] = {}
+        self.calls: Mapping[Ticket, Call] = _NO_CALLS
         self.verdict: Verdict | None = None
         self.abandons_waits = False
         self.is_sending = False
@@ -129,14 +133,22 @@ class Node:
         elif self.scope is not None:
             self.scope.deadline = deadline
 
+    @property
+    def is_ending(self) -> bool:
+        """If so, it begins no call with an effect."""
+        return self.verdict is not None or self.run.runtime.is_closing
+
     def end(self, verdict: Verdict) -> None:
         self.inbox.close()
+        self.calls = _NO_CALLS
+        if verdict.status is Status.UPSTREAM_FAILED and not self.state.has_ended:
+            self.state.lets_children_finish = not self.abandons_waits
         if verdict.status is not Status.SUCCESS or self.inbox.may_have_missed_some:
             self.run.record.count_leftovers(self.vertex)
         self.run.record.end_node(self.id, self.is_terminal, verdict.status, verdict.error)
         for wire in self.outlet.wires:
             wire.inbox.parent_ended(verdict.status)
-            if wire.inbox.is_broken:
+            if wire.inbox.is_broken and not self.state.lets_children_finish:
                 self.run.nodes[wire.link.target].abandon_waits()
 
     # Input
@@ -267,7 +279,7 @@ class Node:
         if self.outlet.has_unsent:
             self.is_sending = True
             try:
-                await self.outlet.send()
+                await self.outlet.send(self.is_stepped_past)
             finally:
                 self.is_sending = False
                 self.wake()
@@ -287,6 +299,21 @@ class Node:
         if self.valve.state is _UNSTEERED:
             self.valve.state = self.run.record.detail.valves[self.id] = ValveState()
         return self.valve.state
+
+    def step(self, count: int) -> None:
+        """A call that waits for its next attempt or step counts as one of the messages."""
+        self.valve_to_change()
+        gated = [call.place for call in self.calls.values() if call.gates and not self.is_trigger]
+        self.valve.step(count, self.run.is_paused, gated)
+        for wire in self.outlet.wires:
+            if self.is_stepped_past(wire):
+                wire.inbox.take_waiting_batches()
+
+    def is_stepped_past(self, wire: Wire) -> bool:
+        """A child that is held takes nothing, which must not keep steps from being made."""
+        child = self.run.nodes[wire.link.target]
+        is_held = (self.run.is_paused or child.valve.holds) and not child.is_draining
+        return is_held and self.valve.state.until > self.valve.admitted
 
     @property
     def is_draining(self) -> bool:

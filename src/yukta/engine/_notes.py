@@ -1,11 +1,14 @@
 """What a node notes about a call in hand. Changing these changes the format."""
 
+import re
+from collections.abc import Iterator
 from typing import TypeAlias
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
-from yukta.model import Json, now
-from yukta.plugin import Question, Signal
+from yukta.commands import Settlement
+from yukta.model import ErrorData, InDoubt, Json, Outcome, now
+from yukta.plugin import KEEP, Question, Signal
 
 from ._batches import Packed
 
@@ -13,9 +16,10 @@ from ._batches import Packed
 MAIN = ""
 SENT = "sent"
 PARDON = "pardon"
+KEY = "key:"  # Followed by the name of the call or step.
 
 
-class _Note(Struct, frozen=True, array_like=True):
+class _Note(Struct, frozen=True, array_like=True, omit_defaults=True):
     """Stored as its tag, then its fields in order. A tag stays when its class is renamed."""
 
 
@@ -27,6 +31,7 @@ class Intent(_Note, frozen=True, tag="Intent"):
     seed: str
     index: int
     path: str
+    target: str | None = None
 
 
 class Cleared(_Note, frozen=True, tag="Cleared"):
@@ -43,6 +48,9 @@ class Threw(_Note, frozen=True, tag="Threw"):
     kinds: list[str]  # The error's class, then its bases.
     text: str
     retry_at: float | None = None
+    status: int | None = None
+    error: ErrorData | None = None  # Of a step, whose caller may catch it.
+    is_handled: bool = False  # The caller has gone on to another step, so it is never tried again.
 
 
 class Returned(_Note, frozen=True, tag="Returned"):
@@ -72,6 +80,9 @@ class Done(_Note, frozen=True, tag="Done"):
     """A step's value."""
 
     value: Json
+    calls: int = 0  # The `once` calls that it made: its own, or those of its child run.
+    failed: int = 0  # The messages that its child run routed or dropped.
+    is_update: bool = False
 
 
 class Asked(_Note, frozen=True, tag="Asked"):
@@ -96,12 +107,69 @@ class Answered(_Note, frozen=True, tag="Answered"):
 
 
 class Spawned(_Note, frozen=True, tag="Spawned"):
-    """A child run exists. `repeat_doubts` passes a recovery or a retry down to it."""
+    """A child run exists. The fields after `request` pass a repair of its parent down to it."""
 
     execution_id: str
-    repeat_doubts: bool = False
+    repeat_doubts: bool = False  # Those that have no settlement.
+    request: str = ""  # A digest of its workflow and payload.
+    retry: bool = False  # Continue it even if it ended by itself.
+    settlements: dict[str, Settlement] = {}
+    latest: bool = False
+    is_edited: bool = False  # The node that started it has changed, or its input has.
 
 
-Note: TypeAlias = (
-    Intent | Cleared | Threw | Returned | Sent | Pardon | Done | Asked | Answered | Spawned
+class ChildFailed(_Note, frozen=True, tag="ChildFailed"):
+    """A child run did not succeed. The next attempt continues it, unless that `is_handled`."""
+
+    execution_id: str
+    request: str
+    attempt: int
+    outcome: Outcome
+    calls: int = 0
+    timeout: str | None = None  # The error, if its parent's time for it ran out.
+    is_handled: bool = False
+    is_open: bool = True  # No later step has taken it over.
+
+
+class Settled(_Note, frozen=True, tag="Settled"):
+    """A person has said whether a call in doubt happened."""
+
+    attempt: int
+    settlement: Settlement
+
+
+class Rekeyed(_Note, frozen=True, tag="Rekeyed"):
+    """A call that failed has been edited, so the other side must not take it for a repeat."""
+
+    key: str
+
+
+Note: TypeAlias = (Intent | Cleared | Threw | Settled | Rekeyed | Returned | Sent | Pardon) | (
+    Done | Asked | Answered | Spawned | ChildFailed
 )
+
+
+def result_of(settlement: Settlement) -> Json:
+    return KEEP if settlement.result is UNSET else settlement.result
+
+
+def is_step(name: str) -> bool:
+    return name[:1].isdigit()
+
+
+def enclosing_steps(step: str) -> Iterator[str]:
+    """The steps that it lies in, among other prefixes of their names, which may hold slashes."""
+    while is_step(step := step.partition("/")[2]):
+        yield from (step[: slash.start()] for slash in re.finditer("/", step))
+
+
+def has_acted(note: Note) -> bool:
+    """Whether a call or step has changed, or may have changed, something outside its run."""
+    match note:
+        case Done():
+            return bool(note.calls or note.is_update)
+        case ChildFailed():
+            return bool(note.calls or note.outcome.in_doubt)
+        case Threw():
+            return InDoubt.__name__ in note.kinds
+    return isinstance(note, Intent | Settled | Spawned)

@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import trio
 from msgspec import Struct
 
 from yukta.graph import Link
-from yukta.model import Envelope, encode_json
+from yukta.model import ERROR_PORT, Envelope, encode_json, now
 from yukta.store import Feed
 
 from ._batches import BATCH_BYTES, BATCH_SIZE, Batch, Columns, Packed
@@ -17,6 +17,7 @@ from ._state import NodeState
 
 # A store in memory keeps only so much of a node's output, since no crash can call for it.
 _KEPT_IN_MEMORY = 1000
+_FAILURE_PORTS = frozenset({ERROR_PORT, "invalid", "failure"})
 
 
 class Wire(Struct, eq=False):
@@ -45,10 +46,12 @@ class Wire(Struct, eq=False):
             del self.unsent[0]
         return not self.unsent
 
-    async def send(self) -> None:
+    @trio.lowlevel.enable_ki_protection
+    async def send(self, may_stash: "Callable[[Wire], bool] | None") -> None:
         try:
             while self.unsent:
-                await self.inbox.sender.send(self._next_batch())
+                if not (may_stash and may_stash(self) and self.inbox.stash(self.unsent[0])):
+                    await self.inbox.sender.send(self._next_batch())
                 del self.unsent[0]
         except trio.ClosedResourceError:
             self.unsent.clear()
@@ -84,7 +87,8 @@ class Outlet(Struct, eq=False):
         if len(envelopes) > 1 and len(ports := {envelope.port for envelope in envelopes}) > 1:
             wired = {port for port in ports for wire in self.wires if wire.link.carries(port)}
             kept = columns if wired == ports else columns.at(_places_of(wired, columns))
-            self._state.dropped += len(columns) - len(kept)
+            if wired != ports:
+                self._drop(columns.at(_places_of(ports - wired, columns)))
             if kept:
                 self._emit(kept, None, None)
             return
@@ -92,13 +96,22 @@ class Outlet(Struct, eq=False):
             if wire.link.carries(port):
                 self._emit(columns, envelopes, port)
                 return
+        self._drop(columns)
+
+    def _drop(self, columns: Columns) -> None:
+        """No edge carries them. Those that tell of a failure must not vanish uncounted."""
         self._state.dropped += len(columns)
+        self._state.failed += sum(
+            envelope.port in _FAILURE_PORTS
+            or (envelope.failure is not None and envelope.failure.node == envelope.history[-1])
+            for envelope in columns.envelopes
+        )
 
     def _emit(self, columns: Columns, envelopes: list[Envelope] | None, port: str | None) -> None:
         """`port` is that of all the messages, if they share one."""
         state, count = self._state, len(columns.payloads)
         is_kept = self._durable or self.feed.end < _KEPT_IN_MEMORY
-        line = encode_json(Packed.of(columns, envelopes)) if is_kept else b""
+        line = encode_json(Packed.of(columns, envelopes, round(now() * 1000))) if is_kept else b""
         fitting = min(BATCH_SIZE, BATCH_BYTES * count // (len(line) + 1)) or 1
         if fitting < count:
             for start in range(0, count, fitting):
@@ -135,7 +148,7 @@ class Outlet(Struct, eq=False):
         self.has_unsent = not taken
         return taken
 
-    async def send(self) -> None:
+    async def send(self, may_stash: Callable[[Wire], bool] | None = None) -> None:
         """Until every child has taken all that is recorded. The slowest sets the pace."""
         while not self.send_nowait():
             slow = [wire for wire in self.wires if wire.unsent]
@@ -143,11 +156,11 @@ class Outlet(Struct, eq=False):
                 self.has_unsent = False
                 return
             if len(slow) == 1:
-                await slow[0].send()
+                await slow[0].send(may_stash)
             else:
                 async with trio.open_nursery() as nursery:
                     for wire in slow:
-                        nursery.start_soon(wire.send)
+                        nursery.start_soon(wire.send, may_stash)
 
     @property
     def is_unheard(self) -> bool:

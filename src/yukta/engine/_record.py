@@ -1,13 +1,15 @@
 """A run as the store knows it. It needs no plugins, so any stored run can be read or ended."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import trio
+from msgspec import structs
 
 from yukta.graph import Vertex
 from yukta.model import (
+    FAILED_ITSELF,
     UNFINISHED,
     Json,
     JsonObject,
@@ -18,7 +20,7 @@ from yukta.model import (
     now,
 )
 from yukta.settings import Settings
-from yukta.store import Commit, Journal, RunRow, Store
+from yukta.store import FAILED, IN_DOUBT, Commit, Journal, RunRow, Store
 
 from ._feeds import (
     EVENTS,
@@ -34,11 +36,14 @@ from ._feeds import (
     decode_state,
     decode_states,
 )
-from ._state import Doubt, Input, NodeState, RunDetail
+from ._state import Doubt, Input, NodeState, RunDetail, failed_messages
 
 Observer: TypeAlias = Callable[[RunRow, Event], None]
 
 _MOST_DOUBTS = 1000
+_FEW_DOUBTS = 32
+_LARGEST_PAYLOAD = 64 * 2**10
+_PAYLOAD_AMONG_MANY = 2 * 2**10
 _ROW_SIZE = 600
 _LONGEST_TEXT = 16_384
 _RESULTS_IN_HAND = 64 * 2**10
@@ -50,13 +55,14 @@ decode_detail = json_decoder(RunDetail).decode
 class Ending:
     """The little that waiting for a run needs, so that a waiter does not keep the run alive."""
 
-    __slots__ = ("commit", "error", "known", "results", "states", "status")
+    __slots__ = ("commit", "doubts", "error", "known", "results", "states", "status")
 
     def __init__(self) -> None:
         self.known = trio.Event()
         self.status: Status | None = None  # Stays unset if the engine closed first.
         self.commit: Commit | None = None  # The one that stores it.
         self.error: str | None = None
+        self.doubts: Sequence[Doubt] = ()
         self.states: dict[str, NodeState] = {}
         self.results: list[bytes] | None = []  # Its results' lines, unless too many to keep.
 
@@ -93,6 +99,7 @@ class RunRecord:
         # The states of nodes that have begun and have no row yet. They go with the events.
         self.lodgers: dict[str, NodeState] = {}
         self.ending = Ending()
+        self.held_because: list[str] = []  # Never stored: a boot finds out anew.
         self._recorder = recorder
         self._events = journal[EVENTS]
         self._results = journal[RESULTS]
@@ -106,8 +113,15 @@ class RunRecord:
         return self.states[node_id].origin or self.detail.origin
 
     def save(self) -> None:
-        self.row.detail = encode_json(self.detail)
-        self._recorder.store.runs.save(self.row)
+        row, detail = self.row, self.detail
+        if row.continued_by or detail.dismissal:
+            row.unresolved = None
+        elif detail.in_doubt or row.status is Status.ABORTED:
+            row.unresolved = IN_DOUBT
+        elif row.status in FAILED_ITSELF:
+            row.unresolved = FAILED
+        row.detail = encode_json(detail)
+        self._recorder.store.runs.save(row)
 
     def move(self, status: Status) -> None:
         """Advance the run's status, never back."""
@@ -168,12 +182,27 @@ class RunRecord:
     def count_leftovers(self, vertex: Vertex) -> None:
         """All that was meant for a node that has ended, and that it did not settle, is dropped."""
         state = self.states[vertex.id]
-        state.in_hand = -state.settled + sum(
+        meant = sum(
             count
             for link in vertex.inbound
             for port, count in self.states[link.source].by_port.items()
             if link.carries(port)
         )
+        state.in_hand = max(0, meant - state.settled - state.bypassed)
+
+    def hand_over_to(self, successor: "RunRecord") -> None:
+        """The run that continues this one takes over its key, and all that is unresolved."""
+        row = self.row
+        successor.row.idempotency_key, row.idempotency_key = row.idempotency_key, None
+        row.continued_by = successor.id
+        self.save()
+        if row.root_id == row.id:
+            self._recorder.store.runs.resolve_tree(row.id)
+
+    def take_back_from(self, successor: "RunRecord") -> None:
+        """After the successor's start was refused."""
+        self.row.idempotency_key, self.row.continued_by = successor.row.idempotency_key, None
+        self.save()
 
     def adopt(self, node_id: str, state: NodeState) -> None:
         """Take a node's progress over from the run that this one continues."""
@@ -205,12 +234,16 @@ class RunRecord:
         self._publish(Logged(now(), node_id, level, stream, storable(text)))
         self._events.trim(self._recorder.retention.max_node_output)
 
-    def add_doubts(self, doubts: Sequence[Doubt]) -> None:
-        listed = self.detail.in_doubt
+    def add_doubts(self, doubts: Iterable[Doubt]) -> None:
+        """The newest stay listed, since a repair is about those. The log has them all."""
+        listed = {doubt.call_key: doubt for doubt in self.detail.in_doubt}
         for doubt in doubts:
             self.log(doubt.node_id, "WARN", f"Call {doubt.call_key} may or may not have happened")
-            if len(listed) < _MOST_DOUBTS and doubt not in listed:
-                listed.append(doubt)
+            self.detail.repeating.pop(doubt.call_key, None)
+            listed.setdefault(
+                doubt.call_key, _fitted(doubt, is_one_of_many=len(listed) >= _FEW_DOUBTS)
+            )
+        self.detail.in_doubt = [*listed.values()][-_MOST_DOUBTS:]
         self.save()
 
     def finish(self, status: Status, error: str | None, nodes: Status) -> None:
@@ -219,9 +252,14 @@ class RunRecord:
             sources = {edge.source for edge in self.workflow.edges}
             for node_id in left:
                 self.end_node(node_id, node_id not in sources, nodes, None)
+        if self.detail.repeating:
+            self.add_doubts([*self.detail.repeating.values()])
         self.row.ended_at = time = now()
+        self.ending.doubts = self.detail.in_doubt
         self.detail.error = self.ending.error = error and storable(error)
-        self.detail.failed_messages = sum([state.failed for state in self.states.values()])
+        self.detail.failed_messages = failed_messages(status, self.states)
+        if isinstance(outcome := terminals_report(self.states).get("outcome"), str):
+            self.detail.outcome = outcome
         self.journal.drop_states()
         self.journal[NODES].append(encode_json(self.states))
         self._results.append(encode_json(Ended(time, None, status)))
@@ -237,6 +275,24 @@ class RunRecord:
                 observe(self.row, event)
             except Exception:
                 log.exception("An observer of run %s failed", self.id)
+
+
+def terminals_report(states: dict[str, NodeState]) -> JsonObject:
+    """What the terminals that were reached have said of the run."""
+    report: JsonObject = {}
+    for state in states.values():
+        if state.report and state.report.get("reached"):
+            report |= state.report
+    report.pop("reached", None)
+    return report
+
+
+def _fitted(doubt: Doubt, is_one_of_many: bool) -> Doubt:
+    """The list is rewritten with each new doubt, so its size is bounded."""
+    room = _PAYLOAD_AMONG_MANY if is_one_of_many else _LARGEST_PAYLOAD
+    if len(text := encode_json(doubt.payload)) <= room:
+        return doubt
+    return structs.replace(doubt, payload=f"{text[:room].decode(errors='ignore')}...")
 
 
 def storable(text: str) -> str:

@@ -16,11 +16,12 @@ from yukta.plugin import threads_are_busy
 from yukta.store import Journal, RunRow
 
 from ._ledger import Ledger
+from ._notes import Spawned
 from ._record import RunRecord
 from ._run import Run
 from ._runtime import Runtime
-from ._state import Input, RunDetail
-from ._stored import RUNS_AT_ONCE, doubts_in, load_ledgers, load_record
+from ._state import Doubt, Input, RunDetail
+from ._stored import RUNS_AT_ONCE, cut_off_calls, load_ledgers, load_record
 
 _POLL = 0.01
 _POLLS_WITHOUT_PROGRESS = 100
@@ -41,6 +42,7 @@ class _Loaded(NamedTuple):
     record: RunRecord
     graph: Graph | Invalid
     ledgers: dict[str, Ledger]
+    doubts: list[Doubt]
 
 
 async def recover(runtime: Runtime) -> None:
@@ -60,6 +62,7 @@ async def recover(runtime: Runtime) -> None:
     for tree in trees.values():
         tree.sort(key=lambda loaded: loaded.record.detail.depth)
         _decide(runtime, tree)
+    runtime.store.forget_restore()
     runtime.admission.dispatch()
     reach("boot.launched")
     await _let_waits_reopen(runtime)
@@ -78,67 +81,88 @@ async def _load(
 ) -> _Loaded:
     try:
         record = await load_record(runtime, row, definition.workflow, journal)
-        return _Loaded(record, definition.graph, await load_ledgers(journal, record.states))
+        ledgers = await load_ledgers(journal, record.states)
+        return _Loaded(record, definition.graph, ledgers, await cut_off_calls(record, ledgers))
     except (MsgspecError, NotFound, RecursionError) as error:
         blank = RunRecord(runtime, row, RunDetail(row.id), definition.workflow, journal, Input({}))
         return _Loaded(
-            blank, Damaged(f"What is stored of run {row.id} cannot be read: {error}"), {}
+            blank, Damaged(f"What is stored of run {row.id} cannot be read: {error}"), {}, []
         )
 
 
 def _decide(runtime: Runtime, tree: list[_Loaded]) -> None:
     root, mode = tree[0].record, runtime.settings.recovery.mode
-    refusal = next((graph for _, graph, _ in tree if isinstance(graph, Invalid)), None)
-    if not any(isinstance(graph, Damaged) for _, graph, _ in tree):  # That is left as it was found.
+    refusal = next((each.graph for each in tree if isinstance(each.graph, Invalid)), None)
+    is_damaged = any(isinstance(each.graph, Damaged) for each in tree)
+    if not is_damaged:  # That is left as it was found.
         _list_doubts(tree)
-    if refusal is not None:
+    if runtime.store.is_restored and not is_damaged:
+        why = (
+            "The store is a restored copy, which does not know of later calls. Check, then recover"
+        )
+        _end(runtime, tree, Status.ABORTED, why)
+    elif refusal is not None:
         _strand(runtime, tree, refusal)
     elif root.detail.stop in (StopMode.CANCEL, StopMode.KILL):
         _end(runtime, tree, Status.STOPPED, root.detail.error)
     elif mode == "manual":
         _end(runtime, tree, Status.ABORTED, "The server went down; recover the run to go on")
-    elif mode == "safe" and any(map(_must_ask, tree)):
+    elif mode == "always":
+        for ledger in _unrouted_doubts(tree):
+            ledger.repeat_doubts()
+        _go_on(runtime, tree)
+    elif _unrouted_doubts(tree):
         why = "The server went down with a call in doubt; check it, then recover the run"
         _end(runtime, tree, Status.ABORTED, why)
     else:
         _go_on(runtime, tree)
 
 
-def _must_ask(loaded: _Loaded) -> bool:
-    return any(doubts_in(loaded.record, _aborting_on_doubt(loaded)))
-
-
-def _aborting_on_doubt(loaded: _Loaded) -> dict[str, Ledger]:
-    assert isinstance(loaded.graph, Graph)
-    vertices = loaded.graph.vertices
-    return {
-        node_id: ledger
-        for node_id, ledger in loaded.ledgers.items()
-        if vertices[node_id].policy.on_doubt is OnDoubt.ABORT
-    }
+def _unrouted_doubts(tree: list[_Loaded]) -> list[Ledger]:
+    """The ledgers with a call in doubt that no `onDoubt: ROUTE` covers, at its node or above."""
+    covered_runs: set[str] = set()
+    unrouted = []
+    for record, graph, ledgers, doubts in tree:
+        assert isinstance(graph, Graph)
+        doubting = {doubt.node_id for doubt in doubts}
+        for node_id, ledger in ledgers.items():
+            if (
+                record.id in covered_runs
+                or graph.vertices[node_id].policy.on_doubt is OnDoubt.ROUTE
+            ):
+                notes = (note for *_, note in ledger.entries())
+                covered_runs.update(
+                    note.execution_id for note in notes if isinstance(note, Spawned)
+                )
+            elif node_id in doubting:
+                unrouted.append(ledger)
+    return unrouted
 
 
 def _list_doubts(tree: list[_Loaded]) -> None:
-    """Each on its own run, and on the root."""
-    for record, _, ledgers in tree:
-        if doubts := list(doubts_in(record, ledgers)):
-            for listing in {record, tree[0].record}:
-                listing.add_doubts(doubts)
+    """Each on its own run, and on all above it."""
+    records = {each.record.id: each.record for each in tree}
+    for each in tree:
+        record: RunRecord | None = each.record
+        while each.doubts and record is not None:
+            record.add_doubts(each.doubts)
+            record = records.get(record.detail.parent_id or "")
 
 
 def _end(runtime: Runtime, tree: list[_Loaded], status: Status, why: str | None) -> None:
-    for record, graph, _ in tree:
-        assert isinstance(graph, Graph)
+    for record, graph, *_ in tree:
         runtime.stranded[record.id] = record  # Where observers find it while it ends.
-        for vertex in graph.vertices.values():
+        for vertex in graph.vertices.values() if isinstance(graph, Graph) else ():
             record.count_leftovers(vertex)
-    end_stranded(runtime, [record for record, _, _ in tree], status, why)
+    end_stranded(runtime, [each.record for each in tree], status, why)
 
 
 def end_stranded(runtime: Runtime, tree: list[RunRecord], status: Status, why: str | None) -> None:
     """End runs that are not live, given root first."""
     for record in reversed(tree):
         own = Status.CANCELLED if status is Status.STOPPED and record is not tree[0] else status
+        if record is not tree[0] and record.detail.repeating:
+            tree[0].add_doubts(record.detail.repeating.values())
         record.finish(own, why, nodes=own)
         del runtime.stranded[record.id]
     log.warning("Run %s is %s: %s", tree[0].id, status, why)
@@ -147,20 +171,16 @@ def end_stranded(runtime: Runtime, tree: list[RunRecord], status: Status, why: s
 def _strand(runtime: Runtime, tree: list[_Loaded], refusal: Invalid) -> None:
     why = f"The run is kept until it can be loaded again. {refusal}"
     log.error("Run %s cannot go on. %s", tree[0].record.id, why)
-    for record, _, _ in tree:
+    for record, *_ in tree:
         runtime.stranded[record.id] = record
         record.detail.error = why
 
 
 def _go_on(runtime: Runtime, tree: list[_Loaded]) -> None:
-    for loaded in tree:
-        record, graph, ledgers = loaded
+    for record, graph, ledgers, _ in tree:
         assert isinstance(graph, Graph)
-        if _must_ask(loaded):  # And so was told, by the recovery mode.
-            for ledger in _aborting_on_doubt(loaded).values():
-                ledger.repeat_doubts()
         parent = runtime.live.get(record.detail.parent_id or "")
-        run = Run(runtime, record, graph, parent, ledgers)
+        run = Run(runtime, record, graph, parent, ledgers).go_live()
         run.pick_up()
         if parent is None:
             runtime.launch([run])

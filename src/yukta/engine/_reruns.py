@@ -1,11 +1,12 @@
-"""The commands that make a new run out of an old one."""
+"""The commands that make a new run out of an old one, and their dry runs."""
 
-from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
-from yukta import commands
-from yukta.graph import Graph
+from msgspec import UNSET
+
+from yukta.commands import Doubts, Recover, Restart, RestartFromNode, Retry, RetryNode, Settlement
 from yukta.model import (
     FAILED_ITSELF,
     UNFINISHED,
@@ -14,109 +15,155 @@ from yukta.model import (
     Invalid,
     NotFound,
     Overloaded,
+    Problem,
     Status,
     StopMode,
-    Unavailable,
-    Workflow,
-    encode_json,
-    new_id,
+    extend_path,
     reach,
 )
 from yukta.store import RunRow
 
+from ._call_counts import calls_by_node
 from ._catalogue import Prepared
-from ._continuation import Plan, continue_run, downstream, load_ended
+from ._continuation import copy_run
+from ._edits import downstream, upstream
 from ._holds import save_steering, stop_run
 from ._record import RunRecord
+from ._repair import Plan, Repair, plan_repair
 from ._run import Run
 from ._runtime import Runtime
 from ._starts import Order, Starter
-from ._stored import find_row
+from ._stored import find_row, load_ended, newest_of
+from ._views import CallCounts
+
+Rerun: TypeAlias = Restart | RestartFromNode | Retry | RetryNode | Recover
 
 
 class Reruns:
-    """Each method returns the new run's id."""
+    """Only the newest run of a chain can be continued, since the others lack its calls."""
 
     def __init__(self, runtime: Runtime, starter: Starter) -> None:
         self._runtime = runtime
         self._starter = starter
-        self.by_command: dict[type, Callable[[RunRow, Any], Awaitable[str]]] = {
-            commands.Restart: self._restart,
-            commands.RestartFromNode: self._restart_from,
-            commands.RetryNode: self._retry,
-            commands.Recover: self._recover,
-        }
 
-    async def _restart(self, row: RunRow, _: commands.Restart) -> str:
-        graph = await self._runtime.catalogue.graph(row.content_hash)
-        old = await self._ended(row)
-        order = Order(row.session_id, row.workflow_id, continued_from=row.id)
-        [new] = await self._starter.launch(
-            order, [(Prepared(graph, old.detail.project_path), old.input)]
-        )
-        self._supersede(old.row, new.id)
-        return new.id
+    async def apply(self, row: RunRow, command: Rerun) -> str:
+        """Returns the new run's id."""
+        if isinstance(command, Restart):
+            return await self._restart(await self._last_of_chain(row), command)
+        await self._require_possible(row, command)
+        if isinstance(command, RestartFromNode) and row.status in UNFINISHED:
+            await self.count_calls(row, command)  # Whatever refuses it must do so before the stop.
+        return await self._continue(*await self._plan(await self._ended(row), command))
 
-    async def _restart_from(self, row: RunRow, command: commands.RestartFromNode) -> str:
-        graph = await self._runtime.catalogue.graph(row.content_hash)
-        if command.node_id not in graph.vertices:
-            raise Invalid(f"The workflow has no node {command.node_id}")
-        if run := self._runtime.live.get(row.id):
-            _require_earlier_nodes_ended(run, command.node_id)
-        return await self._continue(
-            await self._ended(row), Plan(graph, downstream(graph, [command.node_id]))
-        )
+    async def count_calls(self, row: RunRow, command: Rerun) -> CallCounts:
+        """What `apply` would keep and repeat."""
+        runtime = self._runtime
+        if isinstance(command, Restart):
+            row = await self._last_of_chain(row)
+            await self._definition(row, command.latest)
+        else:
+            await self._require_possible(row, command)
+        run = runtime.live.get(row.id)
+        old = run.record if run else await load_ended(runtime, row)
+        if not (run or isinstance(command, Restart)):
+            plan, _ = await self._plan(old, command)
+            return CallCounts(plan.calls_kept, plan.calls_repeated, len(old.detail.in_doubt))
 
-    async def _retry(self, row: RunRow, command: commands.RetryNode) -> str:
-        node_id, catalogue = command.node_id, self._runtime.catalogue
-        old = self._runtime.unfinished(row.id) or await self._ended(row)
-        if node_id not in old.states:
-            raise NotFound(f"Node not found: {node_id}")
-        if (status := old.states[node_id].status) not in FAILED_ITSELF:
-            raise Invalid(
-                f"Only a node that failed or timed out can be retried; {node_id} is {status}"
-            )
-        if not old.has_ended:
+        calls = await calls_by_node(runtime, old)
+        again = set(calls)
+        if isinstance(command, RestartFromNode):
+            graph, _ = await self._definition(row, command.latest)
+            if command.node_id not in graph.vertices:
+                raise Conflict(f"The current definition has no node {command.node_id}")
+            again = downstream(graph, [command.node_id])
+        repeated = sum(count for name, count in calls.items() if name in again)
+        in_doubt = len(old.detail.in_doubt) + (_once_calls_in_flight(run) if run else 0)
+        return CallCounts(sum(calls.values()) - repeated, repeated, in_doubt)
+
+    async def _require_possible(self, row: RunRow, command: Rerun) -> None:
+        await require_newest(self._runtime, row)
+        run = self._runtime.live.get(row.id)
+        old = run.record if run else await load_ended(self._runtime, row)
+        match command:
+            case Recover() if row.status is not Status.ABORTED:
+                raise Conflict(f"Only an ABORTED run can be recovered; {row.id} is {row.status}")
+            case Recover() | Retry() if row.status is Status.ABORTED and row.root_id != row.id:
+                raise Conflict(f"A child run is recovered with its root: recover {row.root_id}")
+            case RestartFromNode(node_id) if node_id not in old.states:
+                raise Invalid(f"The workflow has no node {node_id}")
+            case RestartFromNode(node_id):
+                if run is not None:
+                    _require_earlier_nodes_ended(run, node_id)
+                return
+            case RetryNode(node_id) if node_id not in old.states:
+                raise NotFound(f"Node not found: {node_id}")
+            case RetryNode(node_id) if (status := old.states[node_id].status) not in FAILED_ITSELF:
+                raise Invalid(
+                    f"Only a node that failed or timed out can be retried; {node_id} is {status}"
+                )
+            case Retry() if row.status is Status.SUCCESS and not _has_a_failed_node(old):
+                raise Conflict(f"Execution {row.id} succeeded, so there is nothing to retry")
+        if run is not None:
             raise Conflict(
                 f"Execution {row.id} is still active; let it end, or stop it, and then retry"
             )
 
-        await self._refuse_a_second_retry(old.row)
+    async def _plan(self, old: RunRecord, command: Rerun) -> tuple[Plan, Repair]:
+        repair = _repair_for(old, command)
+        plan = await plan_repair(self._runtime, old, repair)
+        if plan.refused_edits and not plan.takes_edit:
+            raise Conflict(plan.refused_edits[0])
+        if isinstance(doubts := getattr(command, "doubts", None), dict):
+            listed = (doubt.call_key for doubt in old.detail.in_doubt)
+            if unnamed := [key for key in listed if key in plan.open_doubts and key not in doubts]:
+                problem = Problem("doubts", f"says nothing of the calls {', '.join(unnamed)}")
+                raise Invalid("Each call in doubt needs an outcome", [problem])
+        return plan, repair
 
-        if command.latest:
-            graph, _ = await catalogue.prepare(row.session_id, row.workflow_id)
-        else:
-            graph = await catalogue.graph(row.content_hash)
-        if node_id not in graph.vertices:
-            raise Conflict(f"The current definition has no node {node_id}")
-        behind = downstream(graph, [node_id])
-        changed = _changed_nodes(old, graph)
-        if others := changed - behind:
-            raise Conflict(
-                f"Not only {node_id} and what follows it changed: {', '.join(sorted(others))}"
-            )
-        # An aggregate that completed without the failed node's output has to start over.
-        stale = {name for name in behind - changed if old.states[name].exhausted}
-        return await self._continue(
-            old, Plan(graph, downstream(graph, changed | stale), pardoned=node_id)
+    async def _continue(self, plan: Plan, repair: Repair) -> str:
+        runtime, old = self._runtime, plan.old
+        require_room = partial(
+            runtime.admission.require_room,
+            old.row.session_id,
+            plan.graph,
+            [old.detail.concurrency_key],
         )
+        require_room()
+        run = await copy_run(runtime, plan, repair)
+        try:
+            require_room()
+        except Overloaded:
+            await runtime.store.retention.clear_out([run.id])
+            raise
+        run.go_live().pick_up()
+        for refusal in plan.refused_edits:
+            run.record.log(None, "WARN", f"A child keeps its old definition. {refusal}", "ENGINE")
+        reach("continuation.launched")
+        await self._starter.make_known([run], old)
+        return run.id
 
-    async def _refuse_a_second_retry(self, row: RunRow) -> None:
-        """Only a retry that did not succeed may be followed by another, so no call is doubled."""
-        earlier = row.recovered_by and await self._runtime.store.runs.get(row.recovered_by)
-        if earlier and earlier.status in (*UNFINISHED, Status.SUCCESS, Status.ABORTED):
-            raise Conflict(f"Execution {row.id} was already continued, as {earlier.id}")
+    async def _restart(self, row: RunRow, command: Restart) -> str:
+        prepared = await self._definition(row, command.latest)
+        old = await self._ended(row)
+        order = Order(row.session_id, row.workflow_id, continues=old)
+        project_path = prepared.project_path if command.latest else old.detail.project_path
+        [new] = await self._starter.launch(
+            order, [(Prepared(prepared.graph, project_path), old.input)]
+        )
+        return new.id
 
-    async def _recover(self, row: RunRow, _: commands.Recover) -> str:
-        if row.status is not Status.ABORTED:
-            raise Conflict(f"Only an ABORTED run can be recovered; {row.id} is {row.status}")
-        if row.root_id != row.id:
-            raise Conflict(f"A child run is recovered with its root: recover {row.root_id}")
-        if row.recovered_by is not None:
-            raise Conflict(f"Execution {row.id} was already continued, as {row.recovered_by}")
-        graph = await self._runtime.catalogue.graph(row.content_hash)
-        plan = Plan(graph, recovering=True, repeats_doubts=True)
-        return await self._continue(await self._ended(row), plan)
+    async def _definition(self, row: RunRow, latest: bool) -> Prepared:
+        catalogue = self._runtime.catalogue
+        if latest:
+            return await catalogue.prepare(row.session_id, row.workflow_id)
+        return Prepared(await catalogue.graph(row.content_hash), None)
+
+    async def _last_of_chain(self, row: RunRow) -> RunRow:
+        """A restart owes nothing to earlier calls, so any run of a chain stands for its last."""
+        newest = await newest_of(self._runtime.store, row)
+        if newest.status in UNFINISHED:
+            await require_newest(self._runtime, row)
+        return newest
 
     async def _ended(self, row: RunRow) -> RunRecord:
         """The run as it ended, cancelling it first if it is active."""
@@ -131,55 +178,60 @@ class Reruns:
             await run.record.ending.known.wait()
         return await load_ended(self._runtime, await find_row(self._runtime.store, row.id))
 
-    async def _continue(self, old: RunRecord, plan: Plan) -> str:
-        runtime, row, execution_id = self._runtime, old.row, new_id()
-        require_room = partial(
-            runtime.admission.require_room, row.session_id, plan.graph, [old.detail.concurrency_key]
-        )
-        require_room()
-        continuation = await continue_run(runtime, old, execution_id, plan)
-        try:
-            require_room()
-        except Overloaded:
-            await runtime.store.retention.clear_out([execution_id])
-            raise
-        self._supersede(row, execution_id, is_retry=plan.pardoned is not None)
-        reach("continuation.launched")
-        try:
-            await self._starter.make_known([continuation.make_live(runtime)])
-        except Unavailable:
-            if row.recovered_by == execution_id:
-                row.recovered_by = None
-                runtime.store.runs.save(row)
-            raise
-        return execution_id
 
-    def _supersede(self, row: RunRow, successor: str, is_retry: bool = False) -> None:
-        """An aborted run is dealt with once, which also lets retention remove it."""
-        awaits_recovery = row.status is Status.ABORTED and row.recovered_by is None
-        if is_retry or (awaits_recovery and row.root_id == row.id):
-            row.recovered_by = successor
-            self._runtime.store.runs.save(row)
+async def require_newest(runtime: Runtime, row: RunRow) -> None:
+    if row.continued_by is not None:
+        newest = row.continued_by
+        with suppress(NotFound):
+            newest = (await newest_of(runtime.store, row)).id
+        raise Conflict(f"Execution {row.id} was already continued; the newest run is {newest}")
+
+
+def _repair_for(old: RunRecord, command: Rerun) -> Repair:
+    if isinstance(command, RestartFromNode):
+        return Repair(restart_from=command.node_id, latest=command.latest)
+    assert not isinstance(command, Restart)
+    is_recovery = old.row.status is Status.ABORTED and not isinstance(command, RetryNode)
+    return Repair(
+        node_id=command.node_id if isinstance(command, RetryNode) else None,
+        latest=not isinstance(command, Recover) and command.latest,
+        settlements=_settlements(old, command.doubts),
+        repeats="all" if is_recovery else "failed",
+    )
+
+
+def _settlements(old: RunRecord, doubts: Doubts | None) -> dict[str, Settlement]:
+    listed = [doubt.call_key for doubt in old.detail.in_doubt]
+    if not isinstance(doubts, dict):
+        return dict.fromkeys(listed, Settlement(doubts)) if doubts else {}
+    problems = [
+        Problem(extend_path("doubts", key), fault)
+        for key, settlement in doubts.items()
+        if (fault := _fault_of(settlement, is_listed=key in listed))
+    ]
+    if problems:
+        raise Invalid("Validation failed", problems)
+    return doubts
+
+
+def _fault_of(settlement: Settlement, is_listed: bool) -> str | None:
+    if not is_listed:
+        return "is not the key of a call that the run lists in doubt"
+    if settlement.outcome != "done" and settlement.result is not UNSET:
+        return f"has a result, which only goes with done, and not with {settlement.outcome}"
+    return None
+
+
+def _has_a_failed_node(record: RunRecord) -> bool:
+    return any(state.status in FAILED_ITSELF for state in record.states.values())
+
+
+def _once_calls_in_flight(run: Run) -> int:
+    nodes = (node for member in run.family() for node in member.nodes.values())
+    return sum(effect == "once" for node in nodes for effect in node.in_flight.values())
 
 
 def _require_earlier_nodes_ended(run: Run, node_id: str) -> None:
-    earlier = {link.source for link in run.nodes[node_id].vertex.inbound}
-    for node in reversed(run.nodes.values()):
-        if node.id in earlier:
-            if not node.state.has_ended:
-                raise Invalid(f"The run is active, and the earlier node {node.id} has not finished")
-            earlier.update(link.source for link in node.vertex.inbound)
-
-
-def _changed_nodes(old: RunRecord, graph: Graph) -> set[str]:
-    before, after = _fingerprints(old.workflow), _fingerprints(graph.workflow)
-    return {node_id for node_id in after if before.get(node_id) != after[node_id]}
-
-
-def _fingerprints(workflow: Workflow) -> dict[str, set[object]]:
-    """A node is the same if its config, its inputs and the ports that it is heard on are."""
-    prints: dict[str, set[object]] = {node.node_id: {encode_json(node)} for node in workflow.nodes}
-    for edge in workflow.edges:
-        prints[edge.target].add(edge)
-        prints[edge.source].add(edge.source_port)
-    return prints
+    for name in sorted(upstream(run.graph, [node_id]) - {node_id}):
+        if not run.nodes[name].state.has_ended:
+            raise Invalid(f"The run is active, and the earlier node {name} has not finished")

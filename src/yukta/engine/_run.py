@@ -1,10 +1,10 @@
 """A live run: one nursery, with one child per node."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import trio
 
@@ -31,7 +31,7 @@ _CLEANUP_TIME = 5.0
 
 
 class Run:
-    """Waits for a slot, runs its nodes, and records how it ended. It is live once it is made."""
+    """Waits for a slot, runs its nodes, and records how it ended."""
 
     def __init__(
         self,
@@ -70,9 +70,12 @@ class Run:
         self.terminals_left = graph.terminal_count
         self._ledgers = ledgers or {}
         self._nodes: dict[str, Node] | None = None
-        runtime.live[self.id] = self
-        if parent is not None:
-            parent.children[self.id] = self
+
+    def go_live(self) -> Self:
+        self.runtime.live[self.id] = self
+        if self.parent is not None:
+            self.parent.children[self.id] = self
+        return self
 
     @property
     def nodes(self) -> dict[str, Node]:
@@ -117,8 +120,9 @@ class Run:
     def start(self) -> JsonObject:
         return without_reserved_keys(self.record.input.payload)
 
+    @trio.lowlevel.enable_ki_protection
     async def execute(self) -> None:
-        """Run to the end. Cancelled from outside, it ends too, unless the engine is halting."""
+        """Run to the end. Only its parent's node can end it from outside; all else suspends it."""
         waits_out_outages.set(True)
         try:
             if self.record.row.status is Status.QUEUED:
@@ -128,6 +132,8 @@ class Run:
                 await (self._run_nodes_within(limit, option) if limit else self._run_nodes())
             reach("run.ending")
         except BaseException:
+            if self.parent is None:
+                self.runtime.halt()
             self.verdict = self.verdict or Verdict(Status.CANCELLED)
             raise
         finally:
@@ -208,11 +214,12 @@ class Run:
             if not all_went_well or node.state.exhausted:
                 self._close_books_of(node, status, cut)
             node.inbox.hand_on(self.runtime.spare_channels)
+        for doubt in [*self.record.detail.repeating.values()]:
+            self.add_doubt(doubt)
         self.record.finish(status, verdict.error or self.record.detail.error, cut)
         del self.runtime.live[self.id]
         if self.parent is None:
             self.runtime.admission.leave(self)
-            self._settle_with_predecessor()
         else:
             del self.parent.children[self.id]
             if self.deadlines.frozen:
@@ -230,15 +237,6 @@ class Run:
             self.record.count_leftovers(node.vertex)
         if status is not Status.SUCCESS:
             self._skip_what_was_not_sent(node)
-
-    def _settle_with_predecessor(self) -> None:
-        if (predecessor := self.record.detail.continued_from) is None:
-            return
-        if self.has_slot.is_set() or self.record.detail.stop:
-            # Aborted children that it never came back to may now go.
-            self.store.runs.release_tree(predecessor, self.id)
-        else:  # It never got its turn, so it has not used up the one recovery.
-            self.store.runs.withdraw_successor(predecessor, self.id)
 
     def _skip_what_was_not_sent(self, node: Node) -> None:
         """So that going on from here does not ask for output that left by other ports."""
@@ -281,6 +279,25 @@ class Run:
         for run in self.lineage():
             if not run.record.has_ended:
                 run.record.add_doubts([doubt])
+
+    def resolve_doubts(self, keys: Collection[str]) -> None:
+        """These calls, which were in doubt in an earlier run, have now succeeded."""
+        for run in self.lineage():
+            repeating = run.record.detail.repeating
+            if [repeating.pop(key) for key in keys if key in repeating]:
+                run.record.save()
+
+    @contextmanager
+    def held(self, node_id: str, why: str) -> Iterator[None]:
+        """Show why a node cannot go on, on this run and on those above it."""
+        self.record.log(node_id, "ERROR", why)
+        for run in self.lineage():
+            run.record.held_because.append(why)
+        try:
+            yield
+        finally:
+            for run in self.lineage():
+                run.record.held_because.remove(why)
 
     def lineage(self) -> Iterator["Run"]:
         """This run, its parent, and so on."""

@@ -37,6 +37,9 @@ class SharedResources:
         resource: Resource = self._opened[opener]
         return resource
 
+    def is_open(self, opener: object) -> bool:
+        return opener in self._opened
+
     async def close(self) -> None:
         """The last opened goes first, since it may have borrowed an earlier one."""
         self._nursery.cancel_scope.deadline = trio.current_time() + _CLOSING_TIME

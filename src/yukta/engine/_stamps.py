@@ -68,8 +68,7 @@ class Stamper(Struct, eq=False):
 
     def blank(self, recipe: str = "", metadata: JsonObject | None = None) -> Message:
         """A message that comes from nowhere, for a trigger or an aggregate to transform."""
-        seed = digest(f"{self._origin}/{self._vertex.id}/{recipe}")
-        return Message({}, Envelope(seed, self._origin, now(), metadata or {}))
+        return blank_message(self._origin, self._vertex.id, recipe, metadata)
 
     def lend(self, message: Message, attempt: int = 1) -> Message:
         """The message as the plugin is to see it."""
@@ -172,6 +171,10 @@ class Stamper(Struct, eq=False):
     def mask_all(self, value: Json) -> Json:
         return self._secrets.mask(value)
 
+    def mask_strictly(self, value: Json) -> Json:
+        """Of other nodes' secrets too, as logs and errors are."""
+        return self._runs_secrets.mask(self._secrets.mask(value))
+
     def mask(self, text: str) -> str:
         return self._runs_secrets.mask_text(self._secrets.mask_text(text))
 
@@ -221,6 +224,14 @@ class Stamper(Struct, eq=False):
             self._made.clear()
         self._made[key] = envelope
         return envelope
+
+
+def blank_message(
+    origin: str, node_id: str, recipe: str = "", metadata: JsonObject | None = None
+) -> Message:
+    return Message(
+        {}, Envelope(digest(f"{origin}/{node_id}/{recipe}"), origin, now(), metadata or {})
+    )
 
 
 def call_key(origin: str, node_id: str, seed: str, index: int, path: str, step: str) -> str:

@@ -10,6 +10,7 @@ from yukta.expressions import Expression
 from yukta.model import (
     UNFINISHED,
     BadInput,
+    Conflict,
     Invalid,
     Json,
     JsonObject,
@@ -26,11 +27,12 @@ from yukta.model import (
 from yukta.store import RunRow
 
 from ._catalogue import Prepared
-from ._record import Ending
+from ._feeds import INPUT, decode_input
+from ._record import Ending, RunRecord
 from ._run import Run
 from ._runtime import Runtime
 from ._state import Input, RunDetail, Verdict
-from ._stored import find_row, outcome_of, stored_ending
+from ._stored import find_row, only_line, outcome_of, stored_ending
 from ._turns import Turns
 
 PRIORITY = "yukta.priority"
@@ -40,11 +42,12 @@ VERSION = "yukta.version"
 class Execution:
     """A handle on a run."""
 
-    __slots__ = ("_ending", "_runtime", "id")
+    __slots__ = ("_ending", "_runtime", "id", "is_new")
 
-    def __init__(self, runtime: Runtime, execution_id: str) -> None:
+    def __init__(self, runtime: Runtime, execution_id: str, *, is_new: bool = False) -> None:
         record = runtime.unfinished(execution_id)
         self.id = execution_id
+        self.is_new = is_new  # Made by this start, rather than found by its idempotency key.
         self._runtime = runtime
         self._ending: Ending | None = record.ending if record else None
 
@@ -81,7 +84,7 @@ class Order(NamedTuple):
     workflow_id: str
     idempotency_key: str | None = None
     with_it: Callable[[], None] | None = None
-    continued_from: str | None = None
+    continues: RunRecord | None = None
     key_ttl: float | None = None
 
     @property
@@ -98,6 +101,7 @@ class Starter:
         self._runtime = runtime
         self._key_turns = Turns()
 
+    @trio.lowlevel.enable_ki_protection
     async def start(
         self, order: Order, payloads: Sequence[Json], metadata: JsonObject
     ) -> list[Execution]:
@@ -113,13 +117,34 @@ class Starter:
             return await self.launch(order, await self._prepared(order, checked, metadata))
 
         async with self._key_turns.take(key):
-            since = now() - (order.key_ttl or self._runtime.settings.start.idempotency_ttl)
-            if earlier := await self._runtime.store.runs.started_with(key, since):
-                return [Execution(self._runtime, execution_id) for execution_id in earlier]
+            if earlier := await self._started_earlier(order, key, checked):
+                return earlier
             starts = await self._prepared(order, checked, metadata)
             with trio.CancelScope(shield=True):  # The next in line must find these stored.
                 started = await self.launch(order, starts)
         return started
+
+    async def _started_earlier(
+        self, order: Order, key: str, payloads: list[JsonObject]
+    ) -> list[Execution]:
+        """The runs that hold the key. A repair hands it on, so each is the newest of its chain."""
+        runtime, store = self._runtime, self._runtime.store
+        rows = await store.runs.started_with(key)
+        lapsed_at = now() - (order.key_ttl or runtime.settings.start.idempotency_ttl)
+        if all(row.ended_at is not None and row.ended_at < lapsed_at for row in rows):
+            if rows:
+                store.runs.forget_keys([row.id for row in rows])
+            return []
+        places = [int((row.idempotency_key or "").rpartition("/")[2]) for row in rows]
+        journals = await store.journals([row.id for row in rows]) if len(rows) > 1 else {}
+        for place, row in zip(places, rows, strict=True):
+            journal = journals.get(row.id) or store.new_journal(row.id)
+            given = decode_input(await only_line(journal[INPUT])).payload
+            if places[-1] != len(payloads) - 1 or not _is_same(given, payloads[place]):
+                raise Conflict(
+                    "This idempotency key has already started a run with another payload"
+                )
+        return [Execution(runtime, row.id) for row in rows]
 
     async def _prepared(
         self, order: Order, payloads: list[JsonObject], metadata: JsonObject
@@ -143,16 +168,19 @@ class Starter:
             order.with_it()
         runs: list[Run] = []
         for ((graph, _), given), detail in zip(starts, details, strict=True):
-            record = runtime.new_record(detail.origin, order.session_id, graph, given, detail)
+            earlier = order.continues.row if order.continues else None
+            record = runtime.new_record(
+                detail.origin, order.session_id, graph, given, detail, None, earlier
+            )
             record.row.idempotency_key = key and f"{key}/{len(runs):06}"
-            runs.append(Run(runtime, record, graph))
-        return await self.make_known(runs)
+            runs.append(Run(runtime, record, graph).go_live())
+        return await self.make_known(runs, order.continues)
 
     def _detail(self, order: Order, prepared: Prepared, given: Input) -> RunDetail:
         detail = RunDetail(
             origin=new_id(),
             project_path=prepared.project_path,
-            continued_from=order.continued_from,
+            continued_from=order.continues.id if order.continues else None,
             priority=given.payload.get(PRIORITY, 0),
         )
         concurrency = prepared.graph.concurrency
@@ -160,13 +188,19 @@ class Starter:
             detail.concurrency_key = _group_of(concurrency.key, given)
         return detail
 
-    async def make_known(self, runs: Sequence[Run]) -> list[Execution]:
+    async def make_known(
+        self, runs: Sequence[Run], continued: RunRecord | None = None
+    ) -> list[Execution]:
         """Launch the runs. Unless the store takes them, none gets to act on the outside world."""
-        executions = [Execution(self._runtime, run.id) for run in runs]
+        executions = [Execution(self._runtime, run.id, is_new=True) for run in runs]
+        if continued is not None:
+            continued.hand_over_to(runs[0].record)
         self._runtime.launch(runs)
         try:
             await self._runtime.store.confirm()
         except Unavailable:
+            if continued is not None:
+                continued.take_back_from(runs[0].record)
             for run in runs:
                 run.record.row.idempotency_key = run.record.detail.continued_from = None
                 run.record.save()
@@ -191,6 +225,15 @@ def _checked(payload: Json, path: str) -> JsonObject:
     if problems:
         raise Invalid("Validation failed", problems)
     return copy
+
+
+def _is_same(first: Json, second: Json) -> bool:
+    """Whatever the order of keys. Python would also take `true` for `1`."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_is_same(first[k], second[k]) for k in first)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_is_same, first, second))
+    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
 
 
 def _group_of(key: Expression, given: Input) -> str:

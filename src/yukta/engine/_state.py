@@ -4,7 +4,7 @@ from typing import Final, TypeAlias
 
 from msgspec import Raw, Struct
 
-from yukta.model import UNFINISHED, ControlState, JsonObject, Status, StopMode
+from yukta.model import FAILED_ITSELF, UNFINISHED, ControlState, Json, JsonObject, Status, StopMode
 from yukta.plugin import Signal
 
 from ._notes import Intent
@@ -34,6 +34,7 @@ _SHORT_KEYS = {
     "settled": "i",
     "emitted": "o",
     "by_port": "p",
+    "calls": "c",
 }
 
 
@@ -59,10 +60,16 @@ class NodeState(Struct, omit_defaults=True, rename=_SHORT_KEYS):
 
     settled: int = 0
     in_hand: int = 0
+    bypassed: int = (
+        0  # Corrects the count of its input, once an edit has put a node ahead of another.
+    )
     emitted: int = 0
     by_port: dict[str, int] = {}
     dropped: int = 0
     failed: int = 0
+    calls: int = 0  # The `once` calls that succeeded for its settled inputs, in child runs too.
+    was_cut_short: bool = False  # A drain made it give up a message.
+    lets_children_finish: bool = False  # It failed, but those behind it keep their waits.
     failures: list[tuple[float, int]] = []  # When, and how many, for the failure budget.
 
     spent: float = 0.0  # On its deadline, and
@@ -114,6 +121,14 @@ class Verdict(Struct, frozen=True):
 SUCCEEDED: Final = Verdict(Status.SUCCESS)
 
 
+def failed_messages(status: Status, states: dict[str, NodeState]) -> int:
+    """A run may succeed though a node failed, behind a lenient join. That must show too."""
+    count = sum([state.failed for state in states.values()])
+    if status is Status.SUCCESS:
+        count += sum([state.status in FAILED_ITSELF for state in states.values()])
+    return count
+
+
 class Doubt(Struct, frozen=True, rename="camel"):
     """A call that may or may not have happened."""
 
@@ -121,6 +136,16 @@ class Doubt(Struct, frozen=True, rename="camel"):
     node_id: str
     message_id: str
     call_key: str
+    payload: Json = None  # Of its message. A very large one is cut, and given as text.
+    target: str | None = None
+
+
+class Dismissal(Struct, frozen=True):
+    """Who said that a run needs no more attention, and why."""
+
+    reason: str | None
+    actor: str | None
+    time: str
 
 
 class Input(Struct, frozen=True, array_like=True):
@@ -136,6 +161,7 @@ class RunDetail(Struct, omit_defaults=True):
     origin: str
     project_path: str | None = None
     parent_id: str | None = None
+    has_children: bool = False
     depth: int = 0
     continued_from: str | None = None
     priority: float = 0
@@ -147,6 +173,10 @@ class RunDetail(Struct, omit_defaults=True):
     control_state: ControlState | None = None
     valves: dict[str, ValveState] = {}
     in_doubt: list[Doubt] = []
+    # Doubts of the run before, whose calls it may make again. Those that then fail are listed.
+    repeating: dict[str, Doubt] = {}
+    dismissal: Dismissal | None = None
+    outcome: str | None = None
     tallies: dict[str, dict[str, float]] = {}
     failed_messages: int = 0
     error: str | None = None

@@ -129,8 +129,7 @@ def _disable_steps(node: Node, _: commands.DisableStepMode) -> ControlState:
 def _step(node: Node, command: commands.StepNode) -> ControlState:
     if not 0 < command.count < 2**53:
         raise Invalid(f"The count of steps must be a positive number, not {command.count}")
-    node.valve_to_change()
-    node.valve.step(command.count, node.run.is_paused)
+    node.step(command.count)
     return ControlState.NODE_STEPPED
 
 

@@ -1,60 +1,121 @@
 """Recorded steps within a call."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 import trio
 
-from yukta.model import BadInput, InDoubt, Json, Message, copy_json, encode_json, now
-from yukta.plugin import DROP, KEEP, Configured, Context, Effect, Entry, Fallback, Many, Output
+from yukta.model import BadInput, InDoubt, Json, Message, copy_json, digest, encode_json, now
+from yukta.plugin import (
+    DROP,
+    KEEP,
+    Configured,
+    Context,
+    Effect,
+    Entry,
+    Fallback,
+    Many,
+    Output,
+    Room,
+)
 
 from ._clocks import Clock, ran_out
-from ._effects import Activity, perform, prepare
-from ._failures import Abandoned, CutOffEarlier, holds, is_interruption, replayed, sole
-from ._invoke import SEVERAL, invoke, unroll
-from ._notes import Cleared, Done, Intent, Threw
+from ._effects import Activity, perform
+from ._failures import (
+    Abandoned,
+    CutOffEarlier,
+    DidNotHappen,
+    checking_result,
+    holds,
+    is_interruption,
+    may_retry,
+    sole,
+    timed_out,
+)
+from ._invoke import SEVERAL, invoke, invoke_step, unroll
+from ._notes import Cleared, Done, Intent, Settled, Threw, result_of
+from ._upgrades import error_of
 
 if TYPE_CHECKING:
     from ._context import CallContext
 
 
-async def step(
-    context: "CallContext", work: Callable[[Context], Awaitable[Json]], effect: Effect
+async def step(context: "CallContext", work: Callable[[Context], Json], effect: Effect) -> Json:
+    threads = context.node.run.runtime.threads
+    return await _recorded(
+        context, partial(invoke_step, work, effect=effect, threads=threads), effect
+    )
+
+
+async def _recorded(
+    context: "CallContext",
+    work: Callable[[Context], Awaitable[Json]],
+    effect: Effect,
+    room: Room | None = None,
+    if_settled: Callable[[Json], Json] = lambda result: None if result is KEEP else result,
 ) -> Json:
     """Make the step that `context` names, unless the ledger says what came of it."""
-    node, call, name = context.node, context.call, context.name
+    node, call = context.node, context.call
     effect = node.vertex.policy.effect_of(effect)
-    write = partial(node.ledger.write, call.ticket, name)
-    match node.ledger.find(call.ticket, name):
+    match node.ledger.find(call.ticket, context.name):
         case Done(value):
-            call.has_acted |= effect == "once"
             return copy_json(value)
-        case Threw() as note if note.attempt == call.attempt:
-            raise replayed(note)
-        case Intent(attempt) if attempt == call.attempt:
+        case Threw() as note:
+            error = error_of(note).error()
+            is_doubt = effect == "once" and isinstance(error, InDoubt)
+            may_repeat = not is_doubt or (note.attempt and may_retry(node.vertex.policy, error))
+            if note.is_handled or note.attempt == call.attempt or not may_repeat:
+                raise error
+        case Intent():
             context.list_as_doubtful()
-            doubt = CutOffEarlier()
-            write(call.describe(doubt))
-            raise doubt
+            raise context.note_failure(CutOffEarlier())
+        case Settled(_, settlement) if settlement.outcome == "fail":
+            raise context.note_failure(DidNotHappen())
+        case Settled(_, settlement):
+            value = copy_json(if_settled(result_of(settlement)))
+            call.calls_made += 1
+            context.keep(Done(value, calls=1))
+            return value
 
-    with context.waiting():
-        await call.wait_while_paused()
-        if effect != "none":
-            await call.keep_pace(for_step=True)
-            await prepare(context, name, effect)
+    async with AsyncExitStack() as held:
+        with context.waiting():
+            await call.steps.begin(context.name, acts=effect == "once")
+            await call.wait_while_paused()
+            if room is not None:
+                await held.enter_async_context(room(context))
+            if effect != "none":
+                await call.clear(context, effect)
+        return await _perform(context, work, effect)
+
+
+async def _perform(
+    context: "CallContext", work: Callable[[Context], Awaitable[Json]], effect: Effect
+) -> Json:
+    node = context.node
+
+    async def work_and_check(context: Context) -> Json:
+        value = await work(context)
+        with checking_result(effect):
+            return node.stamper.clean(value)
+
     try:
-        value = node.stamper.clean(await perform(context, effect, work, context))
+        value = await perform(context, effect, work_and_check, context)
     except BaseException as error:
         if not (is_interruption(error) or holds(error, Abandoned)):
-            write(call.describe(sole(error)))
-        elif effect == "once" and not node.run.runtime.is_halting:
-            cut_off = call.describe(InDoubt("The call was cut off"))
-            write(cut_off if is_interruption(error) else Cleared(call.attempt))
-        raise
-    context.keep(value)
-    return value
+            failure = context.note_failure(sole(error))
+        else:
+            if effect == "once" and not is_interruption(error):
+                context.write(Cleared(context.attempt))
+            elif effect == "once" and not node.run.runtime.is_halting:
+                context.note_failure(InDoubt("The call was cut off"))
+            raise
+    else:
+        context.keep(Done(value, calls=int(effect == "once")))
+        return value
+    raise failure  # Out of any group, as a replay will raise it.
 
 
 async def sleep(context: "CallContext", seconds: float) -> None:
@@ -62,7 +123,8 @@ async def sleep(context: "CallContext", seconds: float) -> None:
     note = node.ledger.find(context.call.ticket, context.name)
     until = note.value if isinstance(note, Done) else now() + seconds
     if note is None:
-        context.keep(until)
+        await context.call.steps.begin(context.name, acts=False)
+        context.keep(Done(until))
     if until > now():
         with context.waiting(), node.interruptible():
             await trio.sleep(max(0, until - now()))
@@ -73,12 +135,14 @@ async def update(context: "CallContext", entry: Entry, change: Callable[[Json], 
     note = node.ledger.find(context.call.ticket, context.name)
     if isinstance(note, Done):
         return copy_json(note.value)
-    # Counting a space's keys is only sound while nothing else adds one.
     owner = None if entry.shared else context.session_id
-    turn = (owner, entry.space, entry.key if entry.most is None else None)
     entries = store.entries if owner is None else store.entries.of(owner)
+    turns, space = node.run.runtime.entry_turns, (owner, entry.space)
+    # Counting a space's keys is only sound while nothing else that counts adds one.
+    counting = nullcontext() if entry.most is None else turns.take(space)
     with context.waiting():
-        async with node.run.runtime.entry_turns.take(turn):
+        await context.call.steps.begin(context.name, acts=True)
+        async with counting, turns.take((*space, entry.key)):
             await trio.lowlevel.checkpoint()
             await store.make_room()
             old = await entries.get(entry.space, entry.key)
@@ -90,7 +154,7 @@ async def update(context: "CallContext", entry: Entry, change: Callable[[Json], 
                 )
             if encode_json(new) != encode_json(old):
                 entries.put(entry.space, entry.key, new, ttl=entry.ttl)
-            context.keep(old)
+            context.keep(Done(old, is_update=True))
     return old
 
 
@@ -101,6 +165,7 @@ async def run_processor(
     clock = Clock(processor.idle_timeout, node.clocks, reasons=0)
     outer, context.activity = context.activity, Activity(node, clock)
     outputs: list[Output] = []
+    doubts = context.call.doubts
 
     async def collect(results: list[Json]) -> None:
         for result in results:
@@ -116,22 +181,29 @@ async def run_processor(
         lent = Message(copy_json(message.payload), message.envelope, message.index)
         try:
             result = await invoke(processor, (lent, processor.options, context), threads)
+            if isinstance(result, SEVERAL):
+                await unroll(processor, result, collect, threads)
+            elif result is not DROP:  # With no checkpoint, at which a paid result could be lost.
+                outputs.append(result if isinstance(result, Output) else Output(result))
         except Fallback as fallback:
-            if isinstance(fallback.__cause__, InDoubt):
+            if processor.effect == "once" and isinstance(fallback.__cause__, InDoubt):
                 context.report_doubt(str(fallback.__cause__))
-            result = fallback.output
-        if isinstance(result, SEVERAL):
-            await unroll(processor, result, collect, threads)
-        else:
-            await collect([result])
-        return copy_json([_with_payload(output, message.payload) for output in outputs])
+            outputs.append(fallback.output)
+        with checking_result(processor.effect):
+            return copy_json([_with_payload(output, message.payload) for output in outputs])
 
-    with outer.waiting(), clock, context.activity:
-        return msgspec.convert(await step(context, work, processor.effect), list[Output])
-    timeout = TimeoutError(ran_out("idle timeout", clock.limit, f"{processor.type.name}'s timeout"))
-    if processor.effect == "once":
-        raise InDoubt(f"{timeout}. The call may or may not have happened") from timeout
-    raise timeout
+    def if_settled(result: Json) -> Json:
+        return [_with_payload(Output(result), message.payload)]
+
+    request = digest(encode_json(message.payload).decode())
+    with context.call.steps.scope_for(context.name, request) as context.scope:
+        if processor.type.target and processor.effect != "none":
+            context.aim(processor.type.target(message, processor.options, context))
+        with outer.waiting(), clock, context.activity:
+            value = await _recorded(context, work, processor.effect, processor.room, if_settled)
+            return msgspec.convert(value, list[Output])
+        why = ran_out("idle timeout", clock.limit, f"{processor.type.name}'s timeout")
+        raise context.note_failure(timed_out(why, context.call.doubts > doubts))
 
 
 def _with_payload(output: Output, kept: Json) -> Output:

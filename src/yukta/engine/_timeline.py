@@ -84,5 +84,9 @@ def _snapshot_after(change: RunChanged, tasks: list[Task], present: Snapshot) ->
         end_time=None,
         in_doubt=[],
         paused=present.paused and change.control_state is present.control_state,
+        continued_by=None,
         recovered_by=None,
+        unresolved=False,
+        dismissed=None,
+        outcome=None,
     )

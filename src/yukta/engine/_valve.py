@@ -49,9 +49,18 @@ class Valve(Struct, eq=False):
                 return place
         return len(messages)
 
-    def step(self, count: int, run_is_paused: bool) -> None:
-        self.state.paused |= not (run_is_paused or self.holds)
-        self.state.finishing = self.state.until = max(self.state.until, self.admitted) + count
+    def step(self, count: int, run_is_paused: bool, gated: list[int]) -> None:
+        """`gated` are the places of the calls in hand that a pause would hold."""
+        state = self.state
+        state.paused |= not (run_is_paused or self.holds)
+        is_paused = run_is_paused or state.paused
+        released = sorted(place for place in gated if is_paused and place >= state.finishing)[
+            :count
+        ]
+        if len(released) == count:
+            state.finishing = released[-1] + 1
+        else:
+            state.finishing = state.until = max(state.until, self.admitted) + count - len(released)
 
 
 @lru_cache(maxsize=64)

@@ -9,7 +9,7 @@ from yukta.store import RunRow
 
 from ._feeds import Event, Logged, NodeChanged
 from ._notes import Asked
-from ._state import Counts, Doubt, NodeState, RunDetail, ValveState
+from ._state import Counts, Dismissal, Doubt, NodeState, RunDetail, ValveState, failed_messages
 
 
 class _View(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
@@ -39,6 +39,9 @@ class RunSummary(_View, frozen=True, kw_only=True):
     failed_messages: int
     parent_execution_id: str | None = None
     continued_from: str | None = None
+    continued_by: str | None = None
+    unresolved: bool = False
+    outcome: str | None = None
 
 
 class Snapshot(_View, frozen=True, kw_only=True):
@@ -59,10 +62,23 @@ class Snapshot(_View, frozen=True, kw_only=True):
     error: str | None = None
     parent_execution_id: str | None = None
     continued_from: str | None = None
+    continued_by: str | None = None
     recovered_by: str | None = None
+    children: list[str] = []  # The ids of the newest child runs, oldest first.
+    unresolved: bool = False
+    dismissed: Dismissal | None = None
+    outcome: str | None = None
 
     def task(self, node_id: str) -> Task:
         return {task.node_id: task for task in self.tasks}[node_id]
+
+
+class CallCounts(Struct, frozen=True, rename="camel"):
+    """What a repair does with the `once` calls that succeeded, and how many are in doubt."""
+
+    kept: int
+    repeated: int
+    in_doubt: int
 
 
 class ResultEvent(_View, frozen=True, kw_only=True):
@@ -170,11 +186,14 @@ def summary_of(row: RunRow, detail: RunDetail) -> RunSummary:
         failed_messages=detail.failed_messages,
         parent_execution_id=detail.parent_id,
         continued_from=detail.continued_from,
+        continued_by=row.continued_by,
+        unresolved=row.unresolved is not None,
+        outcome=detail.outcome,
     )
 
 
 def snapshot_of(row: RunRow, detail: RunDetail, states: dict[str, NodeState]) -> Snapshot:
-    failed = sum(state.failed for state in states.values())
+    failed = failed_messages(row.status, states)
     return Snapshot(
         **structs.asdict(structs.replace(summary_of(row, detail), failed_messages=failed)),
         tasks=[task_of(name, state, detail.valves.get(name)) for name, state in states.items()],
@@ -183,7 +202,8 @@ def snapshot_of(row: RunRow, detail: RunDetail, states: dict[str, NodeState]) ->
         in_doubt=list(detail.in_doubt),
         paused=detail.paused and not detail.stop and row.status in UNFINISHED,
         error=detail.error,
-        recovered_by=row.recovered_by if row.status is Status.ABORTED else None,
+        recovered_by=row.continued_by if row.status is Status.ABORTED else None,
+        dismissed=detail.dismissal,
     )
 
 
@@ -223,7 +243,7 @@ def task_of(node_id: str, state: NodeState, valve: ValveState | None = None) -> 
     )
 
 
-def recorded(position: int, message: Message) -> RecordedMessage:
+def recorded(position: int, message: Message, time: float) -> RecordedMessage:
     failure = message.failure
     return RecordedMessage(
         position=position,
@@ -231,7 +251,7 @@ def recorded(position: int, message: Message) -> RecordedMessage:
         port=message.source_port,
         payload=message.payload,
         metadata=message.metadata,
-        timestamp=message.timestamp,
+        timestamp=iso_time(time),
         trace_id=message.trace_id,
         correlation_id=message.correlation_id,
         failure_reason=failure.reason if failure else None,

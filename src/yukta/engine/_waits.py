@@ -12,6 +12,7 @@ from ._clocks import Clock
 from ._holds import count_wait
 from ._node import Node
 from ._notes import Answered, Asked
+from ._state import Ticket
 
 if TYPE_CHECKING:
     from ._context import CallContext
@@ -30,6 +31,10 @@ class Wait:
         self.answer: Signal | None = None
         self.answered = trio.Event()
         self._context = context
+
+    @property
+    def ticket(self) -> Ticket:
+        return self._context.call.ticket
 
     def follow_pause(self) -> None:
         """Hold the time left while the node is paused, and move the expiry when it goes on."""
@@ -56,6 +61,7 @@ async def wait_for_signal(
     if isinstance(note, Asked):
         asked = note
     else:
+        await context.call.steps.begin(context.name, acts=False)
         shown = node.stamper.clean(subject)
         asked = Asked(context.call_key, question, shown, since=now(), expires_at=now() + timeout)
     wait = node.waits[asked.wait_id] = Wait(context, asked)

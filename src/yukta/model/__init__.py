@@ -1,6 +1,8 @@
 """Definitions, messages, statuses and errors. Nothing here does I/O."""
 
+from ._cursors import make_cursor, read_cursor
 from ._definition import Edge, Node, Session, Workflow
+from ._error_data import ErrorData, causes_of
 from ._errors import (
     BadInput,
     CallFailed,
@@ -67,6 +69,7 @@ __all__ = [
     "ControlState",
     "Edge",
     "Envelope",
+    "ErrorData",
     "Failure",
     "Fatal",
     "Forbidden",
@@ -92,6 +95,7 @@ __all__ = [
     "YuktaError",
     "as_decimal",
     "as_text",
+    "causes_of",
     "choose",
     "copy_json",
     "decode_json",
@@ -104,18 +108,17 @@ __all__ = [
     "follow_trio_clock",
     "iso_time",
     "json_decoder",
+    "make_cursor",
     "message_id",
     "new_id",
     "now",
     "plain_digits",
     "quoted",
     "reach",
+    "read_cursor",
     "read_decimal",
     "read_json",
-    "read_json",
     "require_shallow",
-    "require_shallow",
-    "shorten",
     "shorten",
     "to_builtins",
     "watching_fault_points",

@@ -95,6 +95,12 @@ class BadInput(YuktaError, ValueError):
 class CallFailed(YuktaError, OSError):
     """The other side answered with a failure, and perhaps said when to try again."""
 
+    retry_after: float | None = None
+    retryable = True
+    status: int | None = (
+        None  # Such as an HTTP status. A routed message has it as `failure.status`.
+    )
+
     def __init__(
         self,
         message: str,
@@ -106,7 +112,7 @@ class CallFailed(YuktaError, OSError):
         super().__init__(message)
         self.retry_after = retry_after
         self.retryable = retryable
-        self.status = status  # Such as an HTTP status. A routed message has it as `failure.status`.
+        self.status = status
 
 
 class InDoubt(YuktaError):

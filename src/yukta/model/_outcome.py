@@ -15,3 +15,5 @@ class Outcome(Struct, frozen=True, kw_only=True):
     has_more: bool = False  # Whether there were results besides these.
     error: str | None = None
     report: JsonObject = {}  # What its terminals said of it through `context.report`.
+    failed_messages: int = 0  # Those that it, or a run below it, routed or dropped.
+    in_doubt: bool = False  # Whether it lists a call in doubt.

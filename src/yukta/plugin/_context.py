@@ -1,6 +1,6 @@
 """What the engine lends to a node while it works."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
+from collections.abc import AsyncIterator, Callable, MutableMapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, TypeVar
 
@@ -24,7 +24,9 @@ class Context(Protocol):
 
     The methods that take a `name` are recorded under it, per message; uses of one name are
     numbered in order. When the node is called for that message again, by a retry or after a
-    crash, they give what they gave the first time. A retry repeats only a step that failed.
+    crash, they give what they gave the first time. A retry repeats only a step that failed, and
+    not even that one if the code had gone on to another step. Tasks that run side by side must
+    use different names.
     """
 
     @property
@@ -115,13 +117,14 @@ class Context(Protocol):
     async def step(
         self,
         name: str,
-        call: Callable[["Context"], Awaitable[Json]],
+        call: Callable[["Context"], Json],
         effect: Effect = "once",
         target: str | None = None,
     ) -> Json:
         """Make one recorded call within this one. It gets a context with a key of its own.
 
         A node that is made of steps declares `effect="none"`, so only a step can be in doubt.
+        `call` is an `async def`, or a plain one, which runs on a thread if it has an effect.
         `target` says where the call goes, for whoever must then settle it.
         """
 
@@ -151,6 +154,7 @@ class Context(Protocol):
     ) -> Outcome:
         """Run a workflow of this session, on this run's slot, to its end.
 
+        If it does not succeed, a retry continues it, and so does the same request again.
         Raises `TimeoutError` after `timeout` seconds, not counting pauses and waits for signals.
         """
 

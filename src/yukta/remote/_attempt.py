@@ -17,8 +17,18 @@ from yukta.plugin import Context, Many
 
 from . import _frames as frames
 from ._errands import Errands, Job
-from ._faults import Fault
-from ._frames import About, Begin, Cancel, Disconnected, Ended, Enter, Reply, Request, Yielded
+from ._frames import (
+    About,
+    Begin,
+    Cancel,
+    Disconnected,
+    Ended,
+    Enter,
+    Fault,
+    Reply,
+    Request,
+    Yielded,
+)
 from ._pools import Pools
 from ._seats import Host, Seat
 

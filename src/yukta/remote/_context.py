@@ -1,13 +1,14 @@
 """A worker's side of `yukta.Context`. All that is recorded or shared is left to the server."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 import trio
 
-from yukta.engine import SEVERAL, invoke, unroll
+from yukta.engine import SEVERAL, invoke, invoke_step, unroll
 from yukta.model import (
     BadInput,
     Json,
@@ -120,11 +121,12 @@ class RemoteContext:
     async def step(
         self,
         name: str,
-        call: Callable[[Context], Awaitable[Json]],
+        call: Callable[[Context], Json],
         effect: Effect = "once",
         target: str | None = None,
     ) -> Json:
-        return await self._task.ask(self._within, frames.Step(name, effect), call)
+        work = partial(invoke_step, call, effect=effect, threads=self._task.executor.threads)
+        return await self._task.ask(self._within, frames.Step(name, effect, target), work)
 
     async def update(
         self, entry: Entry, change: Callable[[Json], Json], name: str = "update"
@@ -148,14 +150,17 @@ class RemoteContext:
 
         async def play(context: Context) -> list[Result]:
             lent = Message(copy_json(message.payload), message.envelope, message.index)
-            result = await invoke(processor, (lent, processor.options, context), threads)
-            if not isinstance(result, SEVERAL):
-                return [Result.of(result)]
-            await unroll(processor, result, collect, threads)
+            async with processor.room(context) if processor.room else nullcontext():
+                result = await invoke(processor, (lent, processor.options, context), threads)
+                if not isinstance(result, SEVERAL):
+                    return [Result.of(result)]
+                await unroll(processor, result, collect, threads)
             return results
 
+        aim = processor.type.target if processor.effect != "none" else None
+        target = aim and aim(message, processor.options, self)
         round_ = frames.Round(
-            name, processor.effect, processor.type.name, processor.idle_timeout, message
+            name, processor.effect, target, processor.type.name, processor.idle_timeout, message
         )
         return msgspec.convert(await self._task.ask(self._within, round_, play), list[Output])
 

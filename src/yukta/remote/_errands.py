@@ -15,8 +15,18 @@ from yukta.model import CallFailed, InDoubt, Json, Message, encode_json
 from yukta.plugin import Category, Context
 
 from . import _frames as frames
-from ._faults import Fault
-from ._frames import About, Disconnected, Errand, Left, Note, Reply, Request, Result, Withdraw
+from ._frames import (
+    About,
+    Disconnected,
+    Errand,
+    Fault,
+    Left,
+    Note,
+    Reply,
+    Request,
+    Result,
+    Withdraw,
+)
 
 if TYPE_CHECKING:
     from ._placed import Placed
@@ -198,18 +208,24 @@ class Errands:
 
     async def _do(self, job: Job, context: Context) -> Json:
         match job.errand:
-            case frames.Round(name, effect, type_name, idle_timeout, message):
+            case frames.Round(name, effect, target, type_name, idle_timeout, message):
                 plugin = self._placed.plugin
                 processor = attrs.evolve(
                     plugin,
-                    type=attrs.evolve(plugin.type, name=type_name, category=Category.PROCESSOR),
+                    type=attrs.evolve(
+                        plugin.type,
+                        name=type_name,
+                        category=Category.PROCESSOR,
+                        target=lambda *_: target or "",
+                    ),
+                    room=None,
                     handler=partial(self._play, job),
                     effect=effect,
                     idle_timeout=_or_never(idle_timeout),
                 )
                 return await context.run_processor(name, processor, message)
-            case frames.Step(name, effect):
-                return await context.step(name, partial(self._await_worker, job), effect)
+            case frames.Step(name, effect, target):
+                return await context.step(name, partial(self._await_worker, job), effect, target)
             case frames.Swap(name, entry, expected, new):
                 seen = encode_json(expected)
                 return await context.update(

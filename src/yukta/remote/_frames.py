@@ -16,8 +16,10 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct, structs
 
+from yukta.engine import sole
 from yukta.model import (
     BadInput,
+    ErrorData,
     Json,
     JsonObject,
     Message,
@@ -27,11 +29,9 @@ from yukta.model import (
     encode_json,
     json_decoder,
 )
-from yukta.plugin import Effect, Entry, LogLevel, Many, Marker, Output, Question
+from yukta.plugin import Effect, Entry, Fallback, LogLevel, Many, Marker, Output, Question
 
-from ._faults import Fault
-
-PROTOCOL: Literal[1] = 1
+PROTOCOL: Literal[2] = 2
 MAX_MESSAGE_BYTES = 32 * 2**20
 WORKER_PATH = "/api/workers/connect"
 
@@ -70,6 +70,26 @@ class Result(Struct, frozen=True, array_like=True, omit_defaults=True):
     def unpacked(self) -> Json:
         payload = self.many or self.marker or self.payload
         return payload if self.output is None else structs.replace(self.output, payload=payload)
+
+
+class Fault(Struct, frozen=True):
+    """An error on its way between machines."""
+
+    data: ErrorData
+    fallback: Result | None = None
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Fault":
+        if isinstance(error := sole(error), Fallback):
+            return cls(ErrorData.of(error.__cause__ or error), Result.of(error.output))
+        return cls(ErrorData.of(error))
+
+    def error(self) -> Exception:
+        if self.fallback is None:
+            return self.data.error()
+        fallback = Fallback(self.fallback.unpacked())
+        fallback.__cause__ = self.data.error()
+        return fallback
 
 
 class Definition(Struct, frozen=True):
@@ -144,6 +164,7 @@ class Recorded(_Tagged, frozen=True):
 
 class Step(Recorded, frozen=True):
     effect: Effect
+    target: str | None
 
 
 class Round(Step, frozen=True):
@@ -193,7 +214,7 @@ Errand: TypeAlias = Step | Round | Swap | Sleep | Wait | Child
 
 
 class Hello(_Tagged, frozen=True):
-    protocol: Literal[1]
+    protocol: Literal[2]
     worker_id: _Name
     instance: _Name  # Tells a worker that is back from another with its id.
     pools: _Names

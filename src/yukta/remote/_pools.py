@@ -14,11 +14,11 @@ import trio
 from yukta.model import CallFailed, Fatal, quoted
 from yukta.settings import Settings
 
-from ._faults import Fault
 from ._frames import (
     About,
     Disconnected,
     Draining,
+    Fault,
     Frame,
     Hello,
     Reply,

@@ -1,7 +1,7 @@
 """A worker's side of one attempt."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from functools import partial
 from time import perf_counter
 from types import AsyncGeneratorType, GeneratorType
@@ -14,13 +14,13 @@ from yukta.model import Json
 from yukta.plugin import DROP, Category, Configured
 
 from ._context import RemoteContext
-from ._faults import Fault
 from ._frames import (
     Begin,
     Cancel,
     Ended,
     Enter,
     Errand,
+    Fault,
     FrameTooLarge,
     Left,
     Reply,
@@ -97,13 +97,17 @@ class Task:
         await trio.lowlevel.checkpoint_if_cancelled()
         plugin, begin = await self.executor.plugin_for(self.begin), self.begin
         self.is_careful = plugin.type.careful
-        arguments = (begin.message, plugin.options, RemoteContext(self, 0, begin.call_key))
+        context = RemoteContext(self, 0, begin.call_key)
+        async with plugin.room(context) if plugin.room else nullcontext():
+            return await self._call(plugin, (begin.message, plugin.options, context))
+
+    async def _call(self, plugin: Configured, arguments: tuple[object, ...]) -> Result | None:
         if plugin.is_async or plugin.effect != "none":
             result = await invoke(plugin, arguments, self.executor.threads)
         else:
             compute = partial(self._time, partial(plugin.handler_of_messages, *arguments))
             threads = self.executor.threads
-            result = compute() if begin.is_brief else await compute_on_thread(compute, threads)
+            result = compute() if self.begin.is_brief else await compute_on_thread(compute, threads)
         if plugin.type.category is Category.TERMINAL:
             return None
         if isinstance(result, GeneratorType | AsyncGeneratorType):

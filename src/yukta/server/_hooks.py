@@ -2,7 +2,7 @@
 
 from quart import Quart, request
 
-from yukta.model import Status, encode_json
+from yukta.model import FAILED_ITSELF, Status, encode_json
 from yukta.service import Delivery, Receipt, Service, Started, deliver
 
 from ._envelope import JSON, Answer, failure, success
@@ -31,8 +31,12 @@ def _answer(receipt: Receipt | None) -> Answer:
         return Answer(success(202, "Workflow start accepted", started), 202, as_json)
     if outcome.status is Status.SKIPPED:
         return failure(429, "The workflow is busy; try again later", request.path)
-    if outcome.status is not Status.SUCCESS:
+    if outcome.status in FAILED_ITSELF and not outcome.in_doubt:
         return failure(500, "The run failed", request.path)
+    if outcome.status is not Status.SUCCESS:  # Only a person can continue it.
+        return failure(
+            422, "The run did not succeed, and sending again will not help", request.path
+        )
     if not outcome.results:
         return Answer(b"", 204, {})
     return Answer(encode_json(outcome.results[0]), 200, as_json)

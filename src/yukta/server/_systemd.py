@@ -6,6 +6,8 @@ import socket
 
 import trio
 
+_EXTENSION_INTERVAL = 10
+
 _log = logging.getLogger(__name__)
 
 
@@ -20,6 +22,13 @@ def notify(*assignments: str) -> None:
             manager.sendto("\n".join(assignments).encode(), socket.MSG_DONTWAIT, address)
     except OSError as error:
         _log.warning("Cannot notify systemd: %s", error)
+
+
+async def extend_stop_timeout() -> None:
+    """A call in flight may take longer to land than the unit's `TimeoutStopSec`."""
+    while True:
+        notify(f"EXTEND_TIMEOUT_USEC={3 * _EXTENSION_INTERVAL * 10**6}")
+        await trio.sleep(_EXTENSION_INTERVAL)
 
 
 async def feed_watchdog() -> None:

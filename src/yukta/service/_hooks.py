@@ -5,8 +5,22 @@ import math
 from contextlib import suppress
 from typing import NamedTuple
 
+from yukta.commands import Retry
+from yukta.engine import Engine, Execution
 from yukta.expressions import Secrets
-from yukta.model import BadInput, Invalid, JsonObject, NotFound, Outcome, Problem, Unavailable, now
+from yukta.model import (
+    FAILED_ITSELF,
+    BadInput,
+    Conflict,
+    Forbidden,
+    Invalid,
+    JsonObject,
+    NotFound,
+    Outcome,
+    Problem,
+    Unavailable,
+    now,
+)
 from yukta.nodes import WebhookOptions
 
 from ._access import Unidentified
@@ -48,9 +62,22 @@ async def deliver(
         idempotency_ttl=math.inf,  # Senders retry for days.
     )
     if hook.respond == "result":
+        if not run.is_new:
+            run = await _continued(service.engine, run)
         with service.waiting.move_on_after(hook.wait_seconds), suppress(Unavailable):
             return Receipt(run.id, await run.wait(limit=1))
     return Receipt(run.id)
+
+
+async def _continued(engine: Engine, run: Execution) -> Execution:
+    """A 500 invites the sender to try again, so that continues the run. No doubt is repeated."""
+    snapshot = await engine.snapshot(run.id)
+    if snapshot.status not in FAILED_ITSELF or snapshot.in_doubt or snapshot.dismissed:
+        return run
+    try:
+        return await engine.command(run.id, Retry(), actor="webhook")
+    except (Conflict, Forbidden, NotFound):  # Someone else was first, or it cannot go on.
+        return engine.execution((await engine.snapshot(run.id)).continued_by or run.id)
 
 
 async def _find(service: Service, session_id: str, workflow_id: str) -> WebhookOptions | None:

@@ -13,7 +13,7 @@ from yukta.model import Conflict, Invalid, JsonObject, NotFound, Workflow, to_bu
 from ._access import Role
 from ._credentials import masked_workflow
 from ._operation import Reach, operation
-from ._paging import Paged, page_of
+from ._paging import Paged, page_by_cursor
 from ._runs import RunQuery
 from ._service import Call
 from ._unmasking import unmasked
@@ -75,8 +75,8 @@ async def list_all_history(
     call: Call, *, query: RunQuery, limit: int, cursor: str | None = None
 ) -> Paged[RunSummary]:
     """List the runs of all sessions, newest first."""
-    read = partial(call.engine.history.runs, query.within(None), after=cursor)
-    return await page_of(read, limit, attrgetter("execution_id"))
+    read = partial(call.engine.history.runs_with_cursors, query.within(None), after=cursor)
+    return await page_by_cursor(read, limit)
 
 
 async def _pinned(call: Call, content_hash: str) -> Workflow:

@@ -14,7 +14,7 @@ _LARGEST_PAGE = 1000
 
 
 class Paged(Struct, Generic[Item], frozen=True):
-    """Some items and, if more follow, the id of the last."""
+    """Some items and, if more follow, the cursor from which to read those."""
 
     items: list[Item]
     next_cursor: str | None
@@ -31,3 +31,11 @@ async def page_of(
     limit = bounded(limit, PAGE_SIZE)
     items = await read(limit + 1)
     return Paged(items[:limit], id_of(items[limit - 1]) if len(items) > limit else None)
+
+
+async def page_by_cursor(
+    read: Callable[[int], Awaitable[list[tuple[str, Item]]]], limit: int
+) -> Paged[Item]:
+    """For a list that gives each item with its cursor."""
+    page = await page_of(read, limit, lambda pair: pair[0])
+    return Paged([item for _, item in page.items], page.next_cursor)

@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime
 from functools import partial
-from operator import attrgetter
 
 from msgspec import Struct
 
@@ -12,7 +11,7 @@ from yukta.store import RunFilter
 
 from ._access import Role
 from ._operation import Reach, operation
-from ._paging import PAGE_SIZE, Paged, Position, bounded, page_of
+from ._paging import PAGE_SIZE, Paged, Position, bounded, page_by_cursor
 from ._service import Call
 
 _MOST_EVENTS = 10_000
@@ -27,6 +26,8 @@ class RunQuery(Struct, frozen=True, kw_only=True):
     text: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    unresolved: bool | None = None
+    parent_execution_id: str | None = None
 
     def within(self, session_id: str | None) -> RunFilter:
         # Times are shown cut to the millisecond, and a bound copied from one must include its run.
@@ -35,6 +36,8 @@ class RunQuery(Struct, frozen=True, kw_only=True):
             workflow_id=self.workflow_id,
             status=self.status,
             text=self.text,
+            unresolved=self.unresolved,
+            parent_id=self.parent_execution_id,
             since=_seconds(self.since, -0.000_000_5),
             until=_seconds(self.until, 0.000_999_5),
         )
@@ -68,8 +71,8 @@ async def list_history(
 ) -> Paged[RunSummary]:
     """List a session's runs, newest first."""
     await call.engine.catalogue.session(session_id)
-    read = partial(call.engine.history.runs, query.within(session_id), after=cursor)
-    return await page_of(read, limit, attrgetter("execution_id"))
+    read = partial(call.engine.history.runs_with_cursors, query.within(session_id), after=cursor)
+    return await page_by_cursor(read, limit)
 
 
 @operation(Role.VIEWER, Reach.SESSION)
@@ -95,8 +98,8 @@ async def list_approvals(
 ) -> Paged[Approval]:
     """List the open waits for a signal, oldest first."""
     await call.engine.catalogue.session(session_id)
-    read = partial(call.engine.history.approvals, session_id, after=cursor)
-    return await page_of(read, limit, attrgetter("wait_id"))
+    read = partial(call.engine.history.approvals_with_cursors, session_id, after=cursor)
+    return await page_by_cursor(read, limit)
 
 
 @operation(Role.VIEWER, Reach.RUN)

@@ -146,7 +146,9 @@ class ExecutionSettings:
         0, doc="Starts that may wait for one workflow; 0 is no limit"
     )
     queue_timeout: Duration = setting(0.0, doc="Longest wait in the queue; 0 is no limit")
-    shutdown_timeout: Duration = setting(30.0, doc="Time that calls in flight get at shutdown")
+    shutdown_timeout: Duration | None = setting(
+        None, doc="Time that calls in flight get at shutdown; when unset, their own timeout"
+    )
 
 
 @attrs.frozen(kw_only=True)
@@ -166,7 +168,9 @@ class SessionSettings:
 
 @attrs.frozen(kw_only=True)
 class StartSettings:
-    idempotency_ttl: Duration = setting(10 * MINUTE, doc="How long an `Idempotency-Key` holds")
+    idempotency_ttl: Duration = setting(
+        DAY, doc="How long an `Idempotency-Key` holds after its run has ended"
+    )
 
 
 @attrs.frozen(kw_only=True)

@@ -6,11 +6,13 @@ from ._commit import Commit
 from ._database import waits_out_outages
 from ._definitions import Contents, Version
 from ._journal import Feed, Journal, Page
-from ._runs import RunFilter, RunRow
+from ._runs import FAILED, IN_DOUBT, RunFilter, RunRow
 from ._sqlite import back_up
 from ._store import Store, backend_for, open_store
 
 __all__ = [
+    "FAILED",
+    "IN_DOUBT",
     "AuditEntry",
     "Backend",
     "Commit",

@@ -10,14 +10,25 @@ import sqlite3
 from collections.abc import Sequence
 
 import trio
-from sqlalchemy import Column, ColumnElement, delete, or_, select, tuple_, update
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Select,
+    and_,
+    delete,
+    func,
+    or_,
+    select,
+    tuple_,
+    update,
+)
 from sqlalchemy.exc import OperationalError
 
 from yukta.model import Status, Unavailable, now
 from yukta.settings import Settings
 
 from ._database import Database
-from ._runs import IS_UNFINISHED
+from ._runs import IN_DOUBT, IS_UNFINISHED
 from ._schema import audit, definitions, entries, journal, runs, versions
 
 _SWEEPS_PER_AGE = 30
@@ -27,12 +38,14 @@ _BYTES_AT_ONCE = 8 * 2**20
 _LARGE_ROWS_AT_ONCE = 64
 _MOST_IN_MEMORY = 512 * 2**20
 _READING_TIME = 10.0  # For a parent to take its child's results, after the child's end or a boot.
+_RECENT = 60.0  # Size spares a run this long, so that whoever started it can read how it ended.
+_RETRYING_TIME = 86_400.0  # For a parent that is unfinished to continue a child that failed.
 
 log = logging.getLogger("yukta.store")
 
 
 class Retention:
-    """Never removes a run that is unfinished, or aborted and not yet recovered."""
+    """Never removes a run that is unfinished, or unresolved and aborted or in doubt."""
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
@@ -42,6 +55,7 @@ class Retention:
             self._max_size = min(self._max_size or _MOST_IN_MEMORY, _MOST_IN_MEMORY)
         self._key_life = settings.start.idempotency_ttl
         self._began = math.inf
+        self._is_too_large = False  # Even after the last sweep.
 
     async def hidden_runs(self) -> list[str]:
         hidden = select(runs.c.id).where(runs.c.status.is_(None))
@@ -58,7 +72,8 @@ class Retention:
                 await self.sweep()
             except (Unavailable, OperationalError, sqlite3.OperationalError) as error:
                 log.warning("Retention will try again: %s", error)
-            with trio.move_on_after(max(1.0, self._max_age / _SWEEPS_PER_AGE or math.inf)):
+            pause = max(1.0, self._max_age / _SWEEPS_PER_AGE or math.inf)
+            with trio.move_on_after(min(pause, _RECENT) if self._is_too_large else pause):
                 await self._database.growth(self._max_size // 10 or _MOST_IN_MEMORY)
 
     async def sweep(self) -> None:
@@ -105,23 +120,43 @@ class Retention:
     async def _remove_excess(self) -> int:
         used = await self._database.maintain(self._database.backend.used_bytes)
         if not self._max_size or used <= self._max_size:
+            self._is_too_large = False
             return 0
-        return await self._remove_oldest(*self._removable(), size=used - self._max_size)
+        conditions = (runs.c.ended_at < now() - _RECENT, *self._removable())
+        excess = used - self._max_size
+        if removed := await self._remove_oldest(*conditions, size=excess):
+            log.warning(
+                "The store passed retention.max-size, so %.1f MB of the oldest ended runs were "
+                "removed before their retention.max-age",
+                removed / 2**20,
+            )
+        self._is_too_large = removed < excess
+        return removed
 
     def _removable(self) -> list[ColumnElement[bool]]:
-        awaits_recovery = (runs.c.status == Status.ABORTED.value, runs.c.recovered_by.is_(None))
-        unrecovered = select(runs.c.id).where(*awaits_recovery).correlate(None)
-        unfinished = select(runs.c.id).where(IS_UNFINISHED).correlate(None)
+        def of_runs(column: ColumnElement[str], *where: ColumnElement[bool]) -> Select[str]:
+            return select(column).where(*where).correlate(None)
+
+        chain = func.coalesce(runs.c.chain_id, runs.c.root_id)
+        is_in_doubt = and_(runs.c.unresolved.is_not(None), runs.c.unresolved == IN_DOUBT)
+        aborted = of_runs(runs.c.id, is_in_doubt, runs.c.status == Status.ABORTED.value)
         read_by = now() - _READING_TIME
+        # A repair of its chain continues a child that failed, and cannot if that is gone.
+        may_be_continued = chain.in_(of_runs(chain, is_in_doubt)) | and_(
+            chain.in_(of_runs(chain, IS_UNFINISHED)),
+            runs.c.parent_id.is_not(None),
+            runs.c.ended_at > now() - _RETRYING_TIME,
+        )
         return [
             runs.c.ended_at.is_not(None),
             or_(
-                runs.c.root_id.not_in(unfinished),
+                runs.c.root_id.not_in(of_runs(runs.c.id, IS_UNFINISHED)),
                 runs.c.ended_at < (read_by if self._began < read_by else 0),
             ),
-            runs.c.id.not_in(unrecovered),
-            runs.c.root_id.not_in(unrecovered),  # Its parent may not have read its results yet.
-            or_(runs.c.idempotency_key.is_(None), runs.c.started_at < now() - self._key_life),
+            runs.c.unresolved.is_distinct_from(IN_DOUBT),
+            runs.c.root_id.not_in(aborted),  # Its parent may not have read its results yet.
+            or_(runs.c.status == Status.SUCCESS.value, runs.c.status.is_(None), ~may_be_continued),
+            or_(runs.c.idempotency_key.is_(None), runs.c.ended_at < now() - self._key_life),
         ]
 
     async def _remove_oldest(self, *conditions: ColumnElement[bool], size: float = math.inf) -> int:

@@ -1,19 +1,32 @@
 """The table of runs: one row each, rewritten whenever the run as a whole changes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
 from msgspec import Struct, structs
-from sqlalchemy import ColumnElement, Executable, FunctionElement, bindparam, select, tuple_, update
+from sqlalchemy import (
+    ColumnElement,
+    Executable,
+    FunctionElement,
+    bindparam,
+    func,
+    select,
+    tuple_,
+    update,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from yukta.model import UNFINISHED, Invalid, Status, new_id
+from yukta.model import UNFINISHED, Status, new_id, read_cursor
 
 from ._database import Database
 from ._schema import runs
+
+# Why a run is unresolved. Retention keeps one that is in doubt, or aborted.
+FAILED = "FAILED"
+IN_DOUBT = "IN_DOUBT"
 
 _ID_LENGTH = len(new_id())
 _LIKE_SPECIAL = re.compile("[/%_]")
@@ -22,8 +35,10 @@ _LIKE_SPECIAL = re.compile("[/%_]")
 _CONDITIONS: dict[str, ColumnElement[bool]] = {
     **{
         name: runs.c[name] == bindparam(name)
-        for name in ("id", "session_id", "workflow_id", "status")
+        for name in ("id", "session_id", "workflow_id", "status", "parent_id")
     },
+    "unresolved": runs.c.unresolved.is_not(None),
+    "resolved": runs.c.unresolved.is_(None),
     "text": runs.c.id.contains(bindparam("text"), escape="/"),
     "since": runs.c.started_at >= bindparam("since"),
     "until": runs.c.started_at <= bindparam("until"),
@@ -39,6 +54,12 @@ _NEWEST = (
 _ONE = _NEWEST.where(_CONDITIONS["id"])
 IS_UNFINISHED = runs.c.status.in_([status.value for status in UNFINISHED])
 _UNFINISHED = _NEWEST.where(IS_UNFINISHED)
+_KEYED = (
+    select(runs)
+    .where(runs.c.idempotency_key.between(bindparam("first"), bindparam("end")))
+    .where(runs.c.status.is_not(None))
+    .order_by(runs.c.idempotency_key)
+)
 
 
 class RunRow(Struct, kw_only=True):
@@ -53,7 +74,10 @@ class RunRow(Struct, kw_only=True):
     status: Status = Status.PENDING
     ended_at: float | None = None
     idempotency_key: str | None = None
-    recovered_by: str | None = None
+    continued_by: str | None = None
+    parent_id: str | None = None
+    chain_id: str | None = None
+    unresolved: str | None = None
     size: int = 0
     detail: bytes = b""
 
@@ -67,6 +91,8 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     text: str | None = None  # Part of the id.
     since: float | None = None
     until: float | None = None
+    parent_id: str | None = None
+    unresolved: bool | None = None
 
 
 class Runs:
@@ -80,45 +106,37 @@ class Runs:
         values = structs.astuple(row)
         self._database.change(len(row.detail)).runs[row.id] = (*values[:6], status, *values[7:])
 
-    def release_tree(self, root_id: str, recovered_by: str) -> None:
-        """Mark an aborted run and its children as dealt with, so that retention may take them."""
-        aborted = update(runs).where(
-            runs.c.status == Status.ABORTED.value,
-            runs.c.root_id == root_id,
-            runs.c.recovered_by.is_(None),
-        )
-        self._database.submit(aborted.values(recovered_by=recovered_by))
+    def resolve_tree(self, root_id: str) -> None:
+        """Mark a run and those below it as dealt with."""
+        tree = update(runs).where(_CONDITIONS["unresolved"], runs.c.root_id == root_id)
+        self._database.submit(tree.values(unresolved=None))
 
-    def withdraw_successor(self, run_id: str, successor: str) -> None:
-        continued = update(runs).where(runs.c.id == run_id, runs.c.recovered_by == successor)
-        self._database.submit(continued.values(recovered_by=None))
+    def forget_keys(self, run_ids: Collection[str]) -> None:
+        keyed = update(runs).where(runs.c.id.in_(run_ids))
+        self._database.submit(keyed.values(idempotency_key=None))
+
+    async def count_unresolved(self) -> int:
+        query = select(func.count()).where(_CONDITIONS["unresolved"], runs.c.status.is_not(None))
+        return int((await self._database.fetch(query))[0][0])
 
     async def get(self, run_id: str) -> RunRow | None:
         return next(iter(await self._fetch(_ONE, {"id": run_id})), None)
 
-    async def started_with(self, key: str, since: float) -> list[str]:
+    async def started_with(self, key: str) -> list[RunRow]:
         """The runs whose idempotency key is `key/<place>`, in the order of their places."""
-        query = (
-            select(runs.c.id, runs.c.started_at)
-            .where(runs.c.idempotency_key > f"{key}/", runs.c.idempotency_key < f"{key}0")
-            .where(runs.c.status.is_not(None))
-            .order_by(runs.c.idempotency_key)
-        )
-        return [run_id for run_id, started in await self._database.fetch(query) if started >= since]
+        return await self._fetch(_KEYED, {"first": f"{key}/", "end": f"{key}0"})
 
     async def unfinished(self) -> list[RunRow]:
         """Oldest first."""
         return (await self._fetch(_UNFINISHED, {}))[::-1]
 
     async def page(self, wanted: RunFilter, limit: int, after: str | None = None) -> list[RunRow]:
-        """Newest first, from the one that follows the run `after`."""
+        """Newest first, from the one that follows the run whose `cursor` is `after`."""
         given = _values_of(wanted)
         if after is not None:
-            last = await self.get(after)
-            if last is None or wanted.session_id not in (None, last.session_id):
-                raise Invalid(f"The cursor names no run: {after}")
-            given |= {"last_start": last.started_at, "last_id": last.id}
-        query = _page_query(tuple(given), _unselective(wanted.status))
+            started_at, last_id = read_cursor(after)
+            given |= {"last_start": started_at, "last_id": last_id}
+        query = _page_query(tuple(given), _unselective(wanted))
         return await self._fetch(query, {**given, "limit": limit})
 
     async def _fetch(self, query: Executable, given: Mapping[str, object]) -> list[RunRow]:
@@ -136,6 +154,8 @@ def _values_of(wanted: RunFilter) -> dict[str, object]:
     given = {name: value for name, value in structs.asdict(wanted).items() if value is not None}
     if wanted.status is not None:
         given["status"] = str(wanted.status)
+    if given.pop("unresolved", None) is not None:
+        given["unresolved" if wanted.unresolved else "resolved"] = True
     text = given.pop("text", "").lower()
     if len(text) >= _ID_LENGTH:
         given["id"] = text
@@ -144,11 +164,13 @@ def _values_of(wanted: RunFilter) -> dict[str, object]:
     return given
 
 
-def _unselective(status: Status | None) -> tuple[str, ...]:
+def _unselective(wanted: RunFilter) -> tuple[str, ...]:
     """The conditions whose index is the worse choice, given that most runs succeed."""
-    if status is None:
+    if wanted.unresolved or wanted.parent_id:
+        return ("status", "session_id", "workflow_id")
+    if wanted.status is None:
         return ()
-    return ("status",) if status == Status.SUCCESS else ("session_id", "workflow_id")
+    return ("status",) if wanted.status == Status.SUCCESS else ("session_id", "workflow_id")
 
 
 @cache

@@ -17,7 +17,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -58,7 +58,13 @@ versions = Table(
     Column("note", LargeBinary),
 )
 
-_KEYED = text("idempotency_key IS NOT NULL")
+
+def _index_where_set(name: str, column: str, *others: str) -> Index:
+    is_set = text(f"{column} IS NOT NULL")
+    return Index(name, column, *others, sqlite_where=is_set, postgresql_where=is_set)
+
+
+_UNRESOLVED = text("unresolved IS NOT NULL")
 
 runs = Table(
     "runs",
@@ -72,15 +78,30 @@ runs = Table(
     Column("status", Id),  # Null hides a run while its journal is copied in or cleared out.
     Column("ended_at", Double),
     Column("idempotency_key", Id),
-    Column("recovered_by", Id),
+    Column("continued_by", Id),
+    Column("parent_id", Id),
+    Column("chain_id", Id),  # The first of the runs that its root continues, if it continues any.
+    Column("unresolved", Id),
     Column("size", BigInteger, nullable=False),
     Column("detail", LargeBinary, nullable=False),
     Index("runs_by_time", "started_at"),
     Index("runs_by_session", "session_id", "started_at"),
     Index("runs_by_workflow", "session_id", "workflow_id", "started_at"),
     Index("runs_by_status", "status", "started_at"),
-    Index("runs_by_key", "idempotency_key", sqlite_where=_KEYED, postgresql_where=_KEYED),
-    info={"fixed": {"session_id", "workflow_id", "content_hash", "root_id", "started_at"}},
+    _index_where_set("runs_by_key", "idempotency_key"),
+    _index_where_set("runs_by_parent", "parent_id", "started_at"),
+    Index("runs_unresolved", "started_at", sqlite_where=_UNRESOLVED, postgresql_where=_UNRESOLVED),
+    info={
+        "fixed": {
+            "session_id",
+            "workflow_id",
+            "content_hash",
+            "root_id",
+            "started_at",
+            "parent_id",
+            "chain_id",
+        }
+    },
 )
 
 journal = Table(

@@ -94,6 +94,7 @@ async def open_store(
     store = Store(backend or backend_for(settings), settings)
     writing = trio.CancelScope(shield=True)  # Cancelled runs still have their last words to write.
 
+    @trio.lowlevel.enable_ki_protection
     async def write() -> None:
         with writing:
             await store.write_forever()

@@ -37,10 +37,6 @@ class WorkflowTool:
         self.schema = Schema(self.input_schema, "inputSchema")
 
 
-class _Unfinished(CallFailed):
-    """A workflow began, and did not reach its end."""
-
-
 class Toolbox:
     """Carries out a model's actions, and tells it how each went."""
 
@@ -51,7 +47,6 @@ class Toolbox:
         self._servers = servers
         self._workflows = {workflow.workflow_id: workflow for workflow in workflows}
         self._in_doubt: set[str] = set()
-        self._unfinished: list[tuple[str, Json]] = []  # Tools, with the arguments that they got.
 
     async def list_tools(self, context: Context) -> list[Tool]:
         """Recorded, so that a replay needs no server and shows the model the same tools."""
@@ -66,8 +61,6 @@ class Toolbox:
         told = await context.step("action", partial(self._report_on, action), "none")
         if told.get("inDoubt"):
             self._in_doubt.add(action.tool)
-        if told.get("unfinished"):
-            self._unfinished.append((action.tool, action.arguments))
         return Turn("tool", told["text"], None, action.id, action.tool, told.get("failed", False))
 
     async def _list(self, server: AgentServer, context: Context) -> Json:
@@ -87,7 +80,6 @@ class Toolbox:
                 "text": f"Error: {error}",
                 "failed": True,
                 "inDoubt": isinstance(error, InDoubt),
-                "unfinished": isinstance(error, _Unfinished),
             }
 
     async def _carry_out(self, action: Action, context: Context) -> str:
@@ -96,11 +88,6 @@ class Toolbox:
             raise Refused(action.error)
         if tool in self._in_doubt:
             raise Refused(f"{quoted(tool)} is not called again, as its last call may have worked")
-        if (tool, action.arguments) in self._unfinished:
-            raise Refused(
-                f"{quoted(tool)} is not run again with these arguments, as that would repeat "
-                "whatever it did before it failed"
-            )
         if workflow := self._workflows.get(tool):
             return await self._run(workflow, action.arguments, context)
         for server in self._servers:
@@ -124,7 +111,11 @@ class Toolbox:
         except TimeoutError as error:
             raise CutOff(f"{error}. It may have had some of its effects") from error
         if child.status is not Status.SUCCESS:
-            raise _Unfinished(f"{quoted(name)} ended {child.status}: {child.error or 'no error'}")
+            # Asking again with the same arguments continues that run.
+            why = f"{quoted(name)} ended {child.status}: {child.error or 'no error'}"
+            raise (
+                CutOff(f"{why}. It may have had its effect") if child.in_doubt else CallFailed(why)
+            )
         if child.report.get("outcome", "SUCCESS") != "SUCCESS":
             outcome, reason = child.report["outcome"], child.report.get("reason") or "no reason"
             raise CallFailed(f"{quoted(name)} ended with the outcome {outcome}: {reason}")

@@ -5,7 +5,7 @@ from functools import partial
 import attrs
 import trio
 
-from yukta.model import CallFailed, JsonObject, Message, as_text, quoted
+from yukta.model import CallFailed, Json, JsonObject, Message, as_text, quoted
 from yukta.plugin import Context, OptionError, Question, option
 
 from ._budget import ToolBudget
@@ -68,10 +68,8 @@ class ToolUser:
         if server.needs_approval(tool):
             await self.get_approval(context, tool, arguments)
         target = server.target(tool, self.message, context)
-        result: JsonObject = await context.step(
-            "call", partial(self._call, server, tool, arguments), "once", target
-        )
-        return result
+        call = partial(self._call, server, tool, arguments)
+        return _as_tool_result(tool, await context.step("call", call, "once", target))
 
     async def get_approval(self, context: Context, tool: str, arguments: JsonObject) -> None:
         """A step, so that a retry keeps a yes, and asks again after anything else."""
@@ -113,6 +111,20 @@ class ToolUser:
         if not result["success"]:
             raise ToolFailed(result)
         return result
+
+
+def _as_tool_result(tool: str, value: Json) -> JsonObject:
+    """A call in doubt that was settled as done has whatever result the person gave, or none."""
+    empty = tool_result(tool, None)
+    if isinstance(value, dict) and value.keys() == empty.keys():
+        return value
+    text = "The call was made" if value is None else as_text(value)
+    structured = value if isinstance(value, dict) else None
+    return empty | {
+        "text": text,
+        "content": [{"type": "text", "text": text}],
+        "structured": structured,
+    }
 
 
 def tool_result(tool: str, error: str | None) -> JsonObject:

@@ -13,7 +13,7 @@ import attrs
 from msgspec import structs
 
 from yukta.expressions import Expression
-from yukta.model import BadInput, Fatal, Invalid, JsonObject, Message, now, quoted
+from yukta.model import BadInput, Fatal, InDoubt, Invalid, JsonObject, Message, now, quoted
 from yukta.plugin import (
     DROP,
     Configured,
@@ -29,7 +29,7 @@ from yukta.plugin import (
 
 
 class LimitReached(BadInput):
-    """A loop gave up. A retry would be handed the same rounds, and give up again."""
+    """A loop gave up. No policy retries that, since the loop has a policy of its own."""
 
 
 @attrs.define(kw_only=True)
@@ -52,7 +52,8 @@ class LoopOptions:
     failure_strategy: Literal["ABORT", "RETRY", "SKIP", "ESCALATE"] = option(
         "ABORT",
         doc="When a round fails, `ABORT` fails the message, `RETRY` and `SKIP` give the next round "
-        "the same input, and `ESCALATE` ends the run whatever the node's `engine` block says",
+        "the same input, and `ESCALATE` ends the run whatever the node's `engine` block says. No "
+        "round follows one that is in doubt",
     )
     on_limit: Literal["FAIL", "CONTINUE"] = option(
         "FAIL", doc="`CONTINUE` ends a loop that has reached a limit as if its condition were true"
@@ -77,6 +78,11 @@ class _Loop:
         self.latest = Output(message.payload)  # All that the rounds have done to the message.
         self._first, self._options, self._context = message, options, context
         self._rounds = 0
+        self._last_round, self._ends_at = (
+            options.max_iterations,
+            options.max_duration.total_seconds(),
+        )
+        self._has_failed = False  # Whether any round has, since the limits were set.
         self._is_done = False
         self._failure: Exception | None = None
         self._elapsed, self._mark = 0.0, now()
@@ -100,18 +106,25 @@ class _Loop:
 
     async def _may_begin(self) -> bool:
         options = self._options
-        if self._rounds == options.max_iterations:
-            return self._give_up(f"maxIterations ({options.max_iterations})")
+        if self._rounds == self._last_round:
+            return await self._at_limit(f"maxIterations ({options.max_iterations})")
         if self._rounds and options.delay_interval:
             await self._context.sleep(options.delay_interval.total_seconds())
             await self._note_progress(None)
-        if self._elapsed >= (seconds := options.max_duration.total_seconds()):
-            return self._give_up(f"maxDuration ({seconds:g} s)")
+        if self._elapsed >= self._ends_at:
+            return await self._at_limit(f"maxDuration ({options.max_duration.total_seconds():g} s)")
         return True
 
-    def _give_up(self, limit: str) -> bool:
-        if self._options.on_limit == "CONTINUE":
+    async def _at_limit(self, limit: str) -> bool:
+        """Say whether to go on. If rounds failed, a retry by command brings the limits anew."""
+        options, context = self._options, self._context
+        if options.on_limit == "CONTINUE":
             return False
+        if self._has_failed and await context.step("limit", _attempt_of, "none") != context.attempt:
+            self._has_failed = False
+            self._last_round = self._rounds + options.max_iterations
+            self._ends_at = self._elapsed + options.max_duration.total_seconds()
+            return True
         why = f"failed: {self._failure}" if self._failure else "did not meet exitCondition"
         raise LimitReached(f"The loop reached {limit}, and round {self._rounds} {why}")
 
@@ -128,8 +141,10 @@ class _Loop:
             report = f"Round {self._rounds} failed: {error}"
             if strategy == "ESCALATE":
                 raise Fatal(report) from error
+            if isinstance(error, InDoubt):  # The next round would repeat it under another key.
+                raise
             self._context.log(report, "WARN")
-            self._failure = error
+            self._failure, self._has_failed = error, True
             return None
         return [_on_top_of(self.latest, output) for output in outputs]
 
@@ -156,6 +171,10 @@ class _Loop:
         whole = _on_top_of(Output(metadata=first.metadata, failure=first.failure), latest)
         envelope = structs.replace(first.envelope, metadata=whole.metadata, failure=whole.failure)
         return Message(latest.payload, envelope, first.index)
+
+
+def _attempt_of(context: Context) -> int:
+    return context.attempt
 
 
 def _on_top_of(earlier: Output, later: Output) -> Output:

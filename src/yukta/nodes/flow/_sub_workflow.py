@@ -5,12 +5,16 @@ from contextlib import suppress
 import attrs
 
 from yukta.expressions import Fillable, MissingValue
-from yukta.model import DEFAULT_PORT, CallFailed, JsonObject, Message, Outcome, Status
+from yukta.model import DEFAULT_PORT, CallFailed, InDoubt, JsonObject, Message, Outcome, Status
 from yukta.plugin import Context, Output, option, processor
 
 from .._common import as_object
 
 _PORTS = {"SUCCESS": "success", "FAILED": "failure", "RETRY": "retry", "ESCALATE": "escalate"}
+
+
+class ChildInDoubt(InDoubt, CallFailed):
+    """A child run did not succeed, and has a call in doubt."""
 
 
 @attrs.frozen(kw_only=True)
@@ -43,20 +47,20 @@ class SubWorkflowOptions:
 async def sub_workflow(message: Message, options: SubWorkflowOptions, context: Context) -> Output:
     """Runs another workflow for each message, and emits its `executionId`, `status` and `results`.
 
-    The child takes no slot of its own, and stops when this node does.
+    The child takes no slot of its own, and stops when this node does. A retry continues a child
+    that failed, so none of its calls that succeeded is made again.
     """
-    child = await context.run_child(
-        options.workflow_id,
-        _start_payload(message, options, context),
-        options.timeout_seconds,
-        name=f"child/{context.attempt}",
-    )
+    payload = _start_payload(message, options, context)
+    child = await context.run_child(options.workflow_id, payload, options.timeout_seconds)
     if child.status is not Status.SUCCESS:
         if not options.route_by_outcome:
             because = f": {child.error}" if child.error else ""
-            raise CallFailed(
+            why = (
                 f"Run {child.execution_id} of '{options.workflow_id}' ended {child.status}{because}"
             )
+            # A policy must not bring back a run that a person has stopped.
+            kind = ChildInDoubt if child.in_doubt else CallFailed
+            raise kind(why, retryable=child.status is not Status.STOPPED)
         return Output(_summary(child) | {"results": [], "reason": child.error}, "failure")
     port = _PORTS.get(child.report.get("outcome", "SUCCESS"), "success")
     return Output(_summary(child), port if options.route_by_outcome else DEFAULT_PORT)

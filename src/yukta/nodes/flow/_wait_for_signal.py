@@ -13,7 +13,6 @@ from yukta.plugin import (
     Output,
     Question,
     Signal,
-    Site,
     option,
     processor,
 )
@@ -23,7 +22,7 @@ class Rejected(BadInput):
     """The answer was no. A retry would only ask until someone said yes."""
 
 
-@attrs.define(kw_only=True)
+@attrs.frozen(kw_only=True)
 class SignalOptions:
     signal: str = option(doc="Name of the signal to wait for")
     timeout_seconds: float = option(3600, above=0, doc="How long each message may wait")
@@ -44,7 +43,6 @@ class SignalOptions:
         doc="Emit on `approve`, `reject`, `timeout` or the word in `decisions`. `onReject` and "
         "`onTimeout` then do not apply",
     )
-    read_later: bool = attrs.field(init=False, default=False)
 
     def __attrs_post_init__(self) -> None:
         if ERROR_PORT in self.ports():
@@ -57,22 +55,14 @@ class SignalOptions:
 
     @property
     def question(self) -> Question:
-        # Unless the workflow tells answers apart, a word such as "deny" must not pass for a yes.
-        any_word = self.decisions is None and self.read_later and not self.route_by_decision
-        words = None if any_word else ("approve", "reject", *(self.decisions or ()))
-        return Question(self.signal, words, self.accept_early)
-
-
-def _prepare(options: SignalOptions, site: Site) -> SignalOptions:
-    later = site.later_nodes()
-    options.read_later = any("signal.decision" in as_text(node.config) for node in later)
-    return options
+        return Question(
+            self.signal, ("approve", "reject", *(self.decisions or ())), self.accept_early
+        )
 
 
 @processor(
     "WAIT_FOR_SIGNAL",
     options=SignalOptions,
-    prepare=_prepare,
     question=lambda options: options.question,
     ports=SignalOptions.ports,
     effect="none",

@@ -183,13 +183,17 @@ async def _pages(
         if position.page == paging.max_pages:
             raise BadInput(f"There are more pages than paginate.maxPages ({position.page})")
         url = paging.url_of(position.pointer, first_url)
-        items, pointer = await context.step(
+        page = await context.step(
             "page",
             partial(fetch_page, position, url),
             options.effect(),
             f"{method} {shown_url(url)}",
         )
-        items, position = paging.advance(position, items, pointer)
+        match page:
+            case [list(items), pointer]:
+                items, position = paging.advance(position, items, pointer)
+            case _:  # It was in doubt, and a person has said that it was done.
+                raise BadInput("A page that is settled as done needs the result [items, next]")
         yield Many(items, metadata={"page": position.page}, cursor=list(position))
 
 

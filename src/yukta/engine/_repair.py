@@ -1,0 +1,343 @@
+"""Works out how an ended run is to go on, and changes nothing. A dry run stops here.
+
+Every call of the old run ends up in one of four ways. One that succeeded is kept. One that failed
+is made again, under a new key only if it was edited. One in doubt is settled as the repair says,
+and else stays in doubt. A child run is continued, by a plan of its own.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct, structs
+
+from yukta.commands import Settlement
+from yukta.graph import Graph, OnDoubt
+from yukta.model import (
+    COMPLETED,
+    FAILED_ITSELF,
+    UNFINISHED,
+    Conflict,
+    Message,
+    NotFound,
+    Status,
+    derived_id,
+)
+
+from ._call_counts import calls_by_node
+from ._edits import Comparison, Edits, downstream
+from ._feeds import OUTPUT
+from ._ledger import Ledger
+from ._notes import (
+    KEY,
+    MAIN,
+    PARDON,
+    ChildFailed,
+    Cleared,
+    Done,
+    Intent,
+    Note,
+    Pardon,
+    Rekeyed,
+    Returned,
+    Settled,
+    Spawned,
+    Threw,
+    enclosing_steps,
+)
+from ._recompute import Replacements, recompute
+from ._record import RunRecord, decode_detail
+from ._run import Run
+from ._stamps import call_key
+from ._state import NO_MEMORY, Doubt, NodeState, Ticket, ValveState
+from ._stored import find_row, inputs_of, load_ended, load_ledgers, newest_of
+
+if TYPE_CHECKING:
+    from ._runtime import Runtime
+
+_REPEAT = Settlement("repeat")
+
+
+class Repair(Struct, frozen=True, kw_only=True):
+    """What is asked for."""
+
+    node_id: str | None = None  # Only this node's failed messages get new attempts.
+    restart_from: str | None = None
+    latest: bool = False
+    settlements: dict[str, Settlement] = {}  # By call key.
+    # Of the doubts that have no settlement: those of no node, of the nodes that failed, or of all.
+    repeats: Literal["none", "failed", "all"] = "none"
+
+
+class Plan(Struct, kw_only=True):
+    """All that the new run needs."""
+
+    old: RunRecord
+    graph: Graph
+    is_recovery: bool  # It stands where the old one stood, pauses and stops included.
+    states: dict[str, NodeState] = {}  # A node that is not here starts afresh.
+    ledgers: dict[str, Ledger] = {}
+    notes: list[tuple[str, Ticket, str, Note]] = []  # To write on top of the old ones.
+    replaced: Replacements = {}
+    calls_kept: int = 0
+    calls_repeated: int = 0
+
+    # These cover its child runs too.
+    open_doubts: dict[str, Settlement | None] = {}  # Those whose message is still in hand.
+    superseded_doubts: set[str] = set()  # Of children that have been continued by themselves.
+    takes_edit: bool = False
+    refused_edits: list[str] = []  # Why a child that failed keeps its old definition.
+
+    def doubts_left(self, repair: Repair) -> list[Doubt]:
+        """Those of the old run that neither this repair nor another has settled for good."""
+
+        def is_left(key: str) -> bool:
+            if key in self.open_doubts:
+                return self.open_doubts[key] in (None, _REPEAT)
+            is_settled = repair.settlements.get(key, _REPEAT) != _REPEAT
+            return not (is_settled or repair.restart_from or key in self.superseded_doubts)
+
+        return [doubt for doubt in self.old.detail.in_doubt if is_left(doubt.call_key)]
+
+
+async def plan_repair(runtime: "Runtime", old: RunRecord, repair: Repair) -> Plan:
+    """Raises `Conflict` for an edit that the run cannot take, and `NotFound` for trimmed input."""
+    row, catalogue = old.row, runtime.catalogue
+    if repair.latest:
+        graph, _ = await catalogue.prepare(row.session_id, row.workflow_id)
+    else:
+        graph = await catalogue.graph(row.content_hash)
+    if (named := repair.node_id or repair.restart_from) and named not in graph.vertices:
+        raise Conflict(f"The current definition has no node {named}")
+    plan = Plan(old=old, graph=graph, is_recovery=row.status is Status.ABORTED and not named)
+    await _Planner(runtime, plan, repair).fill_in()
+    return plan
+
+
+class _Planner:
+    def __init__(self, runtime: "Runtime", plan: Plan, repair: Repair) -> None:
+        self._runtime, self._plan, self._repair, self._old = runtime, plan, repair, plan.old
+        states = plan.old.states
+        failed = {name for name, state in states.items() if state.status in FAILED_ITSELF}
+        self._failed = {named} if (named := repair.node_id or repair.restart_from) else failed
+        self._listed = {doubt.call_key for doubt in plan.old.detail.in_doubt}
+
+    async def fill_in(self) -> None:
+        plan, old = self._plan, self._old
+        ledgers = await load_ledgers(old.journal, old.states, also_ended=True)
+        calls = await calls_by_node(self._runtime, old)
+        edits = self._edits(Comparison(old, ledgers, calls, plan.graph), ledgers)
+        plan.takes_edit = plan.graph.content_hash != old.row.content_hash
+        plan.calls_repeated = sum(calls.get(name, 0) for name in edits.afresh)
+        plan.calls_kept = sum(calls.values()) - plan.calls_repeated
+        self._keep_states(edits, ledgers)
+        if plan.takes_edit or not plan.is_recovery:
+            _require_inputs(old, plan.graph, plan.states)
+        scratch = Run(self._runtime, old, plan.graph)
+        plan.replaced = await recompute(scratch, edits.recomputed, plan.states)
+        for node_id, ledger in plan.ledgers.items():
+            vertex = plan.graph.vertices[node_id]
+            if not (plan.states[node_id].has_ended or vertex.plugin.type.takes_stream):
+                for ticket, message in (await inputs_of(old, node_id, ledger.notes)).items():
+                    new = plan.replaced.get(ticket[0], {}).get(ticket[1], message)
+                    is_edited = node_id in edits.changed_calls or _differ(message, new)
+                    await self._plan_message(node_id, ticket, message, is_edited)
+
+    def _edits(self, comparison: Comparison, ledgers: Mapping[str, Ledger]) -> Edits:
+        graph, states, restart_from = self._plan.graph, self._old.states, self._repair.restart_from
+        unfinished = [name for name, state in states.items() if state.status not in COMPLETED]
+        at_work = [name for name in unfinished if ledgers[name].notes]
+        restarted = downstream(graph, [restart_from] if restart_from else [])
+        edits = comparison.edits(self._failed or at_work or unfinished, restarted)
+        # An aggregate that has ended without a failed node's output starts over, if it can.
+        # Otherwise its output has had effects, so it gives the rest as a further batch.
+        for name in downstream(graph, self._failed & graph.vertices.keys()) & states.keys():
+            is_stale = states[name].exhausted and not self._plan.is_recovery
+            if is_stale and comparison.can_start_over(name):
+                edits.afresh |= downstream(graph, [name])
+        return edits
+
+    def _keep_states(self, edits: Edits, ledgers: Mapping[str, Ledger]) -> None:
+        plan, old = self._plan, self._old
+        types = {node.node_id: node.type for node in plan.graph.workflow.nodes}
+        for name, vertex in plan.graph.vertices.items():
+            if name in edits.afresh or name not in old.states:
+                continue
+            state = structs.replace(old.states[name], type=types[name], origin=old.origin_of(name))
+            parents = [plan.states.get(link.source) for link in vertex.inbound]
+            is_fed = any(parent is None or not parent.has_ended for parent in parents)
+            if old.detail.valves.get(name, ValveState()).stop and not plan.is_recovery:
+                goes_on = False
+            elif plan.is_recovery:
+                goes_on = state.status is Status.ABORTED or None in parents
+            else:
+                goes_on = (
+                    is_fed or old.row.status is Status.SKIPPED or state.status not in COMPLETED
+                )
+            plan.states[name] = _reopened(state, plan.is_recovery, is_fed) if goes_on else state
+            if name in edits.spliced or name in edits.recomputed:
+                plan.states[name].intent, plan.states[name].ledger_from = None, 0
+            else:
+                plan.ledgers[name] = ledgers[name]
+        for name, parent in edits.spliced.items():
+            self._splice(name, parent)
+
+    def _splice(self, name: str, parent: str) -> None:
+        """The new nodes between the two take only what has not yet reached `name`."""
+        graph, state = self._plan.graph, self._plan.states[name]
+        mark, taken = state.marks.get(parent, 0), state.settled + state.bypassed
+        state.marks, state.bypassed = {}, -state.settled
+        for link in graph.vertices[parent].outbound:
+            if link.target not in self._old.states and name in downstream(graph, [link.target]):
+                new = NodeState(graph.vertices[link.target].plugin.type.name, bypassed=taken)
+                self._plan.states.setdefault(link.target, new).marks[parent] = mark
+
+    async def _plan_message(
+        self, node_id: str, ticket: Ticket, message: Message, is_edited: bool
+    ) -> None:
+        plan, repair, ledger = self._plan, self._repair, self._plan.ledgers[node_id]
+        vertex, pending = plan.graph.vertices[node_id], _unfinished_calls(ledger, ticket)
+        is_retried = not (plan.is_recovery or repair.restart_from) and repair.node_id in (
+            None,
+            node_id,
+        )
+        is_culprit = is_retried and repair.repeats == "failed" and node_id in self._failed
+        repeats = (
+            is_culprit or repair.repeats == "all"
+        ) and vertex.policy.on_doubt is OnDoubt.ABORT
+        attempt = max(
+            getattr(note, "attempt", 1) for note in ledger.notes[ticket].values() or [None]
+        )
+        notes: dict[str, Note] = {}
+        rekeyed: dict[str, Note] = {}
+        for name, note in pending.items():
+            if isinstance(note, Spawned | ChildFailed):
+                if order := await self._plan_child(note, is_retried, repeats, is_edited):
+                    notes[name] = order
+                continue
+            key = ledger.new_key(ticket, name) or _key_of(self._old, node_id, message, name)
+            if isinstance(note, Intent) or key in self._listed:
+                settlement = repair.settlements.get(key, _REPEAT if repeats else None)
+                plan.open_doubts[key] = settlement
+                if settlement is None and name == MAIN:
+                    return
+                if settlement is not None:
+                    is_repeat = settlement == _REPEAT
+                    notes[name] = Cleared(attempt) if is_repeat else Settled(attempt, settlement)
+                if settlement is None or settlement.outcome != "fail":
+                    continue
+            if is_edited and (name or vertex.plugin.effect != "none"):
+                rekeyed[KEY + name] = Rekeyed(derived_id(f"{key}/{self._old.id}"))
+
+        has_failed = any(isinstance(note, Threw | ChildFailed) for note in pending.values())
+        was_cut_off = isinstance(pending.get(MAIN), Intent)
+        if (is_retried and (has_failed or was_cut_off)) or (notes and has_failed):
+            main = notes.get(MAIN, Cleared(attempt))
+            assert isinstance(main, Cleared | Settled)
+            notes |= {PARDON: Pardon(attempt), MAIN: structs.replace(main, attempt=attempt + 1)}
+        plan.notes += [(node_id, ticket, name, note) for name, note in (rekeyed | notes).items()]
+
+    async def _plan_child(
+        self, note: Spawned | ChildFailed, is_retried: bool, repeats: bool, is_edited: bool
+    ) -> Spawned | None:
+        """The note that passes the repair down, if it concerns this child."""
+        plan, store = self._plan, self._runtime.store
+        first = await find_row(store, note.execution_id)
+        row = await newest_of(store, first)
+        earlier = note if isinstance(note, Spawned) and row is first else Spawned(row.id)
+        if row is not first:
+            plan.superseded_doubts |= {
+                each.call_key for each in decode_detail(first.detail).in_doubt
+            }
+        if row.status in UNFINISHED or row.status is Status.SUCCESS:
+            return Spawned(row.id, request=note.request, retry=True) if is_retried else None
+
+        # What an earlier repair said of a call stands, though the child has not yet heard of it.
+        said = {key: each for key, each in earlier.settlements.items() if each != _REPEAT}
+        repair = Repair(
+            latest=self._repair.latest or earlier.latest,
+            settlements=earlier.settlements | self._repair.settlements | said,
+            repeats="all" if repeats or earlier.repeat_doubts else "none",
+        )
+        child = await load_ended(self._runtime, row)
+        try:
+            below = await plan_repair(self._runtime, child, repair)
+        except (Conflict, NotFound) as refusal:
+            if not repair.latest:
+                raise
+            repair = structs.replace(repair, latest=False)
+            below = await plan_repair(self._runtime, child, repair)
+            if row.status in FAILED_ITSELF:
+                below.refused_edits.append(f"In the child run {row.id}: {refusal}")
+
+        was_cut_off = isinstance(note, Spawned) and row.status in (Status.ABORTED, Status.CANCELLED)
+        is_settled = not below.open_doubts.keys().isdisjoint(self._repair.settlements)
+        if not (is_retried or was_cut_off or is_settled or earlier.retry):
+            return None
+        plan.open_doubts |= below.open_doubts
+        plan.superseded_doubts |= below.superseded_doubts
+        plan.takes_edit |= below.takes_edit
+        plan.refused_edits += below.refused_edits
+        listed = {doubt.call_key for doubt in child.detail.in_doubt}
+        settlements = {key: each for key, each in repair.settlements.items() if key in listed}
+        settlements |= {key: each for key, each in below.open_doubts.items() if each}
+        is_edited |= earlier.is_edited
+        return Spawned(row.id, False, note.request, True, settlements, repair.latest, is_edited)
+
+
+def _unfinished_calls(ledger: Ledger, ticket: Ticket) -> dict[str, Note]:
+    """The call for a message and its steps, less those whose outcome its code has gone on with."""
+    steps, main = dict(ledger.steps(ticket)), ledger.find(ticket, MAIN)
+    if isinstance(main, Returned) or _is_done(main):
+        return {}
+    return {
+        name: note
+        for name, note in ({MAIN: main} | steps).items()
+        if isinstance(note, Intent | Cleared | Threw | Settled | Spawned | ChildFailed)
+        and not (_is_closed(note) or _is_done(note))
+        and not any(isinstance(steps.get(outer), Done) for outer in enclosing_steps(name))
+    }
+
+
+def _is_closed(note: Note) -> bool:
+    is_taken_over = isinstance(note, ChildFailed) and not note.is_open
+    return is_taken_over or (isinstance(note, Threw | ChildFailed) and note.is_handled)
+
+
+def _is_done(note: Note | None) -> bool:
+    return isinstance(note, Settled) and note.settlement.outcome == "done"
+
+
+def _key_of(old: RunRecord, node_id: str, message: Message, step: str) -> str:
+    seed, path = message.envelope.seed, message.envelope.path
+    return call_key(old.origin_of(node_id), node_id, seed, message.index, path, step)
+
+
+def _differ(old: Message, new: Message) -> bool:
+    return (old.payload, old.metadata) != (new.payload, new.metadata)
+
+
+def _reopened(state: NodeState, is_recovery: bool, is_fed: bool) -> NodeState:
+    state = structs.replace(
+        state, status=Status.PENDING, started_at=None, ended_at=None, error=None, in_hand=0
+    )
+    state.lets_children_finish = False
+    if not is_recovery:
+        state.spent, state.run_spent, state.failures = 0, 0, []
+        if state.exhausted and is_fed:  # What it remembered has left, in its last output.
+            state.exhausted, state.memory = False, NO_MEMORY
+    return state
+
+
+def _require_inputs(old: RunRecord, graph: Graph, kept: dict[str, NodeState]) -> None:
+    """Refuse rather than replay part of a node's input."""
+    for node_id, vertex in graph.vertices.items():
+        state = kept.get(node_id)
+        for source in (link.source for link in vertex.inbound if link.source in kept):
+            feed, emitted = old.journal[OUTPUT + source], kept[source].emitted
+            first = state.first_unsettled(source) if state else 0
+            is_needed = first < emitted and not (state and state.has_ended)
+            if is_needed and (feed.start > first or feed.end < emitted):
+                raise NotFound(
+                    f"Execution {old.id} can no longer go on at node {node_id}: only part of the "
+                    f"output of {source} was kept. Restart from an earlier node, or the whole run."
+                )

@@ -93,7 +93,7 @@ async def test_a_tool_whose_answer_was_too_large_is_not_called_again(agent, tool
     assert ("not called again" in told(result)[1], len(tools.calls)) == (True, 1)
 
 
-async def test_a_workflow_that_failed_halfway_is_not_run_again_with_the_same_arguments(model, mock):
+async def test_a_workflow_that_failed_halfway_is_continued_when_asked_for_again(model, mock):
     mock.on("/receipt", complains(503))
     pay = chain(
         node("pay", "HTTP_REQUEST", url=mock.url("/pay?n=${payload.n}"), method="POST"),
@@ -102,7 +102,8 @@ async def test_a_workflow_that_failed_halfway_is_not_run_again_with_the_same_arg
     turns = [says(None, ("pay", {"n": n})) for n in (1, 1, 2)]
     offer = {"workflowId": "pay", "description": "Pays"}
     config = model(*turns, says("Done"), prompt="Go", workflows=[offer])
-    assert "not run again" in told(await result_of("AGENT", config, pay=pay))[1]
+    assert "answered 503" in told(await result_of("AGENT", config, pay=pay))[1]
+    assert sum(request.path == "/receipt" for request in mock.requests) == 3
     assert [r.target for r in mock.requests if r.path == "/pay"] == ["/pay?n=1", "/pay?n=2"]
 
 

@@ -1,5 +1,6 @@
 """`paginate`, against a real server."""
 
+from contextlib import asynccontextmanager
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -203,13 +204,15 @@ async def test_pages_are_fetched_only_as_fast_as_their_items_are_taken(mock):
 async def test_every_page_takes_a_turn_of_the_rate_limit(mock, monkeypatch):
     turns = []
 
-    async def wait(self, key, per_second):
+    @asynccontextmanager
+    async def turn(self, key, per_second):
         turns.append(mock.count())
+        yield
 
-    monkeypatch.setattr("yukta.engine._pacing.Pacer.wait", wait)
+    monkeypatch.setattr("yukta.engine._pacing.Pacer.turn", turn)
     mock.on("/", pages(3))
     await run(chain(listing(mock, engine={"rateLimit": {"perSecond": 1}})))
-    assert turns == [0, 1, 2]
+    assert turns == [0, 0, 1, 2]  # The first page waited for the HTTP client, and took another.
 
 
 @pytest.mark.parametrize("policy", [{}, {"retry": {}}], ids=["plain", "with retries"])

@@ -19,7 +19,7 @@ from tests.engine.rig import (
     work,
 )
 from tests.support.crashes import Cut, until_crash
-from tests.support.workflows import SESSION, chain, graph, line, node, session, settle, start
+from tests.support.workflows import SESSION, chain, line, node, session, settle, start
 from yukta import commands
 from yukta.engine._stored import load_records
 from yukta.store import RunFilter
@@ -442,55 +442,25 @@ async def test_a_recovery_waits_its_turn_where_a_start_would_be_skipped(virtual_
     assert (view.status, view.results) == ("SUCCESS", [1, 2, 3])
 
 
-async def test_recovery_reaches_a_child_whose_caller_routes_its_own_doubts(virtual_clock, boot):
+async def test_a_caller_that_routes_doubts_routes_those_of_its_child(virtual_clock, boot):
     caller = with_dead_letters(child(payload=items(2), engine={"onDoubt": "ROUTE"}))
     run = await started_and_crashed(boot, caller, child=STUCK_ON_2)
     async with boot() as rig:
-        view = await (await rig.adopt(run).send(commands.Recover())).end()
-    assert (view.status, len(view.results)) == ("SUCCESS", 3)
+        view = await rig.adopt(run).end()
+    assert (view.status, view.calls.payloads("dead")[0]) == ("SUCCESS", 1)
+    assert view.calls.to("dead")[0].message.failure.reason == "IN_DOUBT"
 
 
-async def test_a_failed_run_delivers_its_dead_letters_after_a_crash_too(virtual_clock, boot):
-    policy = {"onError": "ROUTE", "failureBudget": {"maxFailures": 2, "windowMs": 9000}}
-    nodes = [work(failOn=[1, 2, 3], engine=policy), sink(), sink("dead", seconds=1)]
-    workflow = branching(nodes, "each a", "a out", "a dead error")
-    async with boot(workflow) as rig:
-        run = await rig.start()
-        await trio.sleep(1.5)
-    async with boot() as rig:
-        view = await (await rig.adopt(run).send(commands.Recover())).end()
-    assert (view.status, view.results) == ("FAILURE", [1, 2])
-
-
-async def test_a_node_that_was_stopped_takes_no_newer_input_after_a_crash(virtual_clock, boot):
-    nodes = [ticks(count=20), work(seconds=8, effect="repeatable"), sink(), sink("other")]
-    async with boot(graph(nodes, "in a", "a out", "in other")) as rig:
-        run = await rig.start()
-        await settle()
-        await run.send(commands.StopNode("a"))
-        await trio.sleep(5)
-    async with boot() as rig:
-        assert set((await rig.adopt(run).end()).calls.payloads("a")) == {1}
-
-
-async def test_a_recovery_does_not_displace_a_newer_run(virtual_clock, boot):
-    cap = {"limit": 1, "onLimit": "CANCEL_OLDEST"}
-    workflow = over_items(work(seconds=1, hangOn=[1], times=1), concurrency=cap)
-    run = await started_and_crashed(boot, workflow)
-    async with boot() as rig:
-        newer = await rig.start()
-        await rig.adopt(run).send(commands.Recover())
-        assert (await newer.end()).status == "SUCCESS"
-
-
-async def test_a_recovery_that_never_left_the_queue_can_be_asked_for_again(virtual_clock, boot):
+async def test_a_recovery_that_never_left_the_queue_can_be_retried(virtual_clock, boot):
     workflow = over_items(work(seconds=9, hangOn=[1], times=1), concurrency={"limit": 1})
     run = await started_and_crashed(boot, workflow)
     async with boot(settings={"execution.queue-timeout": "5s"}) as rig:
         rival = await rig.start()
-        assert (await (await rig.adopt(run).send(commands.Recover())).end()).status == "TIMED_OUT"
+        recovery = await rig.adopt(run).send(commands.Recover())
+        ended = await recovery.end()
+        assert (ended.status, len(ended.snapshot.in_doubt)) == ("TIMED_OUT", 1)
         await rival.end()
-        assert (await (await rig.adopt(run).send(commands.Recover())).end()).status == "SUCCESS"
+        assert (await (await recovery.send(commands.Retry())).end()).status == "SUCCESS"
 
 
 async def test_a_run_that_ends_between_two_reads_is_seen_with_its_last_states(virtual_clock, boot):

@@ -35,7 +35,9 @@ async def count_rows(engine):
         name: (await engine.store.fetch(select(func.count()).select_from(table)))[0][0]
         for name, table in metadata.tables.items()
     }
-    return {name: rows for name, rows in counts.items() if rows and name != "owner"}
+    return {
+        name: rows for name, rows in counts.items() if rows and name not in ("owner", "entries")
+    }
 
 
 async def test_old_runs_go_whole_but_not_unfinished_or_unrecovered_ones(
@@ -68,7 +70,9 @@ async def test_a_recovered_tree_is_removed_in_the_end(virtual_clock, boot):
         assert await rig.history() == []
 
 
-async def test_an_aborted_child_that_recovery_never_reached_is_removed_too(virtual_clock, boot):
+async def test_an_aborted_child_that_recovery_never_reached_goes_once_dismissed(
+    virtual_clock, boot
+):
     async with boot(chain(child()), child=STUCK) as rig:
         run = await rig.start()
         await settle()
@@ -78,6 +82,9 @@ async def test_an_aborted_child_that_recovery_never_reached_is_removed_too(virtu
         await rig.start()
         queued = await rig.adopt(run).send(commands.Recover())
         await queued.send(commands.StopWorkflow())
+        await trio.sleep(7200)
+        assert len(await rig.history()) == 4  # Its call is still in doubt.
+        await queued.send(commands.Dismiss())
         await trio.sleep(7200)
         assert [summary.status for summary in await rig.history()] == ["RUNNING"]
 
@@ -142,7 +149,7 @@ async def test_size_levels_off_beside_an_old_waiting_run(virtual_clock, tmp_path
         for _ in range(30):  # 22 MB in all.
             newest = await rig.start(bulk())
             await newest.end()
-            await settle()
+            await trio.sleep(61)
             used.append(rig.engine.store.backend.used_bytes() if in_memory else on_disk(tmp_path))
         assert max(used) < 6 * MB
         kept = [run.execution_id for run in await rig.history()]
@@ -156,7 +163,7 @@ async def test_the_size_limit_holds_on_postgresql(virtual_clock, boot, database_
     ) as rig:
         for _ in range(12):
             await (await rig.start(bulk())).end()
-            await settle()
+            await trio.sleep(61)
         [(stored,)] = await rig.engine.store.fetch(select(func.sum(func.length(journal.c.body))))
     assert 2 * MB < stored < 6 * MB
 

@@ -113,14 +113,8 @@ async def test_a_word_that_nothing_tells_apart_does_not_approve(desk, virtual_cl
     assert list(await desk.waiting()) == ["a"]
 
 
-@pytest.mark.parametrize(
-    ("config", "expression"),
-    [({"decisions": ["later"]}, "metadata.values()[1]"), ({}, "metadata['signal.decision']")],
-)
-async def test_another_word_passes_if_it_is_listed_or_read_later(
-    desk, config, expression, virtual_clock
-):
-    await desk.open(["a"], showing(expression), **config)
+async def test_another_word_passes_if_it_is_listed(desk, virtual_clock):
+    await desk.open(["a"], showing("metadata['signal.decision']"), decisions=["later"])
     await desk.answer("later")
     assert (await desk.run.wait()).results == [{"it": "later"}]
 

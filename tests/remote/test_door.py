@@ -29,7 +29,9 @@ async def by_hand(rig, pool, *types):
         return heard
 
     async with dial(server_address(rig.server.url), TOKEN) as socket:
-        await say(_frames.Hello(1, pool, pool, frozenset([pool]), frozenset(types), 1))
+        await say(
+            _frames.Hello(_frames.PROTOCOL, pool, pool, frozenset([pool]), frozenset(types), 1)
+        )
         yield socket, say
 
 

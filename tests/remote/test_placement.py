@@ -25,18 +25,23 @@ def chatty(message, options, context):
     return message.payload
 
 
+@yukta.processor("NOSY", prepare=lambda options, site: site.later_nodes() and options)
+def nosy(message, options, context):
+    return message.payload
+
+
 @pytest.mark.parametrize(
     ("misfit", "why"),
     [
         (placed("a", "AGGREGATE", "p"), "takes its input as a whole"),
         (placed("a", "CHATTY", "p"), "answers commands"),
-        (placed("a", "WAIT_FOR_SIGNAL", "p", signal="go"), "depends on the nodes around it"),
+        (placed("a", "NOSY", "p"), "depends on the nodes around it"),
         (placed("a", "DELAY", "a,b", delayMs=1), "no comma"),
     ],
 )
 async def test_what_cannot_be_placed_is_refused_with_the_reason(misfit, why):
     with pytest.raises(Invalid, match=f"engine.placement.*{why}"):
-        await run(chain(misfit), plugins=[chatty])
+        await run(chain(misfit), plugins=[chatty, nosy])
 
 
 async def test_a_pool_that_nothing_can_serve_is_never_replaced_by_the_server():

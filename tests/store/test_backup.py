@@ -12,7 +12,7 @@ from tests.support.workflows import chain, each, node, run, start
 from yukta.store import back_up, open_store
 
 
-async def test_a_backup_of_a_busy_store_is_a_moment_from_which_its_runs_go_on(tmp_path):
+async def test_a_backup_of_a_busy_store_is_a_moment_from_which_its_runs_can_go_on(tmp_path):
     copies = [tmp_path / name / "yukta.db" for name in "abc"]
 
     @yukta.processor("GET", effect="repeatable")
@@ -33,7 +33,9 @@ async def test_a_backup_of_a_busy_store_is_a_moment_from_which_its_runs_go_on(tm
         with closing(sqlite3.connect(copy)) as plain:
             assert plain.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         async with yukta.open_engine(copy.parent, plugins=[get]) as engine:
-            assert (await engine.execution(execution.id).wait()).results == items
+            assert (await engine.execution(execution.id).wait()).status == "ABORTED"
+            recovery = await engine.command(execution.id, yukta.commands.Recover())
+            assert (await recovery.wait()).results == items
 
 
 async def test_a_backup_replaces_nothing_and_names_what_is_missing(tmp_path):

@@ -12,7 +12,7 @@ from sqlalchemy.exc import IntegrityError
 import yukta
 from tests.support.crashes import settings_for
 from tests.support.workflows import SESSION, chain, node, session, start
-from yukta.model import Status, decode_json, encode_json
+from yukta.model import Status, decode_json, encode_json, make_cursor
 from yukta.store import AuditEntry, Commit, RunFilter, RunRow, backend_for, open_store
 from yukta.store._schema import metadata, sessions
 
@@ -92,9 +92,10 @@ async def test_paging_through_runs_that_began_together_skips_and_repeats_none(st
     for run_id in ids:
         store.runs.save(row(run_id))
     await store.barrier()
-    seen = []
-    while page := await store.runs.page(RunFilter(), 70, seen[-1] if seen else None):
+    seen, cursor = [], None
+    while page := await store.runs.page(RunFilter(), 70, cursor):
         seen += [found.id for found in page]
+        cursor = make_cursor(page[-1].started_at, page[-1].id)
     assert seen == sorted(ids, reverse=True)
 
 

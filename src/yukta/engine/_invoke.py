@@ -42,7 +42,8 @@ async def invoke_step(
     if effect == "none" or inspect.iscoroutinefunction(work):
         result = work(context)
     else:
-        result = await in_thread(partial(work, context), threads, abandon=True)
+        # In a list, since a lambda may give a coroutine, which Trio refuses from a thread.
+        [result] = await in_thread(lambda: [work(context)], threads, abandon=True)
     return await result if hasattr(result, "__await__") else result
 
 

@@ -56,7 +56,7 @@ IS_UNFINISHED = runs.c.status.in_([status.value for status in UNFINISHED])
 _UNFINISHED = _NEWEST.where(IS_UNFINISHED)
 _KEYED = (
     select(runs)
-    .where(runs.c.idempotency_key.between(bindparam("first"), bindparam("end")))
+    .where(runs.c.idempotency_key > bindparam("first"), runs.c.idempotency_key < bindparam("end"))
     .where(runs.c.status.is_not(None))
     .order_by(runs.c.idempotency_key)
 )

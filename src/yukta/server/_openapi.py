@@ -2,7 +2,9 @@
 
 import re
 from datetime import datetime
+from functools import reduce
 from importlib.metadata import version
+from operator import or_
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
@@ -84,7 +86,7 @@ class _Writer:
 
     def operation(self, routes: list[Route]) -> JsonObject:
         route = routes[0]
-        is_command = route.operation is ops.send_command
+        is_command = route.operation in (ops.send_command, ops.repair_run)
         responses = self._responses(route)
         for stream in routes[1:]:
             responses["200"]["content"] |= self._responses(stream)["200"]["content"]
@@ -116,7 +118,7 @@ class _Writer:
                 "in": place,
                 "required": place is Place.PATH
                 or (route.parameters[key].default is REQUIRED and key not in route.body_fields),
-                "schema": self._argument(route.parameters[key]),
+                "schema": self._argument(route.parameters[key], in_body=False),
             }
             for key, place in route.places.items()
             if place not in (Place.FIELD, Place.BODY)
@@ -139,10 +141,14 @@ class _Writer:
             "additionalProperties": False,
         }
 
-    def _argument(self, parameter: Parameter) -> JsonObject:
+    def _argument(self, parameter: Parameter, *, in_body: bool = True) -> JsonObject:
         annotation = parameter.annotation
-        if get_origin(annotation) in (Union, UnionType) and NoneType in get_args(annotation):
-            annotation = get_args(annotation)[0]
+        if get_origin(annotation) in (Union, UnionType):
+            left_out = (NoneType,) if in_body else (NoneType, dict)  # Only a body holds an object.
+            kinds = [
+                kind for kind in get_args(annotation) if (get_origin(kind) or kind) not in left_out
+            ]
+            annotation = reduce(or_, kinds)
         schema = self.schema(annotation) | (
             {"format": "date-time"} if annotation is datetime else {}
         )

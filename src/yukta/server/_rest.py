@@ -9,7 +9,17 @@ from urllib.parse import quote
 from quart import Quart, Request, Response, request
 
 from yukta.model import Invalid, encode_json
-from yukta.service import Call, Caller, Finished, Paged, Service, Tagged, Trail, Unidentified
+from yukta.service import (
+    Call,
+    Caller,
+    Finished,
+    Paged,
+    Repaired,
+    Service,
+    Tagged,
+    Trail,
+    Unidentified,
+)
 from yukta.telemetry import CONTENT_TYPE
 
 from ._envelope import JSON, explain, success
@@ -71,6 +81,8 @@ class _Endpoint:
         status, message, headers = 200, route.message, {}
         if isinstance(result, Finished):
             message = "Workflow ended"
+        elif isinstance(result, Repaired) and result.calls is not None:
+            message = "Dry run: nothing was changed"
         elif route.operation in STARTS:
             status = 202
         elif isinstance(result, Tagged):

@@ -30,6 +30,7 @@ class Place(StrEnum):
 HEADERS = {"idempotencyKey": "Idempotency-Key", "ifMatch": "If-Match"}
 _WHOLE_BODIES = {"document", "body"}
 _MOST_UNKNOWN_FIELDS = 100
+_DRY_RUN = re.compile(r"dry[-_]?run", re.IGNORECASE)
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -46,11 +47,9 @@ class Route:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        own = parameters_of(self.operation.function)
-        if self.make is None:
-            return own
-        del own[self._made]
-        return own | self._ingredients
+        return self._own | {
+            key: parameter for key, parameter in self._ingredients.items() if key not in self._own
+        }
 
     @cached_property
     def places(self) -> dict[str, Place]:
@@ -84,6 +83,8 @@ class Route:
         )
         if "cursor" in query:
             query["cursor"] = unquote(query["cursor"])  # As the header that gave it had to be.
+        if self.method != "GET":
+            self._refuse_stray_dry_run(query)
         values: JsonObject = {}
         for key, place in self.places.items():
             if place is Place.QUERY and key in query:
@@ -99,11 +100,20 @@ class Route:
             raise Invalid("Validation failed", twice)
         arguments = read_arguments(self.parameters, {**values, **from_body, **from_path}, values)
         if self.make is not None:
-            names = (parameter.name for parameter in self._ingredients.values())
+            names = (each.name for key, each in self._ingredients.items() if key not in self._own)
             arguments[self._made] = self.make(
                 **{name: arguments.pop(name) for name in names if name in arguments}
             )
         return arguments
+
+    def _refuse_stray_dry_run(self, query: Mapping[str, str]) -> None:
+        """Other unknown keys are ignored. Ignoring this one would apply what was only a trial."""
+        for key in query:
+            if key not in self.places and _DRY_RUN.fullmatch(key):
+                fault = (
+                    "is spelled dryRun" if "dryRun" in self.places else "this call has no dry run"
+                )
+                raise Invalid("Validation failed", [Problem(key, fault)])
 
     async def _from_body(self, body: bytes) -> JsonObject:
         if "document" in self.places:  # Written by hand, so its faults get a line and a column.
@@ -123,6 +133,13 @@ class Route:
     @cached_property
     def _made(self) -> str:
         return "query" if self.method == "GET" else "command"
+
+    @cached_property
+    def _own(self) -> dict[str, Parameter]:
+        own = parameters_of(self.operation.function)
+        if self.make is not None:
+            del own[self._made]
+        return own
 
     @cached_property
     def _ingredients(self) -> dict[str, Parameter]:

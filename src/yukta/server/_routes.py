@@ -22,6 +22,10 @@ def _steer(
     return Route(method, _RUN + path, ops.send_command, message, make)
 
 
+def _repair(path: str, make: Callable[..., commands.Command], message: str) -> Route:
+    return Route("POST", _RUN + path, ops.repair_run, message, make)
+
+
 def stop_node(
     node_id: str, immediate: bool = False, reason: str = "Stopped via REST API"
 ) -> commands.StopNode:
@@ -49,7 +53,7 @@ ROUTES = (
     # Workflows and versions
     Route("GET", _WORKFLOW, ops.get_workflow),
     Route("GET", _WORKFLOW + "/graph", ops.get_graph),
-    Route("GET", _WORKFLOW + "/executions", ops.list_workflow_runs),
+    Route("GET", _WORKFLOW + "/executions", ops.list_workflow_runs, make=ops.RunQuery),
     Route("GET", _WORKFLOW + "/versions", ops.list_versions),
     Route("GET", _WORKFLOW + "/versions/diff", ops.diff_versions),
     Route("POST", _WORKFLOW + "/rollback", ops.roll_back, "Workflow rolled back"),
@@ -90,9 +94,11 @@ ROUTES = (
     _steer("/pause", commands.PauseWorkflow, "Execution paused"),
     _steer("/resume", commands.ResumeWorkflow, "Execution resumed"),
     _steer("/stop", commands.StopWorkflow, "Execution stopping"),
-    _steer("/restart", commands.Restart, "Execution restarted"),
-    _steer("/restart/{nodeId}", commands.RestartFromNode, "Execution restarted"),
-    _steer("/recover", commands.Recover, "Execution recovered"),
+    _repair("/retry", commands.Retry, "Execution retried"),
+    _repair("/restart", commands.Restart, "Execution restarted"),
+    _repair("/restart/{nodeId}", commands.RestartFromNode, "Execution restarted"),
+    _repair("/recover", commands.Recover, "Execution recovered"),
+    _steer("/dismiss", commands.Dismiss, "Execution dismissed"),
     _steer("/priority", commands.SetPriority, "Priority changed"),
     _steer("/nodes/{nodeId}/pause", commands.PauseNode, "Node paused"),
     _steer("/nodes/{nodeId}/resume", commands.ResumeNode, "Node resumed"),
@@ -101,7 +107,7 @@ ROUTES = (
     _steer("/nodes/{nodeId}/step/enable", commands.EnableStepMode, "Step mode enabled"),
     _steer("/nodes/{nodeId}/step/disable", commands.DisableStepMode, "Step mode disabled"),
     _steer("/nodes/{nodeId}/step", commands.StepNode, "Node stepped"),
-    _steer("/nodes/{nodeId}/retry", commands.RetryNode, "Node retried"),
+    _repair("/nodes/{nodeId}/retry", commands.RetryNode, "Node retried"),
     _steer("/nodes/{nodeId}/breakpoint", set_breakpoint, "Breakpoint set"),
     _steer("/nodes/{nodeId}/breakpoint", commands.ClearBreakpoint, "Breakpoint removed", "DELETE"),
     _steer("/nodes/{nodeId}/signal", commands.SignalNode, "Signal delivered"),

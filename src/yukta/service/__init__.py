@@ -12,10 +12,12 @@ from ._catalogue import (
     list_supervisors,
 )
 from ._control import (
+    Repaired,
     get_heartbeat,
     get_limits,
     list_audit,
     list_beating_nodes,
+    repair_run,
     send_command,
     set_limits,
     stop_workflow,
@@ -100,6 +102,7 @@ __all__ = [
     "PluginSummary",
     "Reach",
     "Receipt",
+    "Repaired",
     "Role",
     "RolledBack",
     "RunQuery",
@@ -163,6 +166,7 @@ __all__ = [
     "operation",
     "parameters_of",
     "read_arguments",
+    "repair_run",
     "resume_schedule",
     "roll_back",
     "send_command",

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from enum import Enum
 from functools import partial
-from typing import Any, NamedTuple, get_args, get_type_hints
+from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -76,6 +76,8 @@ def _spelling(annotation: Any) -> Callable[[str], object] | None:
         return lambda text: datetime.fromisoformat(text.replace(" ", "+") if "T" in text else text)
     if isinstance(kind, type) and issubclass(kind, Enum):
         return partial(choose, choices=kind.__members__)
+    if get_origin(kind) is Literal:
+        return partial(choose, choices={word: word for word in get_args(kind)})
     return None
 
 

@@ -8,7 +8,7 @@ import trio
 from msgspec import Meta, structs
 
 from yukta import commands
-from yukta.engine import Limits
+from yukta.engine import CallCounts, Limits
 from yukta.model import Conflict, Forbidden, Json, JsonObject, NotFound, Status, StopMode, iso_time
 from yukta.store import RunRow
 
@@ -25,6 +25,13 @@ class Steered(View, frozen=True, kw_only=True):
     """The run that a command acted on or, if it made one, the new run."""
 
     execution_id: str
+
+
+class Repaired(View, frozen=True, kw_only=True):
+    """The new run. A dry run makes none: it gives the run that was named, and `calls`."""
+
+    execution_id: str
+    calls: CallCounts | None = None
 
 
 class AuditedCommand(View, frozen=True, kw_only=True):
@@ -64,6 +71,23 @@ async def send_command(
         raise Forbidden(f"{command.audit_name} has an operation of its own, for administrators")
     run = await call.engine.command(execution_id, command, call.caller.actor)
     return Steered(execution_id=run.id)
+
+
+@operation(Role.OPERATOR, Reach.RUN)
+async def repair_run(
+    call: Call,
+    *,
+    execution_id: str,
+    command: commands.Command,
+    dry_run: bool = False,
+    session_id: str | None = None,
+) -> Repaired:
+    """Retry, recover or restart a run. A dry run only counts the calls that it keeps or repeats."""
+    if dry_run:
+        calls = await call.engine.dry_run(execution_id, command)
+        return Repaired(execution_id=execution_id, calls=calls)
+    steered = await send_command(call, execution_id=execution_id, command=command)
+    return Repaired(execution_id=steered.execution_id)
 
 
 @operation(Role.OPERATOR, Reach.SESSION)

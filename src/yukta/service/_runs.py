@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from functools import partial
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from yukta.engine import Approval, Log, NodeOutput, Results, RunSummary, Snapshot
 from yukta.model import Status
@@ -81,11 +81,12 @@ async def list_workflow_runs(
     *,
     session_id: str,
     workflow_id: str,
+    query: RunQuery = _ANY_RUN,
     limit: int = PAGE_SIZE,
     cursor: str | None = None,
 ) -> Paged[RunSummary]:
     """List a workflow's runs, newest first."""
-    query = RunQuery(workflow_id=workflow_id)
+    query = structs.replace(query, workflow_id=workflow_id)
     page = await list_history(call, session_id=session_id, query=query, limit=limit, cursor=cursor)
     if not page.items and cursor is None:
         await call.engine.catalogue.current(session_id, workflow_id)  # A removed one has history.

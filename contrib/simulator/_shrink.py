@@ -12,23 +12,25 @@ _ORDERS_TRIED = 3  # A smaller scenario may need another order of tasks to fail.
 
 
 def shrink(scenario: Scenario) -> Scenario:
-    wanted = _kind_of_failure(scenario)
-    while True:
-        candidates = (smaller for smaller in _smaller(scenario))
-        found = next((each for each in candidates if _kind_of_failure(each) == wanted), None)
-        if found is None:
-            return scenario
-        scenario = found
+    """After a success it goes on from the same place, and stops after a whole round with none."""
+    wanted, place, misses = _kind_of_failure(scenario), 0, 0
+    while misses < len(candidates := [*_simpler(msgspec.to_builtins(scenario))]):
+        simpler = candidates[place % len(candidates)]
+        orders = (
+            msgspec.convert(simpler | {"seed": scenario.seed + step}, Scenario)
+            for step in range(_ORDERS_TRIED)
+        )
+        if found := next((each for each in orders if _kind_of_failure(each) == wanted), None):
+            scenario, misses = found, 0
+        else:
+            place, misses = place + 1, misses + 1
+    return scenario
 
 
 def _kind_of_failure(scenario: Scenario) -> str | None:
-    return next((violation.partition(":")[0] for violation in simulate(scenario).violations), None)
-
-
-def _smaller(scenario: Scenario) -> Iterator[Scenario]:
-    for simpler in _simpler(msgspec.to_builtins(scenario)):
-        for step in range(_ORDERS_TRIED):
-            yield msgspec.convert(simpler | {"seed": scenario.seed + step}, Scenario)
+    """Its first words, without the names and numbers that differ from one scenario to the next."""
+    violations = simulate(scenario).violations
+    return violations[0].partition(":")[0] if violations else None
 
 
 def _simpler(value: Any) -> Iterator[Any]:

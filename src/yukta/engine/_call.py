@@ -25,6 +25,7 @@ from ._failures import (
     chief,
     explain,
     holds,
+    interruption_in,
     is_interruption,
     kinds_of,
     retry_delay,
@@ -101,7 +102,7 @@ class Call:
                 return
             except BaseException as error:
                 if is_interruption(error):
-                    raise
+                    raise interruption_in(error) from None
                 if holds(error, Abandoned):
                     self.was_abandoned = True
                     return

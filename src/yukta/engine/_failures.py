@@ -24,6 +24,9 @@ class EngineFault(BaseException):
     """A bug of ours within a call. It ends the node, since no plugin or policy can mend it."""
 
 
+_INTERRUPTIONS = (trio.Cancelled, KeyboardInterrupt, EngineFault)
+
+
 @contextmanager
 def as_the_engine() -> Iterator[None]:
     """Around work that runs none of the plugin's code, and raises only our errors on purpose."""
@@ -91,7 +94,16 @@ def holds(
 
 def is_interruption(error: BaseException) -> bool:
     """Anything else that a plugin raises, even `SystemExit`, fails only its own message."""
-    return holds(error, (trio.Cancelled, KeyboardInterrupt, EngineFault))
+    return holds(error, _INTERRUPTIONS)
+
+
+def interruption_in(error: BaseException) -> BaseException:
+    """Less the errors that a plugin's other tasks raised at that moment, which no longer count."""
+    return (
+        (error.subgroup(_INTERRUPTIONS) or error)
+        if isinstance(error, BaseExceptionGroup)
+        else error
+    )
 
 
 def chief(error: BaseException) -> BaseException:

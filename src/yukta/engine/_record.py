@@ -234,6 +234,11 @@ class RunRecord:
         self._publish(Logged(now(), node_id, level, stream, storable(text)))
         self._events.trim(self._recorder.retention.max_node_output)
 
+    def doubts(self, call_key: str) -> bool:
+        """Whether that call is in doubt, in this run or in one that it continues."""
+        listed = (doubt.call_key for doubt in self.detail.in_doubt)
+        return call_key in self.detail.repeating or call_key in listed
+
     def add_doubts(self, doubts: Iterable[Doubt]) -> None:
         """The newest stay listed, since a repair is about those. The log has them all."""
         listed = {doubt.call_key: doubt for doubt in self.detail.in_doubt}

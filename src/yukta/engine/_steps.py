@@ -29,6 +29,7 @@ from ._failures import (
     CutOffEarlier,
     DidNotHappen,
     checking_result,
+    explain,
     holds,
     is_interruption,
     may_retry,
@@ -189,6 +190,11 @@ async def run_processor(
             if processor.effect == "once" and isinstance(fallback.__cause__, InDoubt):
                 context.report_doubt(str(fallback.__cause__))
             outputs.append(fallback.output)
+        except Exception as error:
+            # Its caller would take this for a call that did not happen, and ask under a new key.
+            if not isinstance(error, InDoubt) and node.run.record.doubts(context.call_key):
+                raise InDoubt(f"{explain(error)}. An earlier try may have happened") from error
+            raise
         with checking_result(processor.effect):
             return copy_json([_with_payload(output, message.payload) for output in outputs])
 

@@ -14,7 +14,7 @@ from ._batches import BATCH_SIZE, Batch, Columns
 from ._context import CallContext
 from ._effects import Activity
 from ._endings import fail_run
-from ._failures import explain, is_interruption, sole
+from ._failures import explain, interruption_in, is_interruption, sole
 from ._node import START, Node
 from ._notes import MAIN, Done
 from ._state import Verdict
@@ -36,7 +36,8 @@ async def drive_stream(node: Node) -> None:
             await node.plugin.handler(stream, node.plugin.options, context)
     except BaseException as error:
         if is_interruption(error):
-            raise
+            node.run.runtime.halt_if_interrupted(error)
+            raise interruption_in(error) from None
         why = node.stamper.mask(explain(sole(error)))
         stream.salvage()
         if isinstance(sole(error), Fatal):

@@ -52,7 +52,9 @@ class ErrorData(Struct, frozen=True, omit_defaults=True):
         members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
         frames = [] if isinstance(error, YuktaError) else traceback.format_tb(error.__traceback__)
         return cls(
-            text=mask(_encodable(str(error))),
+            text=mask(
+                _encodable(error.message if isinstance(error, BaseExceptionGroup) else str(error))
+            ),
             classes=_classes_of(error),
             args=mask(_those_in_json({"args": error.args}).get("args")),
             fields=mask(_those_in_json(fields)),

@@ -24,7 +24,10 @@ class Edits(Struct):
 
     afresh: set[str] = set()  # They start over, on their recorded input.
     changed_calls: set[str] = set()  # They now send something else for the same message.
-    recomputed: list[str] = []  # Their output is worked out again where it is still to be taken.
+    # Their output is worked out again, where it is still to be taken: ahead of the failure, and
+    # behind it as far as that can be done.
+    recomputed: set[str] = set()
+    recomputed_if_possible: set[str] = set()
     # Each reads from new nodes in place of this parent, and those begin where it had got to.
     spliced: dict[str, str] = {}
 
@@ -86,10 +89,20 @@ class Comparison:
         edits.changed_calls = {
             name for name in changed if _call(before[name]) != _call(after[name])
         }
-        between = downstream(graph, changed & ahead) & ahead
-        edits.recomputed = [name for name in graph.vertices if name in between]
-        for name in edits.recomputed:
-            self._require_one_for_one(name, changed & ahead)
+        edits.recomputed = downstream(graph, changed & ahead) & ahead
+        if others := [name for name in edits.recomputed if not self._is_one_for_one(name)]:
+            raise Conflict(
+                f"Nodes ahead of the failure changed: {_listed(changed & ahead)}. From there to "
+                "the failure, each must give one message for each and have no effect. These do "
+                f"not: {_listed(others)}"
+            )
+        for name in both:
+            vertex = graph.vertices[name]
+            sent_anew = edits.recomputed | edits.recomputed_if_possible
+            is_stale = name in changed or any(link.source in sent_anew for link in vertex.inbound)
+            is_mapper = vertex.is_inline and vertex.outbound and self._is_one_for_one(name)
+            if is_stale and is_mapper and name not in rewired:
+                edits.recomputed_if_possible.add(name)
         for name in both:
             if name not in edits.afresh and self._lost_parents(name):
                 self._rewire(name, added, edits)
@@ -105,15 +118,13 @@ class Comparison:
             if (vertex := self._graph.vertices[name])
         )
 
-    def _require_one_for_one(self, name: str, changed: Collection[str]) -> None:
+    def _is_one_for_one(self, name: str) -> bool:
         vertex, state = self._graph.vertices[name], self._states.get(name)
         plugin = vertex.plugin
         is_pure = plugin.effect == "none" and not (plugin.question or plugin.type.takes_stream)
         if not (state and is_pure and len(vertex.inbound) == 1 and _was_one_for_one(state)):
-            raise Conflict(
-                f"Nodes ahead of the failure changed: {_listed(changed)}. From there to the "
-                f"failure, each must give one message for each and have no effect; {name} does not"
-            )
+            return False
+        return not any(map(self._ledgers[name].has_steps, self._ledgers[name].notes))
 
     def _rewire(self, name: str, added: Collection[str], edits: Edits) -> None:
         lost, state = self._lost_parents(name), self._states[name]

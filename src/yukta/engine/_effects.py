@@ -11,7 +11,7 @@ from yukta.model import InDoubt, reach
 from yukta.plugin import Effect
 
 from ._clocks import Clock
-from ._failures import cause_of, is_interruption
+from ._failures import EngineFault, cause_of, explain, is_interruption
 from ._node import Node
 from ._notes import Cleared, Intent
 
@@ -66,13 +66,13 @@ async def prepare(context: "CallContext", effect: Effect) -> None:
     node, call = context.node, context.call
     if node.is_ending:
         await trio.sleep_forever()
-    if effect == "once":
-        message, target = call.message, context.target
-        seed, path = message.envelope.seed, message.envelope.path
-        intent = Intent(call.attempt, seed, message.index, path, target)
-        node.note_intent(call.ticket, context.name, intent)
-    reach("call.prepared")
     try:
+        if effect == "once":
+            message, target = call.message, context.target
+            seed, path = message.envelope.seed, message.envelope.path
+            intent = Intent(call.attempt, seed, message.index, path, target)
+            node.note_intent(call.ticket, context.name, intent)
+        reach("call.prepared")
         await node.run.store.barrier()
         await trio.lowlevel.checkpoint_if_cancelled()
         if node.run.runtime.is_closing:
@@ -81,6 +81,9 @@ async def prepare(context: "CallContext", effect: Effect) -> None:
     except trio.Cancelled:
         context.write(Cleared(call.attempt))
         raise
+    except Exception as error:
+        context.write(Cleared(call.attempt))
+        raise EngineFault(explain(error)) from error
 
 
 async def perform(
@@ -100,9 +103,14 @@ async def perform(
         raise
     finally:
         del node.in_flight[context]
-    if effect == "once":
-        context.call.calls_made += 1
-        if node.run.record.detail.repeating:
-            node.run.resolve_doubts([context.call_key])
-    reach("call.returned")
+    try:
+        reach("call.returned")
+        if effect == "once":
+            context.call.calls_made += 1
+            if node.run.record.detail.repeating:
+                node.run.resolve_doubts([context.call_key])
+    except Exception as error:
+        if effect == "once":
+            context.list_as_doubtful()
+        raise EngineFault(explain(error)) from error
     return result

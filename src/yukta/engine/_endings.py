@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from yukta.model import FAILED, Status
+from yukta.model import FAILED, FAILED_ITSELF, Status
 
 from ._holds import spread_holds
 from ._state import SUCCEEDED, Verdict
@@ -53,9 +53,15 @@ def final_verdict(run: "Run") -> Verdict:
 
 
 def _culprit_of(node: "Node") -> "Node":
-    while node.state.status is Status.UPSTREAM_FAILED:
-        parents = [node.run.nodes[link.source] for link in node.vertex.inbound]
-        node = next(parent for parent in parents if parent.state.status in FAILED)
+    nodes = node.run.nodes
+    while node.state.status not in FAILED_ITSELF:
+        parents = [nodes[link.source] for link in node.vertex.inbound]
+        # In a paused run, the nodes behind a failure end at once, and so in any order.
+        candidates = (
+            *parents,
+            *(each for each in nodes.values() if each.state.status in FAILED_ITSELF),
+        )
+        node = next(each for each in candidates if each.state.status in FAILED)
     return node
 
 

@@ -5,7 +5,7 @@ Each keeps its place in the mapper's output, so what its children have noted abo
 
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from typing import TypeAlias
 
@@ -30,9 +30,10 @@ _MOST_MESSAGES = 100_000
 
 
 async def recompute(
-    run: Run, node_ids: Sequence[str], kept: Mapping[str, NodeState]
+    run: Run, wanted: Collection[str], kept: Mapping[str, NodeState]
 ) -> Replacements:
-    """`run` is the ended run with the new graph. The nodes are one-for-one, parents first."""
+    """`run` is the ended run with the new graph. The nodes are one-for-one."""
+    node_ids = [name for name in run.graph.vertices if name in wanted]
     counts = _counts_to_redo(run, node_ids, kept)
     replaced: Replacements = {}
     for node_id in node_ids:

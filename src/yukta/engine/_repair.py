@@ -66,6 +66,7 @@ class Repair(Struct, frozen=True, kw_only=True):
     settlements: dict[str, Settlement] = {}  # By call key.
     # Of the doubts that have no settlement: those of no node, of the nodes that failed, or of all.
     repeats: Literal["none", "failed", "all"] = "none"
+    shown: frozenset[str] | None = None  # If it is a person's, the only doubts that they know of.
 
 
 class Plan(Struct, kw_only=True):
@@ -108,7 +109,11 @@ async def plan_repair(runtime: "Runtime", old: RunRecord, repair: Repair) -> Pla
         graph = await catalogue.graph(row.content_hash)
     if (named := repair.node_id or repair.restart_from) and named not in graph.vertices:
         raise Conflict(f"The current definition has no node {named}")
-    plan = Plan(old=old, graph=graph, is_recovery=row.status is Status.ABORTED and not named)
+    # A recovery leaves a node that has failed as it is, where an edit is meant to mend it.
+    mends = repair.latest and any(each.status in FAILED_ITSELF for each in old.states.values())
+    plan = Plan(
+        old=old, graph=graph, is_recovery=row.status is Status.ABORTED and not (named or mends)
+    )
     await _Planner(runtime, plan, repair).fill_in()
     return plan
 
@@ -133,7 +138,11 @@ class _Planner:
         if plan.takes_edit or not plan.is_recovery:
             _require_inputs(old, plan.graph, plan.states)
         scratch = Run(self._runtime, old, plan.graph)
-        plan.replaced = await recompute(scratch, edits.recomputed, plan.states)
+        try:
+            wanted = {*edits.recomputed, *edits.recomputed_if_possible} - edits.afresh
+            plan.replaced = await recompute(scratch, wanted, plan.states)
+        except Conflict:
+            plan.replaced = await recompute(scratch, edits.recomputed, plan.states)
         for node_id, ledger in plan.ledgers.items():
             vertex = plan.graph.vertices[node_id]
             if not (plan.states[node_id].has_ended or vertex.plugin.type.takes_stream):
@@ -216,7 +225,8 @@ class _Planner:
                 continue
             key = ledger.new_key(ticket, name) or _key_of(self._old, node_id, message, name)
             if isinstance(note, Intent) or key in self._listed:
-                settlement = repair.settlements.get(key, _REPEAT if repeats else None)
+                may_repeat = repeats and (repair.shown is None or key in repair.shown)
+                settlement = repair.settlements.get(key, _REPEAT if may_repeat else None)
                 plan.open_doubts[key] = settlement
                 if settlement is None and name == MAIN:
                     return
@@ -257,6 +267,7 @@ class _Planner:
             latest=self._repair.latest or earlier.latest,
             settlements=earlier.settlements | self._repair.settlements | said,
             repeats="all" if repeats or earlier.repeat_doubts else "none",
+            shown=self._repair.shown,
         )
         child = await load_ended(self._runtime, row)
         try:

@@ -197,6 +197,7 @@ def _repair_for(old: RunRecord, command: Rerun) -> Repair:
         latest=not isinstance(command, Recover) and command.latest,
         settlements=_settlements(old, command.doubts),
         repeats="all" if is_recovery else "failed",
+        shown=frozenset(doubt.call_key for doubt in old.detail.in_doubt),
     )
 
 

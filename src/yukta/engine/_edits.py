@@ -90,11 +90,11 @@ class Comparison:
             name for name in changed if _call(before[name]) != _call(after[name])
         }
         edits.recomputed = downstream(graph, changed & ahead) & ahead
-        if others := [name for name in edits.recomputed if not self._is_one_for_one(name)]:
+        if misfits := [name for name in edits.recomputed if not self._is_one_for_one(name)]:
             raise Conflict(
                 f"Nodes ahead of the failure changed: {_listed(changed & ahead)}. From there to "
                 "the failure, each must give one message for each and have no effect. These do "
-                f"not: {_listed(others)}"
+                f"not: {_listed(misfits)}"
             )
         for name in both:
             vertex = graph.vertices[name]

@@ -143,9 +143,9 @@ class _Planner:
             plan.replaced = await recompute(scratch, wanted, plan.states)
         except Conflict:
             plan.replaced = await recompute(scratch, edits.recomputed, plan.states)
+        # Also at a node that stays failed: what is said of its doubts holds for a later retry.
         for node_id, ledger in plan.ledgers.items():
-            vertex = plan.graph.vertices[node_id]
-            if not (plan.states[node_id].has_ended or vertex.plugin.type.takes_stream):
+            if not plan.graph.vertices[node_id].plugin.type.takes_stream:
                 for ticket, message in (await inputs_of(old, node_id, ledger.notes)).items():
                     new = plan.replaced.get(ticket[0], {}).get(ticket[1], message)
                     is_edited = node_id in edits.changed_calls or _differ(message, new)
@@ -213,6 +213,7 @@ class _Planner:
         repeats = (
             is_culprit or repair.repeats == "all"
         ) and vertex.policy.on_doubt is OnDoubt.ABORT
+        repeats &= not plan.states[node_id].has_ended
         attempt = max(
             getattr(note, "attempt", 1) for note in ledger.notes[ticket].values() or [None]
         )

@@ -28,6 +28,7 @@ from ._failures import (
     Abandoned,
     CutOffEarlier,
     DidNotHappen,
+    cause_of,
     checking_result,
     explain,
     holds,
@@ -188,7 +189,8 @@ async def run_processor(
                 outputs.append(result if isinstance(result, Output) else Output(result))
         except Fallback as fallback:
             if processor.effect == "once" and isinstance(fallback.__cause__, InDoubt):
-                context.report_doubt(str(fallback.__cause__))
+                context.list_as_doubtful()
+            node.log("WARN", f"Going on after a failure: {explain(cause_of(fallback))}")
             outputs.append(fallback.output)
         except Exception as error:
             # Its caller would take this for a call that did not happen, and ask under a new key.

@@ -213,6 +213,7 @@ def test_a_failed_run_fails_its_watcher_and_can_be_run_again(yukta, server, wait
     for command in (("node", "retry"), ("executions", "restart")):
         again = yukta("workflow", *command, run, "invert").rows[0][-1]
         assert server.wait_for(again)["continuedFrom"] == run
+        run = again
     assert "ABORTED" in yukta("workflow", "executions", "recover", run).err
 
 

@@ -187,3 +187,13 @@ async def test_the_manuals_rules_load(tmp_path):
     rules = json.loads(manual.split("```json")[1].split("```")[0])["rules"]
     async with supervised(settings=rule_file(tmp_path, *rules)) as watched:
         assert [summary.kind for summary in watched.summaries()] == ["SUPERVISOR", "CONTROL_PLANE"]
+
+
+async def test_a_rule_retries_a_failed_run_as_often_as_it_allows(virtual_clock, tmp_path):
+    when = {"event": "WorkflowStatusChanged", "status": "FAILURE", "if": "attempt < 2"}
+    assert await sent_by(tmp_path, [rule(when, {"command": "Retry"})], FAILING) == ["Retry"] * 2
+
+
+async def test_a_rule_cannot_retry_a_run_on_a_nodes_event(virtual_clock, tmp_path):
+    with pytest.raises(yukta.Invalid, match="must be WorkflowStatusChanged"):
+        await sent_by(tmp_path, [rule({"status": "FAILURE"}, {"command": "Retry"})])

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from yukta.expressions import MASK
 from yukta.graph import (
     MAX_DOCUMENT_BYTES,
     Document,
@@ -14,7 +15,7 @@ from yukta.graph import (
     as_session_document,
     check_session,
 )
-from yukta.model import Invalid, Json, Problem, Session
+from yukta.model import Invalid, Json, Problem, Session, encode_json
 from yukta.settings import Settings
 
 _WHICH_WORKFLOW = re.compile(r"^workflows\S+?\.(?=(nodes|edges)\b)")  # The line tells that.
@@ -62,6 +63,7 @@ class Input(Document):
     def check(self, registry: Registry, settings: Settings) -> Checked:
         try:
             session, graphs = check_session(self.session, registry, settings)
+            self._refuse_masks(registry)
         except Invalid as error:
             raise self.refusal(error.problems) from error
         return Checked(
@@ -70,6 +72,13 @@ class Input(Document):
 
     def refusal(self, problems: Iterable[Problem]) -> Invalid:
         return Invalid(f"{self.source} is invalid", self._locate(problems))
+
+    def _refuse_masks(self, registry: Registry) -> None:
+        """A file that was read from a server has them, and here nothing can fill them in."""
+        if MASK.encode() in encode_json(self.session):
+            from yukta.service import unmasked  # Loading the engine would double a check's time.
+
+            unmasked(self.session, None, registry)
 
     def _locate(self, problems: Iterable[Problem]) -> list[Problem]:
         """The same problems in the order of the file, with `file:line:column` for a path."""

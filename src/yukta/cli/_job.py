@@ -2,12 +2,14 @@
 
 import attrs
 import click
+import msgspec
 
 from yukta import commands
 from yukta.engine import Engine, Execution, Snapshot
 from yukta.model import Json, JsonObject, Status, Workflow, to_builtins
 from yukta.store import RunFilter
 
+from ._doubts import HOW_TO_SETTLE, Settlements
 from ._output import say
 from ._progress import failure_of
 
@@ -20,6 +22,7 @@ class Job:
     workflow: Workflow
     payload: JsonObject
     recover: bool
+    settlements: Settlements
 
     async def begin(self, engine: Engine) -> Execution:
         session_id = self.session["sessionId"]
@@ -29,12 +32,14 @@ class Job:
             return unfinished
         aborted = await self._aborted(engine, session_id)
         if aborted and self.recover:
-            return await engine.command(aborted.execution_id, commands.Recover())
+            doubts = self.settlements.as_doubts(to_builtins(aborted.in_doubt))
+            recovery = msgspec.convert({"doubts": doubts}, commands.Recover)
+            return await engine.command(aborted.execution_id, recovery)
         if aborted:
             raise click.ClickException(
                 f"{failure_of(to_builtins(aborted))}\n"
-                "Add --recover to continue it, which repeats the calls in doubt, or start afresh "
-                "with another --data-dir."
+                "Add --recover to continue it, or start afresh with another --data-dir.\n"
+                f"{HOW_TO_SETTLE}"
             )
         if self.recover:
             raise click.ClickException("There is no aborted run to recover in this --data-dir.")
@@ -58,5 +63,6 @@ class Job:
         wanted = RunFilter(session_id=session_id, workflow_id=self.workflow.workflow_id)
         newest = await engine.history.runs(wanted, limit=1)
         if newest and newest[0].status is Status.ABORTED:
-            return await engine.snapshot(newest[0].execution_id)
+            snapshot = await engine.snapshot(newest[0].execution_id)
+            return None if snapshot.dismissed else snapshot
         return None

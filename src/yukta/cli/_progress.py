@@ -15,6 +15,7 @@ from rich.text import Text
 
 from yukta.model import COMPLETED, Status
 
+from ._doubts import describe_doubt
 from ._output import counted, say
 from ._tables import cell, status_cell, table_of
 
@@ -98,12 +99,16 @@ def nodes_of(tasks: Sequence["Task"]) -> Table:
     return table_of(headings, rows, numbers=_COUNTS, whole=["STATUS"])
 
 
-def require_success(snapshot: "Snapshot") -> None:
+def require_success(snapshot: "Snapshot", advice: Sequence[str] = ()) -> None:
     """How a command that waited for a run ends."""
     if snapshot["status"] != Status.SUCCESS:
-        raise click.ClickException(failure_of(snapshot))
+        raise click.ClickException("\n".join([failure_of(snapshot), *advice]))
     if failed := snapshot["failedMessages"]:
         say(f"The run went on past {counted(failed, 'failed message')}", label="warning")
+    for doubt in snapshot["inDoubt"]:
+        say("\n".join(describe_doubt(doubt)), label="warning")
+    for line in advice:
+        say(line)
 
 
 def failure_of(snapshot: "Snapshot") -> str:
@@ -116,10 +121,7 @@ def failure_of(snapshot: "Snapshot") -> str:
         for task in snapshot["tasks"]
         if (error := task["metadata"].get("error")) and error not in (reason or "")
     ]
-    lines += [
-        f"The call {doubt['callKey']} of node {doubt['nodeId']} may or may not have happened"
-        for doubt in snapshot["inDoubt"]
-    ]
+    lines += [line for doubt in snapshot["inDoubt"] for line in describe_doubt(doubt)]
     return "\n  ".join(lines)
 
 

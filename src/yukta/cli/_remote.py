@@ -87,6 +87,14 @@ def id_argument(name: str, offers: Offers, **details: Any) -> Callable[..., Any]
     return click.argument(name, shell_complete=complete, **{"metavar": metavar, **details})
 
 
+def run_filters(command: Callable[..., None]) -> Callable[..., None]:
+    unresolved = click.option(
+        "--unresolved", is_flag=True, help="Only the runs that still need a repair or a dismissal."
+    )
+    parent = click.option("--parent", metavar="EXECUTION", help="Only the children of this run.")
+    return unresolved(parent(command))
+
+
 def _runs(client: Client, earlier: Mapping[str, str]) -> Iterable[str]:
     session_id = earlier.get("session_id")
     runs = client.history(session_id) if session_id else client.request("GET", "/api/executions")

@@ -20,6 +20,7 @@ from yukta.telemetry import observed_engine
 
 from ._attendant import Attendant
 from ._documents import Input
+from ._doubts import Settlements, doubt_options
 from ._job import Job
 from ._local import Configurable, config_option, plugin_option, private_settings
 from ._output import say
@@ -38,8 +39,9 @@ from ._payload import payload_options, read_payload
 @click.option(
     "--recover",
     is_flag=True,
-    help="Continue the folder's aborted run, repeating its calls in doubt.",
+    help="Continue the folder's aborted run. It repeats the calls in doubt that you do not settle.",
 )
+@doubt_options
 @plugin_option
 @config_option
 def run(
@@ -49,6 +51,7 @@ def run(
     payload_file: str | None,
     data_dir: Path | None,
     recover: bool,
+    settlements: Settlements,
     plugins: tuple[str, ...],
     config: Path | None,
     assigned: dict[str, str],
@@ -62,6 +65,8 @@ def run(
       yukta run greeting.json --payload '{"name": "Ada"}'
       yukta run orders.yaml --workflow import --payload-file today.json > imported.jsonl
     """
+    if settlements.are_given and not recover:
+        raise click.UsageError("--doubts, --doubt and --result go with --recover.")
     start_payload = read_payload(payload, payload_file)
     document = Input.named(file)
     load_credentials()
@@ -73,7 +78,7 @@ def run(
         session, warnings = document.check(registry, settings)
         for warning in warnings:
             say(str(warning), label="warning")
-        job = Job(document.session, _choose(session, workflow), start_payload, recover)
+        job = Job(document.session, _choose(session, workflow), start_payload, recover, settlements)
         trio.run(_run, settings, registry, [*loaded.instances(Watcher), _one_run], job)
 
 
@@ -94,7 +99,7 @@ def _choose(session: Session, wanted: str | None) -> Workflow:
 @reviewer("yukta-run")
 async def _one_run(review: Review) -> str | None:
     """The command ends with its run, and would cut a further one off midway."""
-    reruns = commands.Restart | commands.RestartFromNode | commands.RetryNode
+    reruns = commands.Restart | commands.RestartFromNode | commands.Retry | commands.RetryNode
     if not isinstance(review.command, reruns):
         return None
     reason = f"{review.actor} asked for another run, which only a server starts"

@@ -12,7 +12,6 @@ from yukta._plugins import load_plugins
 from yukta.expressions import load_credentials
 from yukta.graph import Registry
 from yukta.model import Invalid, Json
-from yukta.service import unmasked
 from yukta.settings import Settings
 from yukta.supervisors import Watcher
 
@@ -95,10 +94,6 @@ def _checked_sessions(
     by_id: dict[str, Input] = {}
     for document in documents:
         session, warnings = document.check(registry, settings)
-        try:
-            unmasked(document.session, None, registry)  # As in a file that was read from a server.
-        except Invalid as error:
-            raise document.refusal(error.problems) from error
         for warning in warnings:
             say(str(warning), label="warning")
         first = by_id.setdefault(session.session_id, document)

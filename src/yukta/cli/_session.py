@@ -11,6 +11,7 @@ from ._remote import (
     connect,
     report_list,
     report_record,
+    run_filters,
     session_argument,
     workflow_argument,
 )
@@ -96,9 +97,11 @@ def graph(session_id: str, workflow_id: str) -> None:
 @workflow.command()
 @session_argument
 @workflow_argument
-def executions(session_id: str, workflow_id: str) -> None:
+@run_filters
+def executions(session_id: str, workflow_id: str, unresolved: bool, parent: str | None) -> None:
     """Print the runs, newest first."""
-    show_json(list(connect().pages(f"{workflow_path(session_id, workflow_id)}/executions")))
+    path = f"{workflow_path(session_id, workflow_id)}/executions"
+    show_json(list(connect().pages(path, unresolved=unresolved or None, parentExecutionId=parent)))
 
 
 @click.command(cls=Command)

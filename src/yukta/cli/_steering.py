@@ -14,12 +14,11 @@ from ._remote import (
     connect,
     connect_to_run,
     execution_argument,
-    id_argument,
     node_argument,
-    nodes_of_run,
     report_run,
     session_argument,
 )
+from ._repair import dismiss, recover, restart, retry, retry_node
 
 mode_option = click.option(
     "--mode",
@@ -31,7 +30,7 @@ mode_option = click.option(
 
 @click.group(cls=Group)
 def executions() -> None:
-    """Stop, recover or restart one run."""
+    """Stop, retry, recover, restart or dismiss one run."""
 
 
 @executions.command("stop")
@@ -44,23 +43,8 @@ def stop_run(execution_id: str, mode: str, reason: str | None) -> None:
     report_run("Execution stopped", execution_id)
 
 
-@executions.command()
-@execution_argument
-def recover(execution_id: str) -> None:
-    """Continue an aborted run as a new one.
-
-    Only its calls in doubt are made again. 'yukta workflow status' lists them.
-    """
-    report_run("Execution recovered with execution ID", connect().command(execution_id, "recover"))
-
-
-@executions.command()
-@execution_argument
-@id_argument("node_id", nodes_of_run, metavar="[FROM_NODE]", required=False)
-def restart(execution_id: str, node_id: str | None) -> None:
-    """Run again, from the start or from a node, as a new run."""
-    action = "restart" if node_id is None else path_of("restart/{}", node_id)
-    report_run("Execution restarted with execution ID", connect().command(execution_id, action))
+for _repair in (retry, recover, restart, dismiss):
+    executions.add_command(_repair)
 
 
 @click.group(cls=Group)
@@ -153,14 +137,7 @@ def step_next(**given: Json) -> None:
     _steer("step", "stepped", **given)
 
 
-@node.command()
-@execution_argument
-@node_argument
-@click.option("--latest", is_flag=True, help="Use the workflow as it is saved now.")
-def retry(execution_id: str, node_id: str, latest: bool) -> None:
-    """Go on from where a node failed, as a new run."""
-    run_id = connect().node_command(execution_id, node_id, "retry", latest=latest)
-    report_run(f"Node {node_id} retried with execution ID", run_id)
+node.add_command(retry_node)
 
 
 @node.command("breakpoint")

@@ -11,12 +11,13 @@ import msgspec
 from cachetools import LRUCache
 
 from yukta.client import Client, FeedEvent, Snapshot
-from yukta.model import UNFINISHED, JsonObject, Status, as_text, copy_json
+from yukta.model import COMPLETED, UNFINISHED, JsonObject, Status, as_text, copy_json
 
 from ._command import Command, wants_json
-from ._output import show_json_line, show_line
+from ._output import counted, say, show_json_line, show_line
 from ._progress import require_success
 from ._remote import connect
+from ._repair import next_steps
 
 _LINES: dict[str, Callable[[JsonObject], str]] = {
     "NodeStatusChanged": lambda event: f"NODE {event['nodeId']} {event['status']}",
@@ -55,6 +56,9 @@ def watch(
     describe = _Problems().describe if quiet else _describe
     ending = execution if until_done else None
     for event in _until_done(client, ending) if ending else client.events(execution, event_type):
+        if event["type"] == "EventsMissed":
+            missed = counted(event["event"]["count"], "event")
+            say(f"Missed {missed}, which came faster than they were read", label="warning")
         if event["type"] not in wanted or (line := describe(event)) is None:
             continue
         if wants_json():
@@ -62,7 +66,8 @@ def watch(
         else:
             show_line(line)
     if ending:
-        require_success(client.snapshot(ending))
+        snapshot = client.snapshot(ending)
+        require_success(snapshot, next_steps(snapshot))
 
 
 def _describe(event: FeedEvent) -> str | None:
@@ -84,7 +89,7 @@ class _Problems:
         match event["type"]:
             case "LogLine":
                 return self._problem_line(body)
-            case "NodeStatusChanged" if body["status"] not in {*UNFINISHED, Status.SUCCESS}:
+            case "NodeStatusChanged" if body["status"] not in UNFINISHED | COMPLETED:
                 reason = body["metadata"].get("error")
             case "ControlOutcome" if not body["applied"]:
                 reason = body.get("reason")
@@ -139,7 +144,7 @@ def _missed_ends(snapshot: Snapshot, told_of: set[str]) -> Iterator[FeedEvent]:
     nodes = [
         msgspec.convert({**run, **task}, NodeStatusChanged)
         for task in snapshot["tasks"]
-        if task["status"] != Status.SUCCESS and task["nodeId"] not in told_of
+        if task["status"] not in COMPLETED and task["nodeId"] not in told_of
     ]
     for end in (*nodes, msgspec.convert(run, WorkflowStatusChanged)):
         yield {"type": end.type, "severity": end.severity.name, "event": copy_json(end)}

@@ -12,7 +12,8 @@ from yukta.client import Client, Snapshot, Unreachable, path_of, workflow_path
 from yukta.model import UNFINISHED, Status
 
 from ._command import Group, report, wants_json
-from ._output import counted, say, show_json, show_json_line
+from ._doubts import describe_doubt
+from ._output import counted, say, show_json, show_json_line, show_line
 from ._payload import payload_options, read_payload
 from ._progress import Progress, nodes_of, require_success
 from ._remote import (
@@ -23,9 +24,11 @@ from ._remote import (
     report_list,
     report_record,
     report_run,
+    run_filters,
     session_argument,
     workflow_argument,
 )
+from ._repair import next_steps
 from ._steering import executions, mode_option, node
 from ._tables import fields_of, show
 
@@ -39,7 +42,7 @@ def workflow() -> None:
     \b
     Examples:
       yukta workflow start greetings greet --payload '{"name": "Ada"}' --wait
-      yukta workflow history greetings --status failure
+      yukta workflow history greetings --unresolved
       yukta workflow status greetings EXECUTION --watch
     """
 
@@ -73,7 +76,7 @@ def start(
         for event in client.results(run_id):
             if event["kind"] == "RESULT":
                 show_json_line(event["payload"])
-    require_success(snapshot)
+    require_success(snapshot, next_steps(snapshot))
 
 
 def _watch(client: Client, execution_id: str) -> Snapshot:
@@ -109,10 +112,20 @@ def status(session_id: str, execution_id: str, watch: bool) -> None:
     if wants_json():
         show_json(snapshot)
     elif not (watch and sys.stdout.isatty() and sys.stderr.isatty()):
-        fields = {name: value for name, value in snapshot.items() if value and name != "tasks"}
+        fields = {
+            name: value
+            for name, value in snapshot.items()
+            if value and name not in ("tasks", "inDoubt")
+        }
         show(fields_of(fields), "", nodes_of(snapshot["tasks"]))
+        for doubt in snapshot["inDoubt"]:
+            for line in ("", *describe_doubt(doubt)):
+                show_line(line)
     if watch:
-        require_success(snapshot)
+        require_success(snapshot, next_steps(snapshot))
+    elif not wants_json():
+        for line in next_steps(snapshot):
+            say(line)
 
 
 @workflow.command("status-stream")
@@ -135,16 +148,31 @@ def status_stream(session_id: str, execution_id: str, include_history: bool) -> 
     type=click.Choice(list(map(str, Status)), case_sensitive=False),
     help="Only the runs with this status.",
 )
+@run_filters
 @click.option("--limit", type=click.IntRange(1), default=500, show_default=True, metavar="N")
-def history(session_id: str, workflow_id: str | None, status: str | None, limit: int) -> None:
+def history(
+    session_id: str,
+    workflow_id: str | None,
+    status: str | None,
+    unresolved: bool,
+    parent: str | None,
+    limit: int,
+) -> None:
     """List a session's runs, newest first."""
-    runs = connect().history(session_id, workflow_id=workflow_id, status=status)
+    runs = connect().history(
+        session_id,
+        workflow_id=workflow_id,
+        status=status,
+        unresolved=unresolved or None,
+        parent_execution_id=parent,
+    )
     columns = {
         "EXECUTION ID": "executionId",
         "WORKFLOW": "workflowId",
         "STATUS": "status",
         "STARTED": "startTime",
         "ENDED": "endTime",
+        "OUTCOME": "outcome",
     }
     report_list(islice(runs, limit), columns, f"{session_id} has no such runs.")
     if next(runs, None):

@@ -10,6 +10,8 @@ from yukta.model import UNFINISHED, Json, JsonObject, StopMode, Unavailable, dec
 from ._shapes import (
     Applied,
     Approval,
+    CallCounts,
+    Doubts,
     FeedEvent,
     LogEntry,
     Outcome,
@@ -25,6 +27,12 @@ _RESULTS_IN_AN_OUTCOME = 1000
 
 def workflow_path(session_id: str, workflow_id: str) -> str:
     return path_of("/api/sessions/{}/workflows/{}", session_id, workflow_id)
+
+
+def _at_node(action: str, node_id: str | None) -> str:
+    if node_id is None:
+        return action
+    return path_of("restart/{}" if action == "restart" else f"nodes/{{}}/{action}", node_id)
 
 
 class Client:
@@ -124,18 +132,29 @@ class Client:
         return cast(Snapshot, self.request("GET", path))
 
     def history(
-        self, session_id: str, *, workflow_id: str | None = None, status: str | None = None
+        self,
+        session_id: str,
+        *,
+        workflow_id: str | None = None,
+        status: str | None = None,
+        unresolved: bool | None = None,
+        parent_execution_id: str | None = None,
     ) -> Iterator[RunSummary]:
         """Newest first."""
         path = path_of("/api/workflow/{}/history", session_id)
-        return self.pages(path, workflowId=workflow_id, status=status)
+        return self.pages(
+            path,
+            workflowId=workflow_id,
+            status=status,
+            unresolved=unresolved,
+            parentExecutionId=parent_execution_id,
+        )
 
     # Steering
 
     def command(self, execution_id: str, action: str, **arguments: Json) -> str:
-        """`pause`, `resume`, `restart`, `recover` and so on. Gives the run, or the one it made."""
-        path = f"{path_of('/api/executions/{}', execution_id)}/{action}"
-        return str(self.request("POST", path, given(arguments))["executionId"])
+        """`pause`, `resume`, `priority` and so on. Gives the run, or the one it made."""
+        return str(self._post(execution_id, action, arguments)["executionId"])
 
     def node_command(self, execution_id: str, node_id: str, action: str, **arguments: Json) -> str:
         """`pause`, `step`, `skip`, `breakpoint`, `retry` and so on."""
@@ -157,6 +176,40 @@ class Client:
             decision=decision,
             data=data,
         )
+
+    # Repair. A retry, a recovery and a restart each give the id of a new run.
+
+    def retry(
+        self,
+        execution_id: str,
+        *,
+        node_id: str | None = None,
+        latest: bool = False,
+        doubts: Doubts | None = None,
+    ) -> str:
+        """Go on from wherever the run failed, or from one node. No call that succeeded repeats."""
+        return self.command(execution_id, _at_node("retry", node_id), latest=latest, doubts=doubts)
+
+    def recover(self, execution_id: str, *, doubts: Doubts | None = None) -> str:
+        """Continue an ABORTED run. It repeats the calls in doubt that `doubts` does not settle."""
+        return self.command(execution_id, "recover", doubts=doubts)
+
+    def restart(
+        self, execution_id: str, *, node_id: str | None = None, latest: bool = False
+    ) -> str:
+        """Run again, from the start or from a node. `dry_run` counts the calls that it repeats."""
+        return self.command(execution_id, _at_node("restart", node_id), latest=latest)
+
+    def dry_run(
+        self, execution_id: str, action: str, *, node_id: str | None = None, **arguments: Json
+    ) -> CallCounts:
+        """What `retry`, `recover` or `restart` would do with these arguments. Nothing changes."""
+        answer = self._post(execution_id, _at_node(action, node_id), {**arguments, "dryRun": True})
+        return cast(CallCounts, answer["calls"])
+
+    def dismiss(self, execution_id: str, reason: str | None = None) -> None:
+        """Mark an unresolved run as dealt with."""
+        self.command(execution_id, "dismiss", reason=reason)
 
     # Streams. Those of one run send what is stored, go on live, and end with the run.
 
@@ -190,6 +243,10 @@ class Client:
         for event in self._transport.stream("/api/events/stream", query):
             yield decode_json(event.data)
         raise Unavailable("The server has closed the event feed")
+
+    def _post(self, execution_id: str, action: str, arguments: JsonObject) -> Any:
+        path = f"{path_of('/api/executions/{}', execution_id)}/{action}"
+        return self.request("POST", path, given(arguments))
 
     def _in_session(self, execution_id: str, part: str) -> str:
         session_id = self.snapshot(execution_id)["sessionId"]

@@ -1,8 +1,10 @@
 """The REST objects as types. They stay plain dicts, so fields that a newer server adds are kept."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypeAlias, TypedDict
 
 from yukta.model import Json, JsonObject
+
+DoubtOutcome: TypeAlias = Literal["repeat", "done", "fail"]
 
 
 class Applied(TypedDict):
@@ -35,9 +37,39 @@ class Task(TypedDict):
 class Doubt(TypedDict):
     """A call that may or may not have happened."""
 
+    executionId: str  # The run that made it, which may be a child.
     nodeId: str
     messageId: str
     callKey: str
+    payload: Json
+    target: str | None
+
+
+class Settlement(TypedDict):
+    """What became of one call in doubt. A `result` goes only with `done`."""
+
+    outcome: DoubtOutcome
+    result: NotRequired[Json]
+
+
+# One outcome for every call in doubt, or a settlement for each by its call key.
+Doubts: TypeAlias = DoubtOutcome | dict[str, Settlement]
+
+
+class CallCounts(TypedDict):
+    """What a repair does with the `once` calls that succeeded, and how many are in doubt."""
+
+    kept: int
+    repeated: int
+    inDoubt: int
+
+
+class Dismissal(TypedDict):
+    """Who said that a run needs no more attention, and why."""
+
+    reason: str | None
+    actor: str | None
+    time: str
 
 
 class RunSummary(TypedDict):
@@ -50,6 +82,11 @@ class RunSummary(TypedDict):
     startTime: str
     endTime: NotRequired[str | None]
     failedMessages: int
+    parentExecutionId: NotRequired[str]
+    continuedFrom: NotRequired[str]
+    continuedBy: NotRequired[str]
+    unresolved: NotRequired[bool]
+    outcome: NotRequired[str]
 
 
 class Snapshot(RunSummary):
@@ -59,7 +96,11 @@ class Snapshot(RunSummary):
     controlState: str | None
     definitionVersion: str
     inDoubt: list[Doubt]
+    paused: NotRequired[bool]
     error: NotRequired[str]
+    recoveredBy: NotRequired[str]
+    children: NotRequired[list[str]]
+    dismissed: NotRequired[Dismissal]
 
 
 class Outcome(TypedDict):
@@ -82,6 +123,7 @@ class Approval(TypedDict):
     since: str
     waitId: str
     expiresAt: str
+    decisions: list[str] | None
     payload: Json
 
 
@@ -100,6 +142,7 @@ class ResultEvent(TypedDict):
 class LogEntry(TypedDict):
     """A line of a run's log. `pluginId` is the node, and `pluginName` its type."""
 
+    position: int
     executionId: str
     pluginId: str | None
     pluginName: str | None

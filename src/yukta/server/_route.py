@@ -30,7 +30,7 @@ class Place(StrEnum):
 HEADERS = {"idempotencyKey": "Idempotency-Key", "ifMatch": "If-Match"}
 _WHOLE_BODIES = {"document", "body"}
 _MOST_UNKNOWN_FIELDS = 100
-_DRY_RUN = re.compile(r"dry[-_]?run", re.IGNORECASE)
+_SAFEGUARDS = {"dryrun": "dryRun", "doubts": "doubts", "latest": "latest"}
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -84,7 +84,7 @@ class Route:
         if "cursor" in query:
             query["cursor"] = unquote(query["cursor"])  # As the header that gave it had to be.
         if self.method != "GET":
-            self._refuse_stray_dry_run(query)
+            self._refuse_stray_safeguards(query)
         values: JsonObject = {}
         for key, place in self.places.items():
             if place is Place.QUERY and key in query:
@@ -106,13 +106,12 @@ class Route:
             )
         return arguments
 
-    def _refuse_stray_dry_run(self, query: Mapping[str, str]) -> None:
-        """Other unknown keys are ignored. Ignoring this one would apply what was only a trial."""
+    def _refuse_stray_safeguards(self, query: Mapping[str, str]) -> None:
+        """Other unknown keys are ignored. Ignoring one of these could repeat a call unasked."""
         for key in query:
-            if key not in self.places and _DRY_RUN.fullmatch(key):
-                fault = (
-                    "is spelled dryRun" if "dryRun" in self.places else "this call has no dry run"
-                )
+            meant = _SAFEGUARDS.get(re.sub("[-_]", "", key).lower())
+            if meant and key not in self.places:
+                fault = f"is spelled {meant}" if meant in self.places else "is not for this call"
                 raise Invalid("Validation failed", [Problem(key, fault)])
 
     async def _from_body(self, body: bytes) -> JsonObject:

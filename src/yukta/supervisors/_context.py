@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import Counter, deque
+from contextlib import suppress
 from typing import NoReturn
 
 import trio
@@ -21,7 +22,8 @@ from ._plugins import Supervisor
 _RESTART_DELAY = 1.0
 _BETWEEN_WARNINGS = 60.0
 _TARGETS_REMEMBERED = 10_000
-_STOPS_A_RUN = (commands.StopWorkflow, commands.Restart, commands.RestartFromNode)
+_RESTARTS = (commands.Restart, commands.RestartFromNode)
+_STOPS_A_RUN = (commands.StopWorkflow, *_RESTARTS)
 
 log = logging.getLogger("yukta.supervisors")
 
@@ -57,6 +59,8 @@ class SupervisorContext:
         if self.dry_run:
             self._record(execution_id, command)
             return None
+        if isinstance(command, _RESTARTS):
+            await self._announce_restart(execution_id, command)
         stopped = self._echoes.stopped_by(execution_id, command)
         try:
             result = await self._engine.command(execution_id, command, name)
@@ -83,6 +87,13 @@ class SupervisorContext:
 
     def miss_event(self) -> None:
         self._count_loss("dropped_events", "has fallen too far behind, and misses events")
+
+    async def _announce_restart(self, execution_id: str, command: Command) -> None:
+        with suppress(Refusal):  # The command itself is refused next, and that is audited.
+            calls = await self._engine.dry_run(execution_id, command)
+            if calls.repeated:
+                text = "Supervisor %s asks to restart %s. Calls that this repeats: %d"
+                log.warning(text, self.supervisor.id, execution_id, calls.repeated)
 
     def _count_loss(self, outcome: str, what: str) -> None:
         self._outcomes[outcome] += 1

@@ -73,6 +73,7 @@ class Then:
         "StopNode",
         "Restart",
         "RestartFromNode",
+        "Retry",
     ]
     mode: StopMode = StopMode.DRAIN
     reason: str = "Stopped by rule"
@@ -118,6 +119,9 @@ class Rule:
         event = self.when and self.when.event
         if self.then and self.then.needs_a_node and event and "nodeId" not in _FIELDS[event]:
             raise OptionError("then.command", f"it needs a node, and a {event} names none")
+        if self.then and self.then.command == "Retry" and event != "WorkflowStatusChanged":
+            fault = "only a run that has ended can be retried, so it must be WorkflowStatusChanged"
+            raise OptionError("when.event", fault)
 
 
 @attrs.frozen

@@ -23,8 +23,10 @@ RULES = "rules"  # Their id, and so the actor of their commands.
 _RUNS_REMEMBERED = 10_000
 _AUDIT_DEPTH = 500
 _MATCHED = ("status", "module", "node_id", "workflow_id")
-_RESTARTS = (commands.Restart, commands.RestartFromNode)
-_MAKE_A_RUN = {"RestartCommand", "RestartFromNodeCommand", "RetryNodeCommand", "RecoverCommand"}
+_RERUNS = (commands.Restart, commands.RestartFromNode, commands.Retry)
+_MAKE_A_RUN = {
+    f"{name}Command" for name in ("Restart", "RestartFromNode", "Retry", "RetryNode", "Recover")
+}
 
 
 def watchers_for(rules: list[Rule]) -> Iterator[Watcher]:
@@ -111,11 +113,11 @@ class Reactions:
             if reaction.is_due(run_id):
                 command = reaction.command(event)
                 was_sent = await context.send(run_id, command) or context.dry_run
-                if was_sent and isinstance(command, _RESTARTS):
+                if was_sent and isinstance(command, _RERUNS):
                     self._restarted[run_id] = None
 
     async def _attempt(self, execution_id: str, context: SupervisorContext) -> int:
-        """The restarts that rules made on the way to a run. The store has them across boots."""
+        """The restarts and retries by rules on the way to a run. The store keeps them."""
         attempt = 0
         run_id: str | None = execution_id
         with suppress(NotFound):  # What retention has removed no longer counts.

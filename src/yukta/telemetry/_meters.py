@@ -11,7 +11,7 @@ import trio
 from sqlalchemy.exc import SQLAlchemyError
 
 from yukta.engine import Event, NodeChanged, RunChanged
-from yukta.model import UNFINISHED, Status
+from yukta.model import UNFINISHED, Status, Unavailable
 from yukta.store import RunRow
 from yukta.supervisors import Supervision
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_SIZE_PATIENCE = 1.0
+_STORE_PATIENCE = 1.0
 _BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 3600.0, 86_400.0)
 _REJECTIONS = ("shutdown", "limit", "queue_full", "workflow_queue_full", "queue_timeout")
 _OUTCOMES = ("applied", "rejected", "recorded", "rate_limited")
@@ -59,6 +59,7 @@ class Meters:
         self._queue_waits = Timer()
         self._queued: set[str] = set()
         self._stored_bytes = 0
+        self._unresolved = 0
         self._engine.observers.append(self._observe)
 
     def _observe(self, row: RunRow, event: Event) -> None:
@@ -87,9 +88,10 @@ class Meters:
         from prometheus_client import generate_latest
 
         store = self._engine.store
-        # The last size will do: in an outage the other meters are wanted most.
-        with trio.move_on_after(_SIZE_PATIENCE), suppress(SQLAlchemyError):
+        # The last figures will do: in an outage the other meters are wanted most.
+        with trio.move_on_after(_STORE_PATIENCE), suppress(SQLAlchemyError, Unavailable):
             if store.outage is None:
+                self._unresolved = await store.runs.count_unresolved()
                 self._stored_bytes = await store.maintain(store.backend.used_bytes)
         return generate_latest(self)
 
@@ -140,6 +142,10 @@ class Meters:
         return {
             "yukta.executions.running": ("Runs that hold a slot", figures.running),
             "yukta.executions.queued": ("Runs that wait for a slot", figures.queued),
+            "yukta.executions.unresolved": (
+                "Runs that need a repair or a dismissal",
+                self._unresolved,
+            ),
             "yukta.tracker.queue.depth": (
                 "Events not yet handed out",
                 self._supervision.feed.depth,

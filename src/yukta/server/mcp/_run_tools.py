@@ -137,11 +137,22 @@ async def get_workflow_history(
     session_id: SessionId,
     workflow_id: WorkflowId | None = None,
     status: Status | None = None,
+    unresolved: Annotated[
+        bool, Meta(description="Whether a run still needs a repair or a dismissal")
+    ]
+    | None = None,
+    parent_execution_id: Annotated[str, Meta(description="Only the child runs of this run")]
+    | None = None,
     limit: Limit = 500,
     cursor: Cursor | None = None,
 ) -> RunList:
     """List a session's runs, newest first."""
-    query = RunQuery(workflow_id=workflow_id, status=status)
+    query = RunQuery(
+        workflow_id=workflow_id,
+        status=status,
+        unresolved=unresolved,
+        parent_execution_id=parent_execution_id,
+    )
     page = await service.list_history(
         call, session_id=session_id, query=query, limit=limit, cursor=cursor
     )

@@ -55,10 +55,20 @@ async def history(
     text: str | None = None,
     since: datetime | None = None,
     until: datetime | None = None,
+    unresolved: bool = False,
+    parent_execution_id: str | None = None,
     cursor: str | None = None,
 ) -> Page:
     call, sessions = visit.call, (await _session_ids(visit, 1000)).items
-    query = RunQuery(workflow_id=workflow_id, status=status, text=text, since=since, until=until)
+    query = RunQuery(
+        workflow_id=workflow_id,
+        status=status,
+        text=text,
+        since=since,
+        until=until,
+        unresolved=unresolved or None,
+        parent_execution_id=parent_execution_id,
+    )
     if not visit.may(ops.list_all_history):
         session_id = session_id or next(iter(sessions), None)
     runs: Paged[RunSummary]
@@ -73,6 +83,8 @@ async def history(
         "workflowId": workflow_id,
         "status": status,
         "text": text,
+        "unresolved": "true" if unresolved else None,
+        "parentExecutionId": parent_execution_id,
         "since": since and since.isoformat(),
         "until": until and until.isoformat(),
     }

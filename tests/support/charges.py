@@ -16,7 +16,7 @@ def charging(mock, path="/charge"):
         method="POST",
         url=mock.url(path),
         body="${payload}",
-        engine={"concurrency": 1},
+        concurrency=1,
     )
     return chain(each(), post)
 

@@ -85,8 +85,9 @@ def restart(execution_id: str, node_id: str | None, latest: bool, dry_run: bool,
         return
     say(_in_words("restart", calls))
     can_ask = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
-    if (calls["repeated"] or calls["inDoubt"]) and can_ask and not yes:
-        click.confirm("Restart it?", abort=True, err=True)
+    must_ask = (calls["repeated"] or calls["inDoubt"]) and can_ask and not yes
+    if must_ask and not click.confirm("Restart it?", err=True):
+        raise click.ClickException("The run was not restarted")
     run_id = client.restart(execution_id, node_id=node_id, latest=latest)
     report_run("Execution restarted with execution ID", run_id)
 

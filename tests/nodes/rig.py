@@ -14,6 +14,7 @@ class Trial:
     seen: dict = field(default_factory=lambda: defaultdict(list))
     error: str | None = None
     in_doubt: list = field(default_factory=list)
+    failed_messages: int = 0
 
     @property
     def inputs(self):
@@ -67,6 +68,7 @@ async def through(
         await engine.apply(session(workflow, **others or {}) | fields)
         run = await engine.start(SESSION, "main")
         outcome = await run.wait()
+        trial.failed_messages = outcome.failed_messages
         trial.in_doubt = (await engine.snapshot(run.id)).in_doubt
     if outcome.status != "SUCCESS":
         trial.error = outcome.error or outcome.status

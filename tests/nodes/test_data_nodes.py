@@ -92,6 +92,24 @@ async def test_no_match_fails_a_strict_branch_and_is_dropped_by_a_lenient_one():
     assert lenient.payloads("a") == [{"k": 7}]
 
 
+@pytest.mark.parametrize(
+    ("node_type", "config", "port"),
+    [
+        ("FILTER", {"condition": "payload.k == 7"}, "default"),
+        ("SPLITTER", {"itemsPath": "payload.k == 7 ? {1} : {}"}, "default"),
+        ("RECIPIENT_LIST", {"expression": "payload.k == 7 ? 'a' : null"}, "a"),
+        ("BRANCH", BY_KEY, "a"),
+        ("BRANCH", {"mode": "EXPRESSION", "cases": {"payload.k == 7": "a"}}, "a"),
+    ],
+)
+async def test_what_a_lenient_node_cannot_evaluate_is_counted_or_routed(node_type, config, port):
+    config, payloads = config | {"strictMode": False}, [{"k": 8}, {}, {"k": 7}]
+    unwired = await through(node_type, config, payloads, ports=[port])
+    assert (len(unwired.messages(port)), unwired.failed_messages) == (1, 1)
+    wired = await through(node_type, config, payloads, ports=[port, "error"])
+    assert wired.payloads("error") == [{}]
+
+
 async def test_a_lenient_branch_goes_on_past_a_condition_that_fails():
     result = await through("BRANCH", {**BY_TEST, "strictMode": False}, ["text"], ports="ab")
     assert result.payloads("b") == ["text"]

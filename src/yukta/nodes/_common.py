@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
 from yukta.expressions import Expression, ParseError
-from yukta.model import DEFAULT_PORT, BadInput, Failure, Json, JsonObject, extend_path
-from yukta.plugin import DROP, Context, Marker, OptionError, Output, Site
+from yukta.model import DEFAULT_PORT, ERROR_PORT, BadInput, Failure, Json, JsonObject, extend_path
+from yukta.plugin import Context, OptionError, Output, Site
 
 FailureMode: TypeAlias = Literal["ERROR", "CONTINUE"]
 
@@ -18,15 +18,16 @@ def failed(port: str, error: Exception, context: Context) -> Output:
     return Output(port=port, failure=Failure(context.node_id, "PROCESSING_FAILED", str(error)))
 
 
-def set_aside(
-    error: BadInput, error_port: str | None, is_strict: bool, context: Context
-) -> Output | Marker:
-    """Send the message to `error_port` or, with none, fail it if strict and else drop it."""
-    if error_port:
-        return failed(error_port, error, context)
-    if is_strict:
-        raise error
-    return DROP
+def failure_port(error_port: str | None, is_strict: bool) -> str | None:
+    """Where a message goes that cannot be evaluated. With no edge there, it counts as failed."""
+    return error_port or (None if is_strict else ERROR_PORT)
+
+
+def set_aside(error: BadInput, error_port: str | None, is_strict: bool, context: Context) -> Output:
+    """Send the message to the node's `failure_port` or, with none, fail it."""
+    if port := failure_port(error_port, is_strict):
+        return failed(port, error, context)
+    raise error
 
 
 def check_routing(option: str, routes: bool, failure_mode: FailureMode) -> None:

@@ -9,7 +9,7 @@ from yukta.expressions import EvaluationError, Expression, to_text
 from yukta.model import BadInput, Message, quoted
 from yukta.plugin import DROP, Context, Marker, OptionError, Output, Site, option, processor
 
-from .._common import compile_each, failed
+from .._common import compile_each, failed, failure_port, set_aside
 
 
 @attrs.define(kw_only=True)
@@ -30,8 +30,8 @@ class BranchOptions:
     )
     strict_mode: bool = option(
         True,
-        doc="`false` counts an evaluation error as no match, and drops a message that has no "
-        "port, instead of failing",
+        doc="Instead of failing, `false` counts an evaluation error as no match. A message that "
+        "then has no port is dropped or, after such an error, goes to the port `error`",
     )
     error_port: str | None = option(None, doc="Port for a message whose evaluation failed")
     # Made once, so that routing a message allocates nothing.
@@ -44,7 +44,9 @@ class BranchOptions:
             raise OptionError("selector", "is required when mode is SELECT_KEY")
 
     def ports(self) -> list[str]:
-        named = [*self.cases.values(), self.default_port, self.error_port]
+        # A default port takes every message that a lenient branch cannot place.
+        unplaced = self.default_port or failure_port(self.error_port, self.strict_mode)
+        named = [*self.cases.values(), unplaced, self.error_port]
         return list(dict.fromkeys(filter(None, named)))
 
 
@@ -81,7 +83,7 @@ def branch(
     message: Message, options: BranchOptions, context: Context
 ) -> Output | Marker | Iterator[Output]:
     """Sends each message to the port of the case that it matches."""
-    key = None
+    key = fault = None
     try:
         if options.selector is not None:
             value = options.selector.evaluate(message, context)
@@ -95,9 +97,10 @@ def branch(
                     if not options.allow_multiple_matches:
                         return output
                     matches[output.port] = output
-            except EvaluationError:
+            except EvaluationError as error:
                 if options.strict_mode or options.error_port:
                     raise
+                fault = error
         if matches:
             return (output for output in matches.values())
     except EvaluationError as error:
@@ -105,6 +108,9 @@ def branch(
             return failed(options.error_port, error, context)
         if options.strict_mode:
             raise
+        fault = error
+    if options.otherwise is None and fault:
+        return set_aside(fault, None, options.strict_mode, context)
     if options.otherwise is None and options.strict_mode:
         subject = "the message" if key is None else quoted(key)
         raise BadInput(f"No case matches {subject}, and there is no defaultPort")

@@ -17,7 +17,7 @@ from yukta.expressions import (
 from yukta.model import DEFAULT_PORT, Json, Message, quoted
 from yukta.plugin import DROP, KEEP, Context, Marker, Output, Site, option, processor
 
-from .._common import checking
+from .._common import checking, failure_port, set_aside
 
 Test = Callable[[Message, Context], Json]
 
@@ -36,7 +36,9 @@ class FilterOptions:
         "`payload.` or `metadata.`: `== 'text'`, `exists` or `matches 'regex'`",
     )
     strict_mode: bool = option(
-        True, doc="`false` drops a message whose condition cannot be evaluated, instead of failing"
+        True,
+        doc="`false` sends a message whose condition cannot be evaluated to the port `error`, "
+        "instead of failing",
     )
     discard_port: str | None = option(
         None, doc="Port for messages that do not pass; without it they are dropped"
@@ -48,6 +50,10 @@ class FilterOptions:
     )
     test: Test = attrs.field(init=False, repr=False)
     mismatch: Output | Marker = attrs.field(init=False, default=DROP)
+
+    def ports(self) -> list[str]:
+        named = [DEFAULT_PORT, self.discard_port, failure_port(None, self.strict_mode)]
+        return list(dict.fromkeys(filter(None, named)))
 
 
 def _prepare(options: FilterOptions, site: Site) -> FilterOptions:
@@ -106,7 +112,7 @@ def _simple_test(condition: str) -> Test:
     "FILTER",
     options=FilterOptions,
     prepare=_prepare,
-    ports=lambda options: [DEFAULT_PORT, *filter(None, [options.discard_port])],
+    ports=FilterOptions.ports,
     effect="none",
     careful=True,
 )
@@ -114,7 +120,5 @@ def filter_messages(message: Message, options: FilterOptions, context: Context) 
     """Lets through the messages for which a condition is true."""
     try:
         return KEEP if options.test(message, context) is True else options.mismatch
-    except EvaluationError:
-        if options.strict_mode:
-            raise
-        return DROP
+    except EvaluationError as error:
+        return set_aside(error, None, options.strict_mode, context)

@@ -26,7 +26,9 @@ class RecipientOptions:
     )
     parallel: bool = option(True, doc="Has no effect: routing never waits, and keeps order")
     strict_mode: bool = option(
-        True, doc="`false` drops a message whose ports cannot be worked out, instead of failing"
+        True,
+        doc="`false` sends a message whose ports cannot be worked out to the port `error`, "
+        "instead of failing",
     )
     error_port: str | None = option(None, doc="Port for a message whose ports cannot be worked out")
     source: list[str] | Expression = attrs.field(init=False)

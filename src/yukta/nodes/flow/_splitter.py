@@ -6,7 +6,7 @@ from yukta.expressions import EvaluationError, Expression
 from yukta.model import DEFAULT_PORT, BadInput, JsonObject, Message
 from yukta.plugin import DROP, Context, Many, Marker, Output, option, processor
 
-from .._common import set_aside
+from .._common import failure_port, set_aside
 
 
 @attrs.frozen(kw_only=True)
@@ -19,17 +19,20 @@ class SplitterOptions:
     concurrency: int = option(1024, above=0, doc="Has no effect, like `parallel`")
     strict_mode: bool = option(
         True,
-        doc="`false` drops a message that has no items, and skips a mapping that fails, instead "
-        "of failing",
+        doc="Instead of failing, `false` drops a message whose items are null, sends one that "
+        "cannot be split to the port `error`, and skips a mapping that fails",
     )
     error_port: str | None = option(None, doc="Port for a message that cannot be split")
+
+    def ports(self) -> list[str]:
+        return [DEFAULT_PORT, *filter(None, [failure_port(self.error_port, self.strict_mode)])]
 
 
 @processor(
     "SPLITTER",
     options=SplitterOptions,
     effect="none",
-    ports=lambda options: [DEFAULT_PORT, *filter(None, [options.error_port])],
+    ports=SplitterOptions.ports,
     careful=True,
 )
 def splitter(

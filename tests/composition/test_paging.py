@@ -138,6 +138,32 @@ async def test_numbered_pages_end_at_an_empty_one(mock):
     assert targets(mock) == ["/", "/?page=2", "/?page=3"]
 
 
+NUMBERED = {"items": "body", "next": "body.isEmpty() ? null : page + 1", "param": "page"}
+
+
+def by_number(book):
+    """Serves the last page for every number past it."""
+
+    def answer(request):
+        return Answer(body=book[min(int(query_of(request).get("page", 1)), len(book)) - 1])
+
+    return answer
+
+
+async def test_a_last_page_that_comes_under_every_later_number_leaves_once(mock):
+    mock.on("/", by_number([[1, 2], [3]]))
+    outcome = await run(chain(listing(mock, NUMBERED)))
+    assert (outcome.status, outcome.results, mock.count()) == ("SUCCESS", [1, 2, 3], 12)
+
+
+async def test_equal_pages_within_a_list_all_leave_whatever_crashes(mock, tmp_path):
+    mock.on("/", by_number([[0], [0], [0], [1], [1], []]))
+    tagged = node("tag", "MAPPER", mode="TEMPLATE", mapping="{{metadata.page}}:{{payload}}")
+    workflow = chain(listing(mock, NUMBERED), tagged)
+    trials = await Crashes(tmp_path, workflow).everywhere(lands=(False,))
+    assert trials[0].outcome.results == ["1:0", "2:0", "3:0", "4:1", "5:1"]
+
+
 async def test_a_link_to_another_origin_is_not_followed(mock):
     with HttpMock() as other:
         mock.on("/", Answer(body={"items": [1], "next": other.url("/more")}))

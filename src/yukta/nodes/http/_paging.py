@@ -20,6 +20,8 @@ _PARAMETER = re.compile(rf";\s*+([^\s=;,]++)\s*+=\s*+({_QUOTED}|[^\s;,]*)")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 # A list that comes round again does so at its start or near its end, so only those are remembered.
 _FIRST_PAGES, _LATEST_PAGES = 2, 14
+# Some APIs answer every page past the end with the last one. This many repeats are taken for that.
+_REPEATS_AT_END = 10
 
 
 class Position(NamedTuple):
@@ -28,6 +30,9 @@ class Position(NamedTuple):
     page: int = 0  # Pages fetched.
     pointer: str | None = None  # To the next one.
     fetched: Sequence[list[str]] = ()  # For earlier pages, digests of their pointer and content.
+    latest: str | None = None  # A digest of the latest page's items.
+    repeats: int = 0  # Pages in a row that repeated the one before. Their items have not left.
+    repeated: Sequence[Json] = ()  # The items of each of those.
 
     @property
     def is_at_end(self) -> bool:
@@ -68,18 +73,19 @@ class Paging:
 
     def advance(
         self, position: Position, items: list[Json], pointer: str | None
-    ) -> tuple[list[Json], Position]:
-        """The items to emit of the page just fetched, and where that leaves the paging.
+    ) -> tuple[dict[int, list[Json]], Position]:
+        """The items to emit now, by page, and where the page just fetched leaves the paging.
 
         A pointer that comes twice does not prove the end, as a scroll's never changes. A page that
-        comes twice does.
+        comes twice does. The same items under a new pointer may be either the end or more data, so
+        they wait until another page follows.
         """
         page, fetched = position.page + 1, position.fetched
-        address, content = (
-            digest(as_text(each))[:16] for each in ([position.pointer], [items, pointer])
+        address, content, latest = (
+            digest(as_text(each))[:16] for each in ([position.pointer], [items, pointer], items)
         )
         if any(content == earlier for _, earlier in fetched):
-            return [], Position(page)
+            return {}, Position(page)
         if items and not self.scroll and any(address == earlier for earlier, _ in fetched):
             raise BadInput(
                 f"paginate.next gave {quoted(position.pointer)} twice, and it led to other items "
@@ -88,7 +94,12 @@ class Paging:
             )
         fetched = [*fetched, [address, content]]
         del fetched[_FIRST_PAGES:-_LATEST_PAGES]
-        return items, Position(page, pointer, fetched)
+        if items and latest == position.latest and pointer is not None and not self.scroll:
+            if position.repeats + 1 == _REPEATS_AT_END:
+                return {}, Position(page)
+            return {}, Position(page, pointer, fetched, latest, position.repeats + 1, items)
+        waiting = {held: list(position.repeated) for held in range(page - position.repeats, page)}
+        return waiting | {page: items}, Position(page, pointer, fetched, latest)
 
     def url_of(self, pointer: str | None, first_url: str) -> str:
         """Scheme and host are always the first page's, since the headers may hold credentials."""

@@ -191,9 +191,12 @@ async def _pages(
         )
         match page:
             case [list(items), pointer]:
-                items, position = paging.advance(position, items, pointer)
+                ready, position = paging.advance(position, items, pointer)
             case _:  # It was in doubt, and a person has said that it was done.
                 raise BadInput("A page that is settled as done needs the result [items, next]")
+        items = ready.pop(position.page, [])
+        for number, earlier in ready.items():
+            yield Many(earlier, metadata={"page": number})
         yield Many(items, metadata={"page": position.page}, cursor=list(position))
 
 

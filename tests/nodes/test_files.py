@@ -259,3 +259,13 @@ async def test_a_retry_reads_on_from_a_bad_record_that_was_mended(base):
         retried = await engine.command(execution.id, commands.RetryNode("read"))
         assert (await retried.wait()).status == "SUCCESS"
     assert (base / "b").read_text() == "1\n2\n3\n4\n"
+
+
+async def test_rows_with_no_value_are_counted_in_the_log(base):
+    (base / "a.csv").write_text('a,b\n1,2\n,\n\n"",""\n3,4\n')
+    rows = node("rows", "FILE_READ", baseDir=str(base), path="a.csv", format="csv")
+    async with yukta.open_engine(None) as engine:
+        run = await start(engine, chain(rows))
+        assert len((await run.wait()).results) == 2
+        log = await engine.history.log(run.id)
+    assert any(entry.message.endswith("a.csv left out as empty: 2") for entry in log.entries)

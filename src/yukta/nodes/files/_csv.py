@@ -72,6 +72,8 @@ def _cells(lines: Lines, delimiter: str | None) -> Iterator[tuple[int, list[str]
         for cells in reader:
             if any(map(str.strip, cells)):
                 yield start, cells
+            elif cells:
+                lines.empty_rows += 1
             start, row_bytes = offset + reader.line_num, 0
     except csv.Error as error:
         problem = f"starts a row that cannot be read: {error}. Is a quote left open?"

@@ -72,8 +72,9 @@ async def file_read(message: Message, options: ReadOptions, context: Context) ->
     """Reads a file: whole, as `{"path", "content"}`, or as a stream of any length.
 
     `lines` emits each line as a string, `jsonl` each JSON value, and `csv` each row as an object of
-    strings keyed by the header. After a restart a stream goes on from where it was. The file may
-    grow meanwhile, but the stream fails if it is cut, edited or replaced before all of it is read.
+    strings keyed by the header. A row with no value in any cell is left out, and the log counts
+    those. After a restart a stream goes on from where it was. The file may grow meanwhile, but the
+    stream fails if it is cut, edited or replaced before all of it is read.
 
     A record that cannot be read ends the stream, and those before it have left. Mend it and retry
     the run to read on from there. With `engine.retry` or `engine.onError`, a file that fails its
@@ -114,5 +115,7 @@ async def _stream(
                     return
                 await original.require_unchanged(unless_growing=bool(chunk))
                 if not chunk:
+                    if lines.empty_rows:
+                        context.log(f"Rows of {path} left out as empty: {lines.empty_rows}", "WARN")
                     return
                 yield Many(chunk, cursor=chunks.cursor(original.fingerprint))

@@ -62,6 +62,7 @@ class Lines:
         self.max_bytes = max_bytes
         self.number = 0
         self.bytes_read = 0
+        self.empty_rows = 0  # Of a table: those that have cells, and no value in any.
         self._encoding = encoding
         self._skip = skip
         # A byte that does not decode is kept, so that the error can name the line it is on.

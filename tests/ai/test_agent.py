@@ -150,6 +150,14 @@ async def test_workflows_serve_as_tools(model):
     assert "ended FAILURE" in failed
 
 
+async def test_a_model_is_told_of_messages_that_a_workflow_dropped(model):
+    lossy = node("read", "FILTER", condition="payload.gone", engine={"onError": "CONTINUE"})
+    offer = {"workflowId": "lossy", "description": "Loses its input"}
+    config = model(says(None, ("lossy", {})), says("Done"), prompt="Go", workflows=[offer])
+    [answer] = told(await result_of("AGENT", config, lossy=chain(lossy)))
+    assert answer == "[]\nWarning: 1 of the workflow's messages failed"
+
+
 @pytest.mark.parametrize(
     ("change", "place"),
     [

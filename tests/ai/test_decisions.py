@@ -88,7 +88,7 @@ async def test_systemone_is_spoken_when_there_is_no_provider(mock):
     ((found,),) = await verdicts("ASK", config, [{"text": "x" * 20_000}], "answers", "default")
     assert found == answers | {"kind": kind | {"probability": 0.7}, "urgent": {"probability": 0.9}}
     asked = QUESTIONS | {"urgent": {"type": "noul", "instructions": "Urgent?"}}
-    assert mock.requests[0].json == {"model": "m", "state": "x" * 15_000, "questions": asked}
+    assert mock.requests[0].json == {"model": "m", "state": "x" * 20_000, "questions": asked}
 
 
 @pytest.mark.parametrize(

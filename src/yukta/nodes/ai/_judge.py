@@ -18,8 +18,6 @@ from ._options import ModelOptions
 from ._providers import OLLAMA, ProviderName, failure_of, provider_named
 from ._questions import Question, Questions, as_chat, as_systemone, verdicts
 
-_LONGEST_STATE = 15_000
-
 
 @attrs.define(kw_only=True, slots=False)
 class Judge(ModelOptions):
@@ -27,9 +25,7 @@ class Judge(ModelOptions):
         None, doc="By default `LLM`, a chat model, if `provider` is set, and else `SYSTEMONE`"
     )
     provider: ProviderName | None = option(None, doc="The chat model's provider")
-    state: Expression | None = option(
-        None, doc="What the model is shown, up to 15,000 characters; by default, the payload"
-    )
+    state: Expression | None = option(None, doc="What the model is shown; by default, the payload")
     into: str = option("answers", doc="The metadata key for the verdict")
 
     def __attrs_post_init__(self) -> None:
@@ -42,7 +38,7 @@ class Judge(ModelOptions):
 
     def state_of(self, message: Message, context: Context) -> str:
         value = self.state.evaluate(message, context) if self.state else message.payload
-        return as_text(value)[:_LONGEST_STATE]
+        return as_text(value)
 
     def output(self, verdict: JsonObject, port: str = DEFAULT_PORT) -> Output:
         return Output(port=port, metadata={self.into: verdict})

@@ -119,7 +119,10 @@ class Toolbox:
         if child.report.get("outcome", "SUCCESS") != "SUCCESS":
             outcome, reason = child.report["outcome"], child.report.get("reason") or "no reason"
             raise CallFailed(f"{quoted(name)} ended with the outcome {outcome}: {reason}")
-        return as_text(child.results[0] if len(child.results) == 1 else child.results)
+        told = as_text(child.results[0] if len(child.results) == 1 else child.results)
+        if child.failed_messages:
+            return f"{told}\nWarning: {child.failed_messages} of the workflow's messages failed"
+        return told
 
 
 def _as_prose(result: JsonObject) -> str:

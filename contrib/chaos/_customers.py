@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -11,10 +11,11 @@ import httpx
 from tests.support.workflows import SESSION
 from yukta.model import Json, JsonObject
 
-from ._shop import ITEMS, is_right
+from ._shop import ITEMS, Shop, is_right
 
 _POLL = 0.03
 _PATIENCE = 60.0  # For one order, once the server is left in peace.
+_TRY_LATER = (httpx.codes.SERVICE_UNAVAILABLE, httpx.codes.TOO_MANY_REQUESTS)
 
 
 class Fault(Exception):
@@ -41,8 +42,9 @@ class Address:
 @dataclass
 class Order:
     name: str
-    runs: list[str] = field(default_factory=list)  # The first, then one for each recovery.
-    doubts: set[tuple[str, str]] = field(default_factory=set)  # The run, and the call key.
+    runs: list[str] = field(default_factory=list)  # The first, then one for each repair.
+    outcomes: dict[tuple[str, str], str] = field(default_factory=dict)  # By run and call key.
+    failures: set[str] = field(default_factory=set)  # The runs that ended FAILURE.
     is_approved: bool = False
     is_done: bool = False
     was_interrupted: bool = False
@@ -51,11 +53,11 @@ class Order:
 class Customer(threading.Thread):
     """Places one order after another."""
 
-    def __init__(self, number: int, address: Address) -> None:
+    def __init__(self, number: int, address: Address, shop: Shop) -> None:
         super().__init__(name=f"c{number}", daemon=True)
         self.orders: list[Order] = []
         self.faults = defaultdict[str, list[str]](list)
-        self._address = address
+        self._address, self._shop = address, shop
         self._client = httpx.Client(trust_env=False, timeout=30)
 
     def run(self) -> None:
@@ -92,12 +94,8 @@ class Customer(threading.Thread):
     def _attend(self, order: Order, snapshot: JsonObject) -> bool:
         """Do what the run needs of a person, and say whether it has succeeded."""
         run, status = order.runs[-1], snapshot["status"]
-        order.doubts.update((run, doubt["callKey"]) for doubt in snapshot["inDoubt"])
-        if status == "ABORTED" and snapshot["inDoubt"]:
-            if successor := snapshot.get("recoveredBy"):
-                order.runs.append(successor)
-            elif recovered := self._ask("POST", f"executions/{run}/recover"):
-                order.runs.append(recovered["executionId"])
+        if status == "FAILURE" or (status == "ABORTED" and snapshot["inDoubt"]):
+            self._repair(order, snapshot)
         elif status not in ("RUNNING", "SUCCESS"):
             raise Fault("wrong", f"{status}: {snapshot.get('error')}")
         elif any(t["nodeId"] == "approve" and t["status"] == "RUNNING" for t in snapshot["tasks"]):
@@ -107,6 +105,23 @@ class Customer(threading.Thread):
                     raise Fault("lost", "An approval that was acknowledged was asked for again")
                 order.is_approved = True
         return bool(status == "SUCCESS")
+
+    def _repair(self, order: Order, snapshot: JsonObject) -> None:
+        """Go on in a new run, and settle each call in doubt by asking the shop."""
+        if successor := snapshot.get("continuedBy"):  # The answer to an earlier try was lost.
+            order.runs.append(successor)
+            return
+        run, has_failed = order.runs[-1], snapshot["status"] == "FAILURE"
+        if has_failed:
+            order.failures.add(run)
+            if len(order.failures) > [*order.outcomes.values()].count("fail"):
+                raise Fault("wrong", f"FAILURE that no settlement explains: {snapshot['error']}")
+        keys = [doubt["callKey"] for doubt in snapshot["inDoubt"]]
+        doubts = {key: self._shop.settlement(key) for key in keys}
+        order.outcomes |= {(run, key): doubts[key]["outcome"] for key in keys}
+        command = "retry" if has_failed or len(order.runs) % 2 == 0 else "recover"
+        if repaired := self._ask("POST", f"executions/{run}/{command}", json={"doubts": doubts}):
+            order.runs.append(repaired["executionId"])
 
     def _ask(self, method: str, path: str, **arguments: Json) -> Json:
         """Until there is an answer. 409 gives `None`: an earlier try may have got through."""
@@ -123,13 +138,8 @@ class Customer(threading.Thread):
                 return body.get("data", body)
             if response.status_code == httpx.codes.CONFLICT:
                 return None
-            if response.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+            if response.status_code not in _TRY_LATER:
                 is_lost = response.status_code == httpx.codes.NOT_FOUND
                 raise Fault("lost" if is_lost else "wrong", response.text)
             time.sleep(_POLL)
         raise Fault("stuck", f"Still at {method} {path}")
-
-
-def doubts_of(orders: list[Order]) -> Counter[str]:
-    """How many runs listed each call key."""
-    return Counter(key for order in orders for _, key in order.doubts)

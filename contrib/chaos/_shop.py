@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 
 from tests.support.http_mock import Answer, HttpMock, Received
 from tests.support.workflows import chain, each, graph, node, session
-from yukta.model import JsonObject
+from yukta.model import Json, JsonObject
 
 ITEMS = 3
 CALLS_PER_ORDER = 2 * ITEMS + 1
@@ -58,15 +58,30 @@ class Shop:
         self.reads = Counter[str]()
         self.writes = Counter[str]()  # Those that it carried out.
         self.keys = defaultdict[str, set[str]](set)  # By what was asked.
+        self.refusals = 0
+        self._receipts: dict[str, Json] = {}  # What each call that it carried out was answered.
         self._lock = threading.Lock()
+        self._mock = mock
         for path in ("/price", "/charge", "/ship"):
             mock.on(path, self._answer)
 
-    def unannounced_repeats(self, doubts: Counter[str]) -> Iterator[str]:
-        """Each listing in doubt allows one repeat. The same thing under a new key is one too."""
+    def catch_up(self) -> None:
+        """Carry out what a server that has ended left in the sockets."""
+        self._mock.drain()
+
+    def settlement(self, key: str) -> JsonObject:
+        """What a person who looks this call up in the shop's books tells the server."""
+        with self._lock:
+            if key not in self._receipts:
+                return {"outcome": "fail"}
+            reply = {"status": 200, "success": True, "headers": {}, "body": self._receipts[key]}
+        return {"outcome": "done", "result": reply}
+
+    def repeats(self) -> Iterator[str]:
+        """Each POST that was carried out twice. The same thing under a new key is a repeat too."""
         for key, times in self.writes.items():
-            if times > 1 + doubts[key]:
-                yield f"Call {key} was made {times} times, and listed in doubt {doubts[key]} times"
+            if times > 1:
+                yield f"Call {key} was made {times} times"
         for target, keys in self.keys.items():
             if len(keys) > 1:
                 yield f"{target} was called under {len(keys)} keys"
@@ -76,14 +91,17 @@ class Shop:
             return Answer(hang_up=True)  # Its sender was killed halfway through.
         key, query = request.headers["Idempotency-Key"], parse_qs(request.target.partition("?")[2])
         [order], [item] = query["order"], query["item"]
+        body: Json = f"{request.path} {order} {item}"
+        if request.path == "/ship":
+            body = sorted(line["body"] for line in request.json)
         with self._lock:
             is_new = request.target not in self.keys
             self.keys[request.target].add(key)
             if is_new and (request.path, item) == ("/charge", _DECLINED_ITEM):
+                self.refusals += 1
                 return Answer(503)
             (self.reads if request.method == "GET" else self.writes)[key] += 1
+            self._receipts[key] = body
         self.arrivals.release()
         time.sleep(_LATENCY)
-        if request.path == "/ship":
-            return Answer(body=sorted(line["body"] for line in request.json))
-        return Answer(body=f"{request.path} {order} {item}")
+        return Answer(body=body)

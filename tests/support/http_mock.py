@@ -92,6 +92,13 @@ class HttpMock:
     async def wait_until(self, count, path=None):
         await trio.to_thread.run_sync(self.block_until, count, path)
 
+    def drain(self):
+        """Once every caller is gone, wait until what they had sent has been read and answered."""
+        with socket.create_connection(("127.0.0.1", self.port), timeout=30) as last:
+            last.shutdown(socket.SHUT_WR)
+            last.recv(1)  # Connections are accepted in order, so all earlier ones now have been.
+        self._server.wait_until_idle()
+
     def answer(self, request):
         with self._changed:
             self.requests.append(request)
@@ -111,6 +118,7 @@ class _Server(ThreadingHTTPServer):
     def __init__(self, mock):
         self.mock = mock
         self._connections = set()
+        self._closed_one = threading.Condition()
         super().__init__(("127.0.0.1", 0), _Handler)
 
     def process_request(self, request, client_address):
@@ -118,8 +126,15 @@ class _Server(ThreadingHTTPServer):
         super().process_request(request, client_address)
 
     def close_request(self, request):
-        self._connections.discard(request)
+        with self._closed_one:
+            self._connections.discard(request)
+            self._closed_one.notify_all()
         super().close_request(request)
+
+    def wait_until_idle(self):
+        with self._closed_one:
+            is_idle = self._closed_one.wait_for(lambda: not self._connections, timeout=30)
+        assert is_idle, "A connection is still open"
 
     def server_close(self):
         for connection in list(self._connections):

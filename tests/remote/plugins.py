@@ -44,7 +44,8 @@ def spin(message, options, context):
     mark(message, "waiting")
     try:
         while not is_open(message):
-            pass
+            time.sleep(0.01)
+            context.heartbeat()
     finally:
         mark(message, "stopped")
 
@@ -130,8 +131,8 @@ async def tour(message, options, context):
     }
 
 
-@yukta.processor("ERRAND", effect="none", question=GO)
-async def errand(message, options, context):
+@yukta.processor("ASK_THEN_PAY", effect="none", question=GO)
+async def ask_then_pay(message, options, context):
     """Pays, waits for a person, and pays again."""
 
     async def charge(step):

@@ -13,7 +13,7 @@ from tests.support.command_line import invoke
 from tests.support.server import eventually
 from yukta.model import Forbidden, Invalid
 from yukta.remote import WORKER_PATH, Disconnected, _frames, decode_frames
-from yukta.remote._socket import dial, server_address
+from yukta.remote._websocket import dial, server_address
 from yukta.server._workers import WorkerDoor
 from yukta.settings import load_settings
 
@@ -24,7 +24,7 @@ async def by_hand(rig, pool, *types):
 
     async def say(frame):
         await socket.send(_frames.encode_frame(frame))
-        while isinstance(heard := decode_frames(await socket.receive())[0], _frames.Renew):
+        while isinstance(heard := decode_frames(await socket.receive())[0], _frames.RenewLease):
             pass
         return heard
 
@@ -104,15 +104,15 @@ def test_a_worker_is_listed_and_metered_and_runs_only_its_own_types(rig):
 
 async def test_a_built_in_nodes_worker_gets_only_the_secrets_that_its_config_names(rig):
     async def secret(name, of):
-        return await say(_frames.Request(of, 0, 1, _frames.Secret(name)))
+        return await say(_frames.Request(of, 0, 1, _frames.GetSecret(name)))
 
     async with by_hand(rig, "nosy", "FILE_READ") as (socket, say):
         for path, given in (("${decrypted:key}", "hunter2-hunter2"), ("plain", None)):
             rig.start([placed("a", "FILE_READ", "nosy", baseDir=".", path=path)])
-            begin = await say(_frames.Renew())
+            begin = await say(_frames.RenewLease())
             assert b"hunter2" not in _frames.encode_frame(begin)
             assert (await secret("key", begin.number)).value == given
-            await socket.send(_frames.encode_frame(_frames.Ended(begin.number)))
+            await socket.send(_frames.encode_frame(_frames.AttemptEnded(begin.number)))
             assert (await secret("key", begin.number)).value is None
 
 
@@ -129,5 +129,5 @@ async def test_a_message_that_kills_every_worker_is_given_up(rig):
     run = rig.start([placed("a", "FETCH", "doomed")])
     for _ in range(5):
         async with by_hand(rig, "doomed", "FETCH") as (_, say):
-            assert isinstance(await say(_frames.Renew()), _frames.Begin)
+            assert isinstance(await say(_frames.RenewLease()), _frames.BeginAttempt)
     assert "lost 5 workers" in (await trio.to_thread.run_sync(rig.server.wait_for, run))["error"]

@@ -46,8 +46,8 @@ def test_calls_go_on_elsewhere_from_where_they_were(rig, tmp_path_factory):
     stream, person, step = (Marks(tmp_path_factory.mktemp("marks")) for _ in range(3))
     with rig.workers("moving"):
         streaming = rig.start([placed("a", "PAGES", "moving")], stream.payload())
-        asking = rig.start([placed("a", "ERRAND", "moving")], person.payload())
-        paying = rig.start([placed("a", "ERRAND", "moving")], step.payload(gated=True))
+        asking = rig.start([placed("a", "ASK_THEN_PAY", "moving")], person.payload())
+        paying = rig.start([placed("a", "ASK_THEN_PAY", "moving")], step.payload(gated=True))
         for marks in (stream, person, step):
             marks.waiter()
         eventually(lambda: rig.listed("moving")[0]["usedSlots"] == 2)

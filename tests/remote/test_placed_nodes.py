@@ -181,7 +181,7 @@ def test_waiting_for_room_is_shown_and_runs_no_clock(rig, there, marks, pool):
 
 
 def test_neither_a_paused_run_nor_a_wait_for_a_person_keeps_a_slot(rig, there, marks):
-    asking = rig.start([there("a", "ERRAND")], marks.payload())
+    asking = rig.start([there("a", "ASK_THEN_PAY")], marks.payload())
     marks.waiter()
     holder = rig.start([there("a", "HANG")], marks.payload())
     marks.waiter(2)

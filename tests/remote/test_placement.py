@@ -13,7 +13,7 @@ from tests.support.server import ROOT
 from tests.support.workflows import chain, node, run, session
 from yukta.model import Invalid
 from yukta.remote import Disconnected, decode_frames
-from yukta.remote._rules import rules_of, under_rules
+from yukta.remote._shared_settings import shared_settings, with_shared_settings
 from yukta.settings import load_settings
 from yukta.testing import check_workflow
 
@@ -59,7 +59,7 @@ def test_a_workflow_test_needs_no_pool():
 def test_a_worker_keeps_the_servers_guards_unless_it_sets_its_own():
     server = {"http.allowed-hosts": "a", "llm.max-input-chars": 5, "process.allow-any": True}
     own = load_settings({"http.allowed-hosts": "b", "llm.rate-limit.openai": 3}, environ={})
-    merged = under_rules(own, rules_of(load_settings(server, environ={})))
+    merged = with_shared_settings(own, shared_settings(load_settings(server, environ={})))
     assert (merged.http.allowed_hosts, merged.llm.max_input_chars) == (("b",), 5)
     assert (merged.llm.rate_limit.openai, merged.process.allow_any) == (3, False)
 

@@ -1,15 +1,15 @@
 """Attempts on other machines: workers that dial in, and Dask clusters."""
 
 from ._frames import WORKER_PATH, Disconnected, decode_frames
-from ._placed import place
 from ._pools import Pools, open_pools
-from ._seats import Host
+from ._slots import ConnectedWorker
+from ._stand_in import place
 from ._worker import run_worker
 
 __all__ = [
     "WORKER_PATH",
+    "ConnectedWorker",
     "Disconnected",
-    "Host",
     "Pools",
     "decode_frames",
     "open_pools",

@@ -6,55 +6,49 @@ does not cost the worker its lease, and `context.secret` can wait for its answer
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from functools import partial
-from itertools import count
 from typing import TypeAlias
 
-import msgspec
 import trio
-from cachetools import LRUCache
 
-from yukta.engine import SharedResources, Turns
-from yukta.graph import Registry, configure_alone
-from yukta.model import BadInput, Json, JsonObject
-from yukta.plugin import Configured
+from yukta.engine import SharedResources
 from yukta.settings import Settings
 
 from . import _frames as frames
-from ._context import CLEANUP_TIME
-from ._frames import Begin, Cancel, Definition, Disconnected, Enter, Frame, Hello, Reply, Request
-from ._link import Link, Wire, receive_greeting
-from ._rules import under_rules
-from ._task import Task
+from ._channel import AttemptChannel
+from ._connection import Connection, Transport, receive_handshake
+from ._context import CLEANUP_TIME, WorkerResources
+from ._frames import BeginAttempt, BeginStep, CancelAttempt, Disconnected, Frame, Hello, Reply
+from ._server_proxy import ServerProxy, Types
+from ._shared_settings import with_shared_settings
+from ._worker_attempt import WorkerAttempt
 
-_NODES_KEPT = 1024
-_START_PAYLOADS_KEPT = 64
 _THREADS = 512
 
-Types: TypeAlias = Callable[[Definition], Registry]
+_FromServer: TypeAlias = BeginAttempt | BeginStep | Reply | CancelAttempt
 
 
 async def work(
-    wire: Wire,
+    transport: Transport,
     hello: Hello,
     settings: Settings,
     types: Types,
-    on_joining: Callable[[Link], None] | None = None,
+    on_connect: Callable[[Connection], None] | None = None,
 ) -> str:
     """Work until the connection ends, and say why it did. Attempts in hand are then cancelled."""
-    await wire.send(frames.encode_frame(hello))
-    welcome = await receive_greeting(wire, frames.Welcome)
+    await transport.send(frames.encode_frame(hello))
+    welcome = await receive_handshake(transport, frames.Welcome)
     endings: list[str] = []
-    link = Link(wire, welcome.lease, endings.append)
-    executor = Executor(link, under_rules(settings, welcome.rules), types)
+    connection = Connection(transport, welcome.lease, endings.append)
+    executor = Executor(
+        ServerProxy(connection, with_shared_settings(settings, welcome.settings), types)
+    )
     thread = threading.Thread(target=trio.run, args=[executor.run], name="attempts", daemon=True)
     thread.start()
     await trio.to_thread.run_sync(executor.is_ready.wait)
     try:
-        if on_joining is not None:
-            on_joining(link)
-        await link.run(executor.hear)
+        if on_connect is not None:
+            on_connect(connection)
+        await connection.run(executor.receive)
     finally:
         executor.stop()
         with trio.CancelScope(shield=True):
@@ -63,112 +57,52 @@ async def work(
 
 
 class Executor:
-    """`hear` and `stop` are called on the link's thread, and `post` and `ask_now` on any."""
+    """`run` is the attempts' event loop. The connection's thread calls `receive` and `stop`."""
 
     _loop: trio.lowlevel.TrioToken
     _nursery: trio.Nursery
-    shared: SharedResources
+    _resources: WorkerResources
 
-    def __init__(self, link: Link, settings: Settings, types: Types) -> None:
-        self.settings = settings
+    def __init__(self, server: ServerProxy) -> None:
         self.is_ready = threading.Event()
-        self.threads = trio.CapacityLimiter(_THREADS)
-        self.request_ids = count(1)
-        self._link = link
-        self._types = types
-        self._tasks: dict[int, Task] = {}
-        self._nodes = LRUCache[str, Configured](_NODES_KEPT)
-        self._node_turns = Turns()
-        self._guard = threading.Lock()  # Of the next three.
-        self._blocked: dict[int, Future[Reply]] = {}
-        self._start_payloads = LRUCache[str, JsonObject](_START_PAYLOADS_KEPT)
-        self._has_stopped = False
+        self._server = server
+        self._channels: dict[int, AttemptChannel] = {}
 
     async def run(self) -> None:
         self._loop = trio.lowlevel.current_trio_token()
-        async with trio.open_nursery() as resources:
-            self.shared = SharedResources(self.settings, resources)
+        async with trio.open_nursery() as resource_tasks:
+            shared = SharedResources(self._server.settings, resource_tasks)
+            self._resources = WorkerResources(shared, trio.CapacityLimiter(_THREADS))
             async with trio.open_nursery() as self._nursery:
                 self.is_ready.set()
                 await trio.sleep_forever()
-            await self.shared.close()
+            await shared.close()
 
-    def hear(self, heard: list[Frame]) -> None:
+    def receive(self, received: list[Frame]) -> None:
+        """Replies to queries are delivered from here, as the loop may be what is blocked on one."""
         rest = []
-        with self._guard:
-            for frame in heard:
-                if isinstance(frame, Reply) and (blocked := self._blocked.pop(frame.id, None)):
-                    blocked.set_result(frame)
-                elif isinstance(frame, Begin | Enter | Reply | Cancel):
-                    rest.append(frame)
-                else:
-                    raise Disconnected(f"the server sent a {type(frame).__name__} out of turn")
+        for frame in received:
+            if not isinstance(frame, _FromServer):
+                raise Disconnected(f"the server sent a {type(frame).__name__} out of turn")
+            if not (isinstance(frame, Reply) and self._server.resolve_query(frame)):
+                rest.append(frame)
         if rest:
-            self._loop.run_sync_soon(self._obey, rest)
+            self._loop.run_sync_soon(self._dispatch, rest)
 
     def stop(self) -> None:
-        with self._guard:
-            self._has_stopped = True
-            while self._blocked:
-                self._blocked.popitem()[1].set_exception(Disconnected("The server is gone"))
+        self._server.close()
         self._loop.run_sync_soon(self._nursery.cancel_scope.cancel)
 
-    def post(self, frame: Frame) -> None:
-        """A plugin's mistake must fail its own call here, and not the connection over there."""
-        line = frames.encode_frame(frame)
-        try:
-            frames.decode_frames(line)
-        except Disconnected as error:
-            raise BadInput(f"The node gave a value of the wrong type: {error.__cause__}") from None
-        self._link.post_line(line)
+    def _dispatch(self, received: list[_FromServer]) -> None:
+        for frame in received:
+            if isinstance(frame, BeginAttempt):
+                self._channels[frame.number] = AttemptChannel(self._server, frame)
+                self._nursery.start_soon(self._run_attempt, frame.number)
+            elif channel := self._channels.get(frame.number):
+                channel.receive(frame)
 
-    def ask_now(self, number: int, query: frames.Query) -> Json:
-        request, answer = Request(number, 0, next(self.request_ids), query), Future[Reply]()
-        with self._guard:
-            if self._has_stopped:
-                raise Disconnected("The server is gone")
-            self._blocked[request.id] = answer
+    async def _run_attempt(self, number: int) -> None:
         try:
-            self.post(request)
-            return answer.result().unwrap()
+            await WorkerAttempt(self._channels[number], self._resources).run()
         finally:
-            with self._guard:
-                self._blocked.pop(request.id, None)
-
-    def start_payload(self, begin: Begin) -> JsonObject:
-        """Fetched once for a run, and only if it is read: it may be far larger than a message."""
-        with self._guard:
-            payload = self._start_payloads.get(begin.execution_id)
-        if payload is None:
-            payload = self.ask_now(begin.number, frames.StartPayload())
-            with self._guard:
-                self._start_payloads[begin.execution_id] = payload
-        return payload
-
-    async def plugin_for(self, begin: Begin) -> Configured:
-        if plugin := self._nodes.get(begin.definition):
-            return plugin
-        async with self._node_turns.take(begin.definition):
-            if begin.definition not in self._nodes:
-                configure = partial(self._configure, begin.number)
-                self._nodes[begin.definition] = await trio.to_thread.run_sync(configure)
-            return self._nodes[begin.definition]
-
-    def _configure(self, number: int) -> Configured:
-        definition = msgspec.convert(self.ask_now(number, frames.Describe()), Definition)
-        types = self._types(definition)
-        return configure_alone(definition.node, definition.wired, types, self.settings)
-
-    def _obey(self, heard: list[Begin | Enter | Reply | Cancel]) -> None:
-        for frame in heard:
-            if isinstance(frame, Begin):
-                self._tasks[frame.number] = Task(self, frame)
-                self._nursery.start_soon(self._run, frame.number)
-            elif task := self._tasks.get(frame.number):
-                task.hear(frame)
-
-    async def _run(self, number: int) -> None:
-        try:
-            await self._tasks[number].run()
-        finally:
-            del self._tasks[number]
+            del self._channels[number]

@@ -1,15 +1,15 @@
-"""All that a server and a worker say to each other. A message is some frames, one on each line.
+"""The protocol between a server and a worker. A transport's message holds one frame on each line.
 
-worker                           server
-Hello                      ─▶
-                           ◀─    Welcome
-                           ◀─    Begin            an attempt, under a number that the rest quote
-Note                       ─▶                     a log line, a heartbeat...
-Request                    ─▶                     a secret, a sleep, a step, a stream's output...
-                           ◀─    Enter            only for a step: its intent is on disk
-Left                       ─▶                     what came of that step
-                           ◀─    Reply
-Ended                      ─▶
+worker               server
+Hello          ─▶
+               ◀─    Welcome
+               ◀─    BeginAttempt     under a number that the attempt's other frames quote
+Notify         ─▶                     a log line, a heartbeat...
+Request        ─▶                     a secret, a sleep, a step, a stream's output...
+               ◀─    BeginStep        only for a step, once its intent is stored
+StepEnded      ─▶                     that step's value or error
+               ◀─    Reply            to the request
+AttemptEnded   ─▶
 """
 
 from typing import Annotated, Literal, TypeAlias
@@ -41,7 +41,7 @@ _Seconds: TypeAlias = float | None  # JSON writes infinity as null.
 
 
 class Disconnected(YuktaError):
-    """The other end has gone, fallen silent, or said something that makes no sense."""
+    """The other end has gone, has let its lease run out, or has broken the protocol."""
 
 
 class _Tagged(Struct, frozen=True, array_like=True, tag=True):
@@ -53,7 +53,7 @@ class Result(Struct, frozen=True, array_like=True, omit_defaults=True):
 
     payload: Json = None
     marker: Marker | None = None
-    output: Output | None = None  # Less its payload.
+    output: Output | None = None  # Without its payload, which is in the other fields.
     many: Many | None = None
 
     @classmethod
@@ -73,7 +73,7 @@ class Result(Struct, frozen=True, array_like=True, omit_defaults=True):
 
 
 class Fault(Struct, frozen=True):
-    """An error on its way between machines."""
+    """An exception as data, so that it can be raised again on the other machine."""
 
     data: ErrorData
     fallback: Result | None = None
@@ -97,10 +97,10 @@ class Definition(Struct, frozen=True):
 
     node: Node
     wired: list[str]  # The ports of the edges that leave it.
-    modules: list[str]  # Where the server has the types that it names.
+    modules: list[str]  # The modules from which the server loaded its node types.
 
 
-# What needs no answer
+# Notifications, which get no reply
 
 
 class Log(_Tagged, frozen=True):
@@ -135,18 +135,18 @@ class Waiting(_Tagged, frozen=True):
     begins: bool
 
 
-# What the server answers at once
+# Queries, which the server answers at once
 
 
-class Describe(_Tagged, frozen=True):
+class GetDefinition(_Tagged, frozen=True):
     pass
 
 
-class StartPayload(_Tagged, frozen=True):
+class GetStartPayload(_Tagged, frozen=True):
     pass
 
 
-class Secret(_Tagged, frozen=True):
+class GetSecret(_Tagged, frozen=True):
     name: str
 
 
@@ -155,7 +155,7 @@ class Tally(_Tagged, frozen=True):
     added: dict[str, int | float]
 
 
-# What the server records under a name, and may take long over
+# Requests that the server records under a name, and that may take long
 
 
 class Recorded(_Tagged, frozen=True):
@@ -167,15 +167,15 @@ class Step(Recorded, frozen=True):
     target: str | None
 
 
-class Round(Step, frozen=True):
-    """A step that is another node type's call."""
+class RunProcessor(Step, frozen=True):
+    """A step that calls another node type, as in a round of a loop."""
 
     type_name: str
     idle_timeout: _Seconds
     message: Message
 
 
-class Swap(Recorded, frozen=True):
+class CompareAndSwap(Recorded, frozen=True):
     """Read an entry, and replace it if it is as expected."""
 
     entry: Entry
@@ -187,13 +187,13 @@ class Sleep(Recorded, frozen=True):
     seconds: _Seconds
 
 
-class Wait(Recorded, frozen=True):
+class WaitForSignal(Recorded, frozen=True):
     question: Question
     timeout: _Seconds
     subject: Json
 
 
-class Child(Recorded, frozen=True):
+class RunChild(Recorded, frozen=True):
     workflow_id: str
     payload: JsonObject
     timeout: _Seconds
@@ -205,9 +205,9 @@ class Yielded(_Tagged, frozen=True):
     results: list[Result]
 
 
-Remark: TypeAlias = Log | Report | ReportDoubt | Conceal | Count | Heartbeat | Waiting
-Query: TypeAlias = Describe | StartPayload | Secret | Tally
-Errand: TypeAlias = Step | Round | Swap | Sleep | Wait | Child
+Notification: TypeAlias = Log | Report | ReportDoubt | Conceal | Count | Heartbeat | Waiting
+Query: TypeAlias = GetDefinition | GetStartPayload | GetSecret | Tally
+RecordedRequest: TypeAlias = Step | RunProcessor | CompareAndSwap | Sleep | WaitForSignal | RunChild
 
 
 # Frames about the connection
@@ -216,18 +216,18 @@ Errand: TypeAlias = Step | Round | Swap | Sleep | Wait | Child
 class Hello(_Tagged, frozen=True):
     protocol: Literal[2]
     worker_id: _Name
-    instance: _Name  # Tells a worker that is back from another with its id.
+    instance: _Name  # Tells a worker that reconnects from another one with the same id.
     pools: _Names
-    types: _Names  # If empty, any.
+    types: _Names  # The node types that it runs; empty means all.
     capacity: Annotated[int, Meta(ge=1, le=100_000)]
 
 
 class Welcome(_Tagged, frozen=True):
     lease: Annotated[float, Meta(gt=0)]
-    rules: JsonObject  # Sections of the server's settings.
+    settings: JsonObject  # The sections of the server's settings that workers share.
 
 
-class Renew(_Tagged, frozen=True):
+class RenewLease(_Tagged, frozen=True):
     pass
 
 
@@ -235,15 +235,15 @@ class Draining(_Tagged, frozen=True):
     pass
 
 
-# Frames about one attempt. `within` is the request of the step that speaks, or 0 for the handler.
+# Frames about one attempt. `within` is the request id of the sending step, or 0 for the handler.
 
 
-class About(_Tagged, frozen=True):
+class AttemptFrame(_Tagged, frozen=True):
     number: int
 
 
-class Begin(About, frozen=True):
-    definition: str  # Its digest.
+class BeginAttempt(AttemptFrame, frozen=True):
+    definition: str  # The digest of the node's `Definition`.
     execution_id: str
     root_id: str
     session_id: str
@@ -255,32 +255,32 @@ class Begin(About, frozen=True):
     message: Message | None  # A trigger has none.
     cursor: Json
     state: JsonObject | None  # Only a node that takes one message at a time has any.
-    is_brief: bool  # Whether its calls have lately been too short to be worth a thread.
+    is_short: bool  # Whether its calls have lately been too short to be worth a thread.
 
 
-class Note(About, frozen=True):
+class Notify(AttemptFrame, frozen=True):
     within: int
-    what: Remark
+    what: Notification
 
 
-class Request(About, frozen=True):
+class Request(AttemptFrame, frozen=True):
     within: int
     id: int
-    what: Query | Errand | Yielded
+    what: Query | RecordedRequest | Yielded
 
 
-class Enter(About, frozen=True):
+class BeginStep(AttemptFrame, frozen=True):
     id: int
     call_key: str
 
 
-class Answer(About, frozen=True):
+class Answer(AttemptFrame, frozen=True):
     id: int
     value: Json = None
     fault: Fault | None = None
 
 
-class Left(Answer, frozen=True):
+class StepEnded(Answer, frozen=True):
     pass
 
 
@@ -291,29 +291,37 @@ class Reply(Answer, frozen=True):
         return self.value
 
 
-class Withdraw(About, frozen=True):
+class CancelRequest(AttemptFrame, frozen=True):
     id: int
 
 
-class Cancel(About, frozen=True):
-    """A second one cuts the clean-up short."""
+class CancelAttempt(AttemptFrame, frozen=True):
+    """Cancels the handler. A second such frame also cancels its clean-up."""
 
 
-class Ended(About, frozen=True):
+class AttemptEnded(AttemptFrame, frozen=True):
     outcome: Result | None = None
     fault: Fault | None = None
     state: JsonObject | None = None
-    seconds: Annotated[float, Meta(ge=0)] | None = None  # That a pure function took.
+    seconds: Annotated[float, Meta(ge=0)] | None = None  # How long a pure function ran.
 
 
-Frame: TypeAlias = (Hello | Welcome | Renew | Draining) | (
-    Begin | Note | Request | Enter | Left | Reply | Withdraw | Cancel | Ended
+Frame: TypeAlias = (Hello | Welcome | RenewLease | Draining) | (
+    BeginAttempt
+    | Notify
+    | Request
+    | BeginStep
+    | StepEnded
+    | Reply
+    | CancelRequest
+    | CancelAttempt
+    | AttemptEnded
 )
 _decode_lines = json_decoder(Frame).decode_lines
 
 
 class FrameTooLarge(BadInput):
-    """It would not fit in a message."""
+    """One frame is larger than a transport's message may be."""
 
 
 def encode_frame(frame: Frame) -> bytes:

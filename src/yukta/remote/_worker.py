@@ -1,4 +1,4 @@
-"""A worker's life: dial a server, work for it, dial again, and drain at a signal."""
+"""A worker's main loop: connect to a server, work for it, reconnect, and drain at a signal."""
 
 import logging
 import os
@@ -15,10 +15,10 @@ from yukta.graph import Registry
 from yukta.model import Invalid, Problem, new_id
 from yukta.settings import Settings
 
+from ._connection import Connection
 from ._executor import work
 from ._frames import PROTOCOL, Disconnected, Draining, Hello
-from ._link import Link
-from ._socket import dial, server_address
+from ._websocket import dial, server_address
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 5.0
@@ -59,41 +59,43 @@ class _Worker:
             frozenset(node_type.name for node_type in self._types),
             own.capacity,
         )
-        self._link: Link | None = None
+        self._connection: Connection | None = None
         self._is_draining = False
 
     async def run(self) -> None:
         delay = _FIRST_DELAY
-        for turn, url in enumerate(cycle(self._addresses), start=1):
-            why = await self._visit(url)
+        for tries, url in enumerate(cycle(self._addresses), start=1):
+            why = await self._work_for(url)
             if self._is_draining:
                 return
             log.warning("Not connected to %s: %s", url, why)
-            if self._link is not None:
-                self._link, delay = None, _FIRST_DELAY
-            if turn % len(self._addresses) == 0:
+            if self._connection is not None:
+                self._connection, delay = None, _FIRST_DELAY
+            if tries % len(self._addresses) == 0:
                 await trio.sleep(delay * random.uniform(0.5, 1))
                 delay = min(2 * delay, _LONGEST_DELAY)
 
-    async def drain_at(self, signals: AsyncIterator[int], life: trio.CancelScope) -> None:
+    async def drain_at(self, signals: AsyncIterator[int], scope: trio.CancelScope) -> None:
         """The server hangs up once this worker has nothing left in hand."""
         await anext(signals)
         self._is_draining = True
-        if self._link is not None:
+        if self._connection is not None:
             log.info("Draining")
-            self._link.post(Draining())
+            self._connection.send(Draining())
             with trio.move_on_after(self._settings.workers.drain_timeout):
                 await anext(signals)
-        life.cancel()
+        scope.cancel()
 
-    async def _visit(self, url: str) -> str:
-        def joined(link: Link) -> None:
-            self._link = link
+    async def _work_for(self, url: str) -> str:
+        def on_connect(connection: Connection) -> None:
+            self._connection = connection
             log.info("Working for %s as %s", url, self._hello.worker_id)
 
         try:
-            async with dial(self._addresses[url], self._settings.workers.token or "") as wire:
-                why = await work(wire, self._hello, self._settings, lambda _: self._types, joined)
+            async with dial(self._addresses[url], self._settings.workers.token or "") as transport:
+                why = await work(
+                    transport, self._hello, self._settings, lambda _: self._types, on_connect
+                )
         except* Disconnected as group:
             why = str(sole(group))
         return why

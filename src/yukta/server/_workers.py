@@ -15,7 +15,7 @@ from ._guard import key_in
 
 async def open_door(service: Service) -> "WorkerDoor":
     pools = await service.engine.shared(open_pools)
-    hosts = service.workers = pools.seating.hosts
+    hosts = service.workers = pools.workers
     service.meters.worker_capacities = lambda: [host.hello.capacity for host in hosts]
     return WorkerDoor(service, pools)
 

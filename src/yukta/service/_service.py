@@ -17,7 +17,7 @@ from ._curfew import Curfew
 from ._feed import RecentEvents
 
 if TYPE_CHECKING:
-    from yukta.remote import Host
+    from yukta.remote import ConnectedWorker
 
 
 class Service:
@@ -30,7 +30,7 @@ class Service:
         self.supervision = supervision
         self.meters = meters
         self.schedules = schedules
-        self.workers: Sequence[Host] = ()
+        self.workers: Sequence[ConnectedWorker] = ()
         self.started_at = now()
         self.events = RecentEvents(supervision.feed, nursery)
         self.edits = Turns()  # By session, from reading the old one to saving the new.

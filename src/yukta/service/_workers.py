@@ -30,7 +30,7 @@ async def list_workers(call: Call) -> list[WorkerSummary]:
             used_slots=host.used_slots,
             draining=host.is_draining,
             registered_at=iso_time(host.registered_at),
-            lease_until=iso_time(host.link.lease_until),
+            lease_until=iso_time(host.connection.lease_until),
         )
         for host in sorted(call.service.workers, key=lambda host: host.hello.worker_id)
     ]

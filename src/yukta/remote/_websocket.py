@@ -21,11 +21,11 @@ from yukta.model import Forbidden, Invalid
 
 from ._frames import MAX_MESSAGE_BYTES, WORKER_PATH, Disconnected
 
-_PATIENCE = 10.0
+_CONNECT_TIMEOUT = 10.0
 _READ_SIZE = 2**18
 
 
-class Socket:
+class WebSocketTransport:
     def __init__(self, connection: WebSocketConnection) -> None:
         self._connection = connection
 
@@ -43,7 +43,7 @@ class Socket:
 
 
 def server_address(url: str) -> SplitResult:
-    """Raises `Invalid`."""
+    """Parse a server's URL. Raises `Invalid` if it is malformed, or is remote and lacks TLS."""
     try:
         address = urlsplit(url)
         if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
@@ -56,11 +56,11 @@ def server_address(url: str) -> SplitResult:
 
 
 @asynccontextmanager
-async def dial(address: SplitResult, token: str) -> AsyncIterator[Socket]:
-    """Raises `Forbidden` if the token is wrong, and `Disconnected` for what may pass."""
+async def dial(address: SplitResult, token: str) -> AsyncIterator[WebSocketTransport]:
+    """Raises `Forbidden` if the token is wrong, and `Disconnected` if a retry may succeed."""
     try:
         async with AsyncExitStack() as closing, trio.open_nursery() as nursery:
-            with trio.fail_after(_PATIENCE):
+            with trio.fail_after(_CONNECT_TIMEOUT):
                 connection = await wrap_client_stream(
                     nursery,
                     await _connect(address, closing),
@@ -70,7 +70,7 @@ async def dial(address: SplitResult, token: str) -> AsyncIterator[Socket]:
                     max_message_size=MAX_MESSAGE_BYTES,
                     receive_buffer_size=_READ_SIZE,
                 )
-            yield Socket(connection)
+            yield WebSocketTransport(connection)
             nursery.cancel_scope.cancel()
     except* ConnectionRejected as group:
         refusal = sole(group)
@@ -87,19 +87,19 @@ async def dial(address: SplitResult, token: str) -> AsyncIterator[Socket]:
 async def _connect(
     address: SplitResult, closing: AsyncExitStack
 ) -> trio.SocketStream | trio.SSLStream[trio.SocketStream]:
-    host = address.hostname or ""
+    worker = address.hostname or ""
     if address.scheme == "http":
         return await closing.enter_async_context(
-            await trio.open_tcp_stream(host, address.port or 80)
+            await trio.open_tcp_stream(worker, address.port or 80)
         )
-    stream = await trio.open_ssl_over_tcp_stream(host, address.port or 443, https_compatible=True)
+    stream = await trio.open_ssl_over_tcp_stream(worker, address.port or 443, https_compatible=True)
     closing.push_async_callback(trio.aclose_forcefully, stream)
     await stream.do_handshake()
     return stream
 
 
-def _is_loopback(host: str) -> bool:
+def _is_loopback(worker: str) -> bool:
     try:
-        return ip_address(host).is_loopback
+        return ip_address(worker).is_loopback
     except ValueError:
-        return host == "localhost"
+        return worker == "localhost"

@@ -1,4 +1,4 @@
-"""Two queues on a Dask scheduler, as a wire between the server and one task."""
+"""Two queues on a Dask scheduler, as the transport between the server and one task."""
 
 import math
 from collections.abc import AsyncIterator, Callable
@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 
 async def call_dask(call: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
-    """Its calls block, some for long, so they must not use up Trio's usual threads."""
+    """Dask's calls block, some for long, so they must not use up Trio's default threads."""
     try:
         return await trio.to_thread.run_sync(
             partial(call, *arguments, **options),
@@ -31,7 +31,7 @@ async def call_dask(call: Callable[..., Result], *arguments: Any, **options: Any
 
 @asynccontextmanager
 async def open_queue(client: Client, name: str) -> AsyncIterator[Queue]:
-    """Its reader is woken at the end, or a thread would be left waiting for good."""
+    """On exit the queue's reader is woken, or its thread would be left blocked for ever."""
     queue = await call_dask(Queue, name, client)
     try:
         yield queue
@@ -41,7 +41,7 @@ async def open_queue(client: Client, name: str) -> AsyncIterator[Queue]:
         queue.close()
 
 
-class QueueWire:
+class QueueTransport:
     def __init__(self, inbound: Queue, outbound: Queue) -> None:
         self._inbound = inbound
         self._outbound = outbound
@@ -56,9 +56,11 @@ class QueueWire:
 
 
 @asynccontextmanager
-async def open_wire(client: Client, instance: str, *, is_server: bool) -> AsyncIterator[QueueWire]:
+async def open_transport(
+    client: Client, instance: str, *, is_server: bool
+) -> AsyncIterator[QueueTransport]:
     async with (
         open_queue(client, f"yukta-{instance}-up") as up,
         open_queue(client, f"yukta-{instance}-down") as down,
     ):
-        yield QueueWire(up, down) if is_server else QueueWire(down, up)
+        yield QueueTransport(up, down) if is_server else QueueTransport(down, up)

@@ -1,4 +1,4 @@
-"""The settings that an attempt runs under, away from the server."""
+"""The sections of the server's settings that also apply on its workers."""
 
 import attrs
 import msgspec
@@ -11,18 +11,18 @@ from yukta.settings import Settings
 _SHARED = ("var", "spel", "http", "script", "llm", "mcp_client", "session_memory")
 
 
-def rules_of(settings: Settings) -> JsonObject:
+def shared_settings(settings: Settings) -> JsonObject:
     return {name: msgspec.to_builtins(getattr(settings, name)) for name in _SHARED}
 
 
-def under_rules(own: Settings, rules: JsonObject) -> Settings:
+def with_shared_settings(own: Settings, from_server: JsonObject) -> Settings:
     """A worker's settings, with the server's value for each shared one that it has not changed."""
-    default, given = rules_of(Settings()), rules_of(own)
+    default, given = shared_settings(Settings()), shared_settings(own)
     changes = {}
     for name in _SHARED:
         changed = {
             key: value for key, value in given[name].items() if value != default[name].get(key)
         }
         section = attrs.fields_dict(Settings)[name].type
-        changes[name] = msgspec.convert(rules.get(name, {}) | changed, section)
+        changes[name] = msgspec.convert(from_server.get(name, {}) | changed, section)
     return attrs.evolve(own, **changes)

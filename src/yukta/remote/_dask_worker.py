@@ -14,28 +14,28 @@ from yukta.model import BadInput, new_id
 from yukta.plugin import NodeType
 from yukta.settings import load_settings
 
+from ._dask_queues import call_dask, open_transport
 from ._executor import work
 from ._frames import PROTOCOL, Definition, Disconnected, Hello
-from ._queues import call_dask, open_wire
 
 
-def work_a_shift(lobby_name: str, ticket: str) -> None:
+def run_dask_worker(arrivals_name: str, task_key: str) -> None:
     client, instance, settings = get_client(), new_id(), load_settings()
     hello = Hello(PROTOCOL, f"dask:{get_worker().name}", instance, frozenset(), frozenset(), 1)
 
-    async def shift() -> None:
+    async def connect_and_work() -> None:
         with suppress(Disconnected):
-            async with open_wire(client, instance, is_server=False) as wire:
-                await call_dask(_report, client, lobby_name, [ticket, instance])
-                await work(wire, hello, settings, _import_types)
+            async with open_transport(client, instance, is_server=False) as transport:
+                await call_dask(_announce, client, arrivals_name, [task_key, instance])
+                await work(transport, hello, settings, _import_types)
 
-    trio.run(shift)
+    trio.run(connect_and_work)
 
 
-def _report(client: Client, lobby_name: str, arrival: list[str]) -> None:
-    lobby = Queue(lobby_name, client)
-    lobby.put(arrival)
-    lobby.close()
+def _announce(client: Client, arrivals_name: str, arrival: list[str]) -> None:
+    arrivals = Queue(arrivals_name, client)
+    arrivals.put(arrival)
+    arrivals.close()
 
 
 def _import_types(definition: Definition) -> Registry:

@@ -7,7 +7,7 @@ from tests.support.workflows import node, session
 from yukta.graph import Registry
 from yukta.model import Session
 from yukta.service import unmasked
-from yukta.service._credentials import masked_session
+from yukta.service._masking import masked_session
 
 
 @attrs.frozen
@@ -100,6 +100,18 @@ def test_a_literal_credential_is_masked_and_its_mask_keeps_it(config, shown):
 def test_references_and_plain_options_come_back_as_written(config):
     assert read(config)[1] == config
     assert unmasked(document(config), None, REGISTRY) == document(config)
+
+
+@pytest.mark.parametrize(
+    "name", ["X-Passcode", "X-Pin", "PIN", "cardPin", "passphrase", "pass_phrase", "pwd", "X-OTP"]
+)
+def test_a_header_with_the_name_of_a_credential_is_masked(name):
+    assert read({"headers": {name: "hush"}})[1] == {"headers": {name: "******"}}
+
+
+@pytest.mark.parametrize("name", ["X-Spin", "SPIN", "pinned", "pincode", "sort_key"])
+def test_a_name_that_only_resembles_one_is_not(name):
+    assert read({"headers": {name: "plain"}})[1] == {"headers": {name: "plain"}}
 
 
 def test_the_options_of_a_type_that_is_not_loaded_are_judged_by_name():

@@ -15,7 +15,7 @@ from tests.support.workflows import node
 from yukta._plugins import load_plugins
 from yukta.model import Session
 from yukta.service import unmasked
-from yukta.service._credentials import masked_session
+from yukta.service._masking import masked_session
 
 REGISTRY = load_plugins(()).registry()
 HOSTS = ["a.test", "b.test", "a.test:8443"]

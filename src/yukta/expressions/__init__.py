@@ -7,12 +7,13 @@ from ._nest import nest
 from ._regex import compile_regex
 from ._roots import whole_message
 from ._scope import Scope
-from ._secrets import MASK, Secrets, load_credentials, read_secret
+from ._secrets import MASK, SHORTEST_CREDENTIAL, Secrets, load_credentials, read_secret
 from ._text import Text, stray_braces
 from ._values import to_text
 
 __all__ = [
     "MASK",
+    "SHORTEST_CREDENTIAL",
     "EvaluationError",
     "Expression",
     "Fillable",

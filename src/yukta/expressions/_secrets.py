@@ -14,6 +14,8 @@ from yukta.model import NUMBER_TYPES, BadInput, Json, encode_json
 from ._regex import build_regex
 
 MASK = "******"
+# Masking a shorter value, such as "1" or the stand-in key "ollama", would mangle ordinary text.
+SHORTEST_CREDENTIAL = 8
 
 _PREFIX = "YUKTA_SECRET_"
 _SHORTEST_BASE64 = 6  # Shorter fragments turn up by chance.

@@ -2,6 +2,7 @@
 
 from ._compile import Inspection, check_session, check_workflow, compile_workflow, inspect_workflow
 from ._configure import configure_alone
+from ._credentials import CONTENT, PAIRS, URL, Credential, Field, at, fields_of, names_a_credential
 from ._documents import (
     MAX_DOCUMENT_BYTES,
     Document,
@@ -17,10 +18,15 @@ from ._schema import document_schemas, session_schema
 from ._wiring import usual_ports
 
 __all__ = [
+    "CONTENT",
     "MAX_DOCUMENT_BYTES",
+    "PAIRS",
+    "URL",
     "Concurrency",
+    "Credential",
     "Document",
     "FailureBudget",
+    "Field",
     "Graph",
     "Inspection",
     "JoinRule",
@@ -35,13 +41,16 @@ __all__ = [
     "StandIn",
     "Vertex",
     "as_session_document",
+    "at",
     "check_session",
     "check_workflow",
     "compile_workflow",
     "configure_alone",
     "document_schemas",
     "error_names",
+    "fields_of",
     "inspect_workflow",
+    "names_a_credential",
     "parse_document",
     "session_schema",
     "usual_ports",

@@ -18,6 +18,7 @@ from yukta.model import (
 from yukta.plugin import Category, NodeType, structure_options
 from yukta.settings import Settings
 
+from ._concealment import texts_to_conceal
 from ._configure import NodeSite
 from ._fallback import covered_by
 from ._graph import Graph, Vertex
@@ -205,7 +206,11 @@ class _Compiler:
                 check_connected(junction, node_type.category)
             if plugin and policy:
                 links = tuple(junction.inbound), tuple(junction.outbound)
-                vertices[node_id] = Vertex(node_id, plugin, policy, *links, junction.node.config)
+                node = junction.node
+                credentials = texts_to_conceal(node, plugin.effect, self._registry)
+                vertices[node_id] = Vertex(
+                    node_id, plugin, policy, *links, node.config, credentials
+                )
         for needed in (Category.TRIGGER, Category.TERMINAL):
             if self._is_whole and categories.isdisjoint({needed, None}):
                 self._report.at("nodes").refuse(f"the workflow needs a {needed.lower()} node")

@@ -33,6 +33,7 @@ class Vertex:
     inbound: tuple[Link, ...]
     outbound: tuple[Link, ...]
     config: JsonObject  # As it was written.
+    credentials: frozenset[str] = attrs.field(repr=False)  # From its config, for a run to mask.
     bulk: Bulk | None = attrs.field(init=False)
     is_inline: bool = attrs.field(init=False)
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import parse_qs
 
+from yukta.graph import names_a_credential
 from yukta.model import Invalid, Json, JsonObject, Problem, read_json, without_reserved_keys
 
-from ._credentials import names_a_credential
 from ._signatures import Headers
 
 _FORM = "application/x-www-form-urlencoded"

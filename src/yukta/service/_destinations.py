@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from typing import TypeAlias
 from urllib.parse import parse_qsl
 
+from yukta.graph import CONTENT, PAIRS, URL, at
 from yukta.model import Json, JsonObject, Steps, as_text
-
-from ._credentials import CONTENT, PAIRS, URL, at
 
 Addresses: TypeAlias = frozenset[tuple[Steps, str]]
 

@@ -11,7 +11,7 @@ from yukta.graph import inspect_workflow
 from yukta.model import Conflict, Invalid, JsonObject, NotFound, Workflow, to_builtins
 
 from ._access import Role
-from ._credentials import masked_workflow
+from ._masking import masked_workflow
 from ._operation import Reach, operation
 from ._paging import Paged, page_by_cursor
 from ._runs import RunQuery

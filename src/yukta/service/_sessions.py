@@ -12,7 +12,7 @@ from yukta.model import Conflict, Invalid, JsonObject, NotFound, Session, Stale,
 from yukta.store import Contents
 
 from ._access import Role
-from ._credentials import masked_session
+from ._masking import masked_session
 from ._operation import Reach, View, operation
 from ._paging import PAGE_SIZE, Paged, page_of
 from ._service import Call

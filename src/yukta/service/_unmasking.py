@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from yukta.expressions import MASK
-from yukta.graph import Registry
+from yukta.graph import CONTENT, PAIRS, URL, Credential, Field, Registry, at, fields_of
 from yukta.model import (
     Invalid,
     Json,
@@ -26,19 +26,8 @@ from yukta.model import (
     extend_path,
 )
 
-from ._credentials import (
-    CONTENT,
-    PAIRS,
-    URL,
-    Credential,
-    Field,
-    at,
-    fields_of,
-    masked_config,
-    put,
-    spliced,
-)
 from ._destinations import addresses_in, destination_of, origins_in
+from ._masking import masked_config, put, spliced
 
 _AGAIN = "Write the value itself, or name a secret"
 _NONE_STORED = f"{MASK} stands for a stored value, and none is stored for this place. {_AGAIN}"

@@ -19,7 +19,7 @@ from yukta.plugin import Category, NodeType
 from yukta.store import RunFilter
 
 from ._access import Role
-from ._credentials import masked_workflow
+from ._masking import masked_workflow
 from ._operation import Reach, View, operation
 from ._service import Call
 

@@ -1,20 +1,17 @@
 """Keys, as options give them and as requests carry them."""
 
-from yukta.expressions import Text
+from yukta.expressions import SHORTEST_CREDENTIAL, Text
 from yukta.model import Message
 from yukta.plugin import Context
 
-# Local servers take any key, and masking a stand-in such as "ollama" would mangle their answers.
-_SHORTEST_CREDENTIAL = 8
-
 
 def credential(text: Text | None, message: Message, context: Context) -> str:
-    """The key, masked from now on even if it was written into the workflow."""
+    """The key, masked from now on even if it came from a variable or a message."""
     return concealed(text.fill_text(message, context).strip(), context) if text else ""
 
 
 def concealed(value: str, context: Context) -> str:
-    if len(value) >= _SHORTEST_CREDENTIAL:
+    if len(value) >= SHORTEST_CREDENTIAL:
         context.conceal(value)
     return value
 

@@ -1,4 +1,4 @@
-"""Credentials written into a definition: where they are, and the definition with them masked."""
+"""Finds the credentials that are written into a node's config."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -6,12 +6,10 @@ from functools import lru_cache, reduce
 from operator import getitem
 from typing import NamedTuple
 
-from msgspec import structs
-
-from yukta.expressions import MASK
-from yukta.graph import Registry
-from yukta.model import Json, JsonObject, Node, Session, Steps, Workflow, as_text, copy_json
+from yukta.model import Json, JsonObject, Node, Steps, as_text
 from yukta.plugin import NodeType, options_schema
+
+from ._registry import Registry
 
 # Options whose contents the user names: as flat pairs, or as anything that the other side takes.
 PAIRS = frozenset({"headers", "query", "queryParams", "env", "environment"})
@@ -19,11 +17,17 @@ CONTENT = frozenset({"body", "form", "multipart", "arguments", "command"})
 URL = re.compile(r"\w[\w+.:-]{0,30}://")
 
 _SUSPECT_NAME = re.compile(
-    r"authorization|auth$|cookie|token$|secret|passw(or)?d|passphrase|credential|signature"
-    r"|(api|access|private|[-_])key$",
+    r"authorization|auth(entication|[-_]?code)?$|cookie|token$|secret|credential|signature"
+    r"|pass[-_]?(w(or)?d|phrase|code)|(api|app|access|private|[-_])key$"
+    # These are also the ends of other words, so they count only as a word of their own.
+    r"|(^|[-_.]|(?-i:(?<=[a-z])(?=[A-Z])))(pin|pwd|t?otp)$",
     re.IGNORECASE,
 )
-_HARMLESS_NAME = re.compile(r"idempotency[-_]key", re.IGNORECASE)
+# The values of these are data, such as a column's name, which a run must not mask in an answer.
+_HARMLESS_NAME = re.compile(
+    r"(x-)?(idempotency|sort|order|group|partition|row|primary|foreign|routing|object|issue)[-_]key",
+    re.IGNORECASE,
+)
 _QUERY_KEYS = {"key", "sig"}  # Too common elsewhere, but in a URL they are Google's and Azure's.
 _PLACEHOLDER = r"\$\{((?!:-)[^{}])*\}"
 _REFERENCE = re.compile(
@@ -81,6 +85,7 @@ class Field(NamedTuple):
     steps: Steps
     value: Json
     is_option: bool  # Its node type declares it, where the others are named by the user.
+    is_data: bool  # Inside an option that holds any JSON, such as a constant's variables.
     is_secret: bool
     flag: str  # In a command: the `--token` or the like that it follows.
 
@@ -98,33 +103,15 @@ class Field(NamedTuple):
         if self.is_secret:
             return [Credential(self.flag, 0, len(text))]
         if URL.match(text):
-            return _credentials_in(text, [_QUERY])
+            return credentials_in_url(text)
         return _credentials_in(text, _IN_CONTENT) if self.is_within(CONTENT) else []
-
-
-def masked_session(session: Session, registry: Registry) -> Session:
-    workflows = {key: masked_workflow(each, registry) for key, each in session.workflows.items()}
-    return structs.replace(session, workflows=workflows)
-
-
-def masked_workflow(workflow: Workflow, registry: Registry) -> Workflow:
-    nodes = [structs.replace(node, config=masked_config(node, registry)) for node in workflow.nodes]
-    return structs.replace(workflow, nodes=nodes)
-
-
-def masked_config(node: Node, registry: Registry) -> JsonObject:
-    config: JsonObject = copy_json(node.config)
-    for field in fields_of(node, registry):
-        if credentials := field.credentials():
-            put(config, field.steps, spliced(field.text, dict.fromkeys(credentials, MASK)))
-    return config
 
 
 def fields_of(node: Node, registry: Registry) -> Iterator[Field]:
     node_type = registry.get(node.type)
 
     def search(
-        value: Json, schemas: list[JsonObject], steps: Steps, is_option: bool
+        value: Json, schemas: list[JsonObject], steps: Steps, option: str, is_option: bool
     ) -> Iterator[Field]:
         schemas = [option for schema in schemas for option in (schema, *schema.get("anyOf", ()))]
         if isinstance(value, dict):
@@ -133,39 +120,33 @@ def fields_of(node: Node, registry: Registry) -> Iterator[Field]:
             beside = [_schema_of(found) for found in inner if found]
             for key, item in value.items():
                 is_declared = any(key in schema.get("properties", ()) for schema in schemas)
-                yield from search(
-                    item, [*_below(schemas, key), *beside], (*steps, key), is_declared
-                )
+                below, nearest = [*_below(schemas, key), *beside], key if is_declared else option
+                yield from search(item, below, (*steps, key), nearest, is_declared)
         elif isinstance(value, list):
             for index, item in enumerate(value):
-                yield from search(item, _below(schemas, index), (*steps, index), is_option)
+                yield from search(item, _below(schemas, index), (*steps, index), option, is_option)
         elif value not in (None, "") and not isinstance(value, bool):
             is_secret = any(schema.get("writeOnly") for schema in schemas)
             is_suspect = _has_suspect_name(steps, anywhere=node_type is None)
             flag = _suspect_flag_before(node.config, steps)
-            yield Field(steps, value, is_option, is_secret or is_suspect or bool(flag), flag)
+            is_data = not (is_option or is_secret or option in PAIRS or option in CONTENT)
+            yield Field(
+                steps, value, is_option, is_data, is_secret or is_suspect or bool(flag), flag
+            )
 
-    return search(node.config, [_schema_of(node_type)] if node_type else [], (), False)
+    return search(node.config, [_schema_of(node_type)] if node_type else [], (), "", False)
 
 
 def names_a_credential(name: str) -> bool:
     return bool(_SUSPECT_NAME.search(name)) and not _HARMLESS_NAME.fullmatch(name)
 
 
-def spliced(text: str, replacements: dict[Credential, str]) -> str:
-    pieces, position = [], 0
-    for (_, start, end), replacement in replacements.items():
-        pieces += [text[position:start], replacement]
-        position = end
-    return "".join([*pieces, text[position:]])
+def credentials_in_url(url: str) -> list[Credential]:
+    return _credentials_in(url, [_QUERY])
 
 
 def at(value: Json, steps: Steps) -> Json:
     return reduce(getitem, steps, value)
-
-
-def put(config: JsonObject, steps: Steps, value: Json) -> None:
-    at(config, steps[:-1])[steps[-1]] = value
 
 
 def _credentials_in(text: str, syntaxes: Iterable[_Syntax]) -> list[Credential]:

@@ -12,8 +12,17 @@ from sqlalchemy.exc import IntegrityError
 import yukta
 from tests.support.crashes import settings_for
 from tests.support.workflows import SESSION, chain, node, session, start
-from yukta.model import Status, decode_json, encode_json, make_cursor
-from yukta.store import AuditEntry, Commit, RunFilter, RunRow, backend_for, open_store
+from yukta.model import Session, Status, Workflow, decode_json, encode_json, make_cursor, now
+from yukta.store import (
+    FAILED,
+    AuditEntry,
+    Commit,
+    Contents,
+    RunFilter,
+    RunRow,
+    backend_for,
+    open_store,
+)
 from yukta.store._schema import metadata, sessions
 
 AWKWARD = {
@@ -271,3 +280,85 @@ async def test_each_caller_gets_its_own_patience_with_a_commit(virtual_clock):
         nursery.start_soon(ask, "second", 2)
         nursery.start_soon(ask, "third", 7)
     assert gave_up == {"second": 12, "third": 17}
+
+
+async def test_a_reader_is_woken_by_the_next_append_only(store):
+    feed = store.new_journal("run")["feed"]
+    grown = feed.grown()
+    feed.save({})
+    assert not grown.is_set()
+    feed.append(b"1")
+    assert (grown.is_set(), feed.grown().is_set()) == (True, False)
+
+
+async def test_a_line_too_long_for_a_row_is_refused_and_the_feed_goes_on(store):
+    feed = store.new_journal("run")["feed"]
+    with pytest.raises(yukta.BadInput, match="257 MB cannot be stored"):
+        feed.append(bytes(257 << 20))
+    feed.append(b"1")
+    assert (await lines_of(store, feed), feed.end) == ([b"1"], 1)
+
+
+async def test_unresolved_runs_are_counted_and_listed_until_their_tree_is_resolved(store):
+    async def listed(unresolved):
+        await store.barrier()
+        return [run.id for run in await store.runs.page(RunFilter(unresolved=unresolved), 9)]
+
+    store.runs.save(row("a", status=Status.FAILURE, unresolved=FAILED))
+    store.runs.save(row("b"))
+    store.runs.save(row("hidden", status=Status.PENDING, unresolved=FAILED))
+    assert (await listed(True), await listed(False)) == (["a"], ["b"])
+    assert await store.runs.count_unresolved() == 1
+    store.runs.resolve_tree("a")
+    assert (await listed(True), await store.runs.count_unresolved()) == ([], 0)
+
+
+async def test_a_forgotten_key_no_longer_finds_its_run(store):
+    for place, run_id in enumerate("ab"):
+        store.runs.save(row(run_id, idempotency_key=f"key/{place}"))
+    store.runs.forget_keys(["a"])
+    await store.barrier()
+    assert [run.id for run in await store.runs.started_with("key")] == ["b"]
+
+
+async def save_sessions(store, *session_ids):
+    """Each with a version, an entry, and a run that has ended."""
+    workflow = Workflow(workflow_id="w", nodes=[], edges=[])
+    for name in session_ids:
+        store.definitions.save_session(Session(session_id=name, workflows={"w": workflow}))
+        store.definitions.add_version(name, workflow, "h", [])
+        store.entries.of(name).put("space", "key", 1)
+        store.runs.save(row(name, now(), session_id=name, status=Status.SUCCESS, ended_at=now()))
+        store.new_journal(name)["feed"].append(b"1")
+    await store.barrier()
+
+
+async def test_sessions_are_paged_in_the_order_of_their_code_points(store):
+    await save_sessions(store, "b", "a", "Z")
+    assert await store.definitions.session_ids(2) == ["Z", "a"]
+    assert await store.definitions.session_ids(2, after="a") == ["b"]
+
+
+async def test_deleting_a_session_leaves_nothing_of_it_and_all_of_another(store):
+    await save_sessions(store, "gone", "kept")
+    store.definitions.delete_session("gone")
+    store.entries.of("gone").clear()
+    store.retention.hide_session("gone")
+    await store.barrier()
+    assert await store.runs.get("gone") is None
+    await store.retention.clear_session("gone")
+    assert await store.definitions.session_ids() == ["kept"]
+    assert await store.definitions.contents("gone") == Contents(0, 0, 0)
+    assert await store.definitions.contents("kept") == Contents(1, 1, 1)
+    journals = await store.journals(["gone", "kept"])
+    assert {name: list(feeds) for name, feeds in journals.items()} == {"gone": [], "kept": ["feed"]}
+
+
+@pytest.mark.parametrize(("note", "stored"), [("NUL \0 𝄞", "NUL \0 𝄞"), ("", None)])
+async def test_a_versions_note_is_replaced_or_removed(store, note, stored):
+    await save_sessions(store, "s")
+    [version] = await store.definitions.versions("s", "w")
+    for each in ("first", note):
+        store.definitions.set_note("s", "w", version.id, each)
+    await store.barrier()
+    assert [each.note for each in await store.definitions.versions("s", "w")] == [stored]

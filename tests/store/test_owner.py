@@ -135,3 +135,20 @@ def test_the_file_store_syncs_every_commit_to_a_write_ahead_log(tmp_path):
         backend.commit(1, look)
     with closing(sqlite3.connect(tmp_path / "yukta.db")) as plain:
         assert (seen, plain.execute("PRAGMA journal_mode").fetchone()) == ([2], ("wal",))
+
+
+async def test_a_database_with_no_tables_is_not_taken_for_a_new_store(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "yukta.db")) as plain:
+        plain.execute("VACUUM")
+    assert "holds none of a store's tables" in await refusal(tmp_path)
+
+
+async def test_a_folder_that_cannot_be_made_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    folder = tmp_path / "file" / "data"
+    assert f"Cannot open the store in {folder}" in await refusal(folder)
+
+
+@pytest.mark.parametrize("url", ["no url", "mysql://127.0.0.1/name"])
+async def test_a_url_that_is_not_postgresqls_is_refused(tmp_path, url):
+    assert "must look like postgresql://" in await refusal(tmp_path, {"database-url": url})

@@ -175,7 +175,8 @@ def freeze_amid_a_statement(connection):
 def test_an_owner_that_froze_amid_a_statement_is_taken_over(settings, monkeypatch):
     with closing(backend_for(settings)) as owner, closing(backend_for(settings)) as standby:
         owner.open()
-        freeze_amid_a_statement(owner._writer)
+        owner.commit(1, (writers := []).append)
+        freeze_amid_a_statement(*writers)
         assert not standby.take_over()  # It may only be slow.
         assert not standby.take_over()
 

@@ -36,7 +36,7 @@ class Backend(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Let go, also after `open` failed."""
+        """Give up ownership and close the connections. It may be called after `open` failed."""
 
     @abstractmethod
     def commit(self, number: int, write: Callable[[Connection], None]) -> None:

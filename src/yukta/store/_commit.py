@@ -1,17 +1,14 @@
 """The changes that go to the database in one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import trio
 from sqlalchemy import Connection, Executable, Table, bindparam, delete
 
 from ._schema import entries, journal, runs
-
-if TYPE_CHECKING:
-    from ._journal import Feed
 
 _ROWS_PER_STATEMENT = 100
 _ENTRY_KEY = [column.name for column in entries.primary_key]
@@ -32,20 +29,24 @@ class Commit:
     def __init__(self, number: int) -> None:
         self.number = number
         self.runs: dict[str, Values] = {}
-        self.feeds: list[Feed] = []  # Those that are gathering a row for it.
+        self.before_seal: list[Callable[[], None]] = []  # These may still add rows.
         self.rows: list[Values] = []
         self.entries: dict[tuple[str, str, str], StoredEntry | None] = {}  # `None` removes one.
         self.statements: list[Executable] = []
         self.size = 0
         self.ticks_to_fill = 0  # How much longer it stays open, once it is wanted.
-        self.filled = trio.Event()
-        self.wanted = trio.Event()
-        self.taken = trio.Event()
-        self.done = trio.Event()
+        self.filled = trio.Event()  # It has its first change.
+        self.wanted = trio.Event()  # Someone waits for it, so the writer does not linger.
+        self.taken = trio.Event()  # It is sealed, and later changes go to the next commit.
+        self.done = trio.Event()  # It is durable.
         self._first_wait_over: trio.Event | None = None
 
     async def is_done_within(self, seconds: float) -> bool:
-        """A deadline is costly, so later callers rely on the first one's while it lasts."""
+        """Wait for it to be durable, for at most `seconds`, and say whether it is.
+
+        A cancel scope with a deadline is costly. So later callers first wait for the earliest one,
+        whose deadline comes before theirs.
+        """
         deadline = trio.current_time() + seconds
         if self._first_wait_over is not None and not self.done.is_set():
             await self._first_wait_over.wait()
@@ -61,9 +62,9 @@ class Commit:
         return self.done.is_set()
 
     def seal(self) -> None:
-        for feed in self.feeds:
-            feed.close_row()
-        self.feeds.clear()
+        for callback in self.before_seal:
+            callback()
+        self.before_seal.clear()
         self.wanted.set()
         self.taken.set()
 
@@ -76,7 +77,7 @@ class Commit:
             connection.execute(statement)
 
     def finish(self) -> None:
-        # It may be referred to for long.
+        # Runs keep a reference to their last commit, which must not keep its rows alive.
         self.runs, self.rows, self.entries, self.statements = {}, [], {}, []
         self.done.set()
         if self._first_wait_over is not None:

@@ -23,20 +23,20 @@ from yukta.model import Invalid, Unavailable
 
 from ._backend import Backend
 from ._commit import Commit
-from ._courtesy import Courtesy
+from ._gil import GilYielder
 
 Result = TypeVar("Result")
 
 CAPACITY = 2 * 2**20  # Bytes in the pending commit at which writers must wait.
 _LINGER = 0.005  # How long changes that nobody waits for may stay pending.
-_PATIENCE = 10.0  # How long a caller's answer waits for the store.
-_LONGEST_SILENCE = 5.0  # Of the writer's connection, before it counts as an outage.
+_CONFIRM_TIMEOUT = 10.0  # How long a caller's answer waits for the store.
+_STALL_TIMEOUT = 5.0  # A write that takes longer than this counts as an outage.
 _RETRY_DELAY = 0.25
 _MOST_TICKS_TO_FILL = 20
 _READERS = 4
 _OUTAGES = (OperationalError, InterfaceError, InternalError)
 
-# Set in the tasks of runs. They wait for a store that is away, where a request gives up.
+# True in the tasks of runs, which wait for the store through an outage. API requests give up.
 waits_out_outages = ContextVar("waits_out_outages", default=False)
 
 log = logging.getLogger("yukta.store")
@@ -48,7 +48,7 @@ class Database:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.durable = backend.durable
-        self.courtesy = Courtesy()
+        self.gil_yielder = GilYielder()
         self.reading: trio.Nursery | None = None  # For reads that their callers may abandon.
         self.is_standby = False  # Another server writes, so what is read can change under us.
         self.failed_commits = 0
@@ -57,21 +57,22 @@ class Database:
         self._bytes_taken = 0
         self.newest: Commit | None = None  # The last commit that was given any change.
         self._failure: str | None = None
-        self._unanswered: dict[object, float] = {}  # When each use of the writer began, in order.
+        self._writer_calls: dict[object, float] = {}  # When each unfinished call began, in order.
         self._last_write = time.monotonic()
-        self._write_turn = trio.CapacityLimiter(1)
-        self._read_turns = trio.CapacityLimiter(_READERS)
+        self._writer_limiter = trio.CapacityLimiter(1)
+        self._reader_limiter = trio.CapacityLimiter(_READERS)
 
     @property
     def outage(self) -> str | None:
         """Why the store takes no writes, if it does not."""
-        return self._failure or self._silence
+        return self._failure or self._stall
 
     @property
-    def _silence(self) -> str | None:
-        for since in self._unanswered.values():
+    def _stall(self) -> str | None:
+        """A description of the wait, if the writer's oldest unfinished call is overdue."""
+        for since in self._writer_calls.values():
             seconds = trio.current_time() - since
-            return f"no answer for {seconds:.0f} s" if seconds > _LONGEST_SILENCE else None
+            return f"no answer for {seconds:.0f} s" if seconds > _STALL_TIMEOUT else None
         return None
 
     def change(self, size: int) -> Commit:
@@ -84,7 +85,7 @@ class Database:
         return commit
 
     def expect_more(self, ticks: int) -> None:
-        """More is coming within so many ticks of the loop, which is sooner than a second commit."""
+        """Hold the commit open for `ticks` turns of the loop, which costs less than another."""
         self.pending.ticks_to_fill = max(self.pending.ticks_to_fill, ticks)
 
     def submit(self, *statements: Executable) -> None:
@@ -101,7 +102,7 @@ class Database:
 
     @property
     def is_swamped(self) -> bool:
-        """Far past full: what cannot wait for room should now be dropped."""
+        """Whether it is so far past full that writers who cannot wait should drop their data."""
         return self.pending.size > 16 * CAPACITY
 
     async def make_room(self) -> None:
@@ -119,10 +120,10 @@ class Database:
             await commit.done.wait()
 
     async def confirm(self) -> None:
-        """A barrier for someone who waits for an answer: it gives up on a store that is away."""
+        """A barrier for API requests: it raises `Unavailable` if the commit takes too long."""
         if not self.durable or self.newest is None or waits_out_outages.get():
             await self.barrier()
-        elif not await self.newest.is_done_within(_PATIENCE):
+        elif not await self.newest.is_done_within(_CONFIRM_TIMEOUT):
             raise Unavailable(f"The store is not taking writes: {self.outage or 'it is too slow'}")
 
     def require_available(self) -> None:
@@ -151,8 +152,8 @@ class Database:
         while True:
             try:
                 if self.reading is not None and not waits_out_outages.get():
-                    return await self._read_unless_silent(read, self.reading)
-                return await self._call(partial(_reconnecting, read), self._read_turns)
+                    return await self._read_unless_stalled(read, self.reading)
+                return await self._call(partial(_reconnecting, read), self._reader_limiter)
             except _OUTAGES as error:
                 if not waits_out_outages.get():
                     raise Unavailable(f"The store cannot be read: {error.orig}") from error
@@ -171,11 +172,11 @@ class Database:
     async def maintain(self, work: Callable[[], Result]) -> Result:
         """Use the writer's connection between two commits."""
         use = object()
-        self._unanswered[use] = trio.current_time()
+        self._writer_calls[use] = trio.current_time()
         try:
-            return await self._call(work, self._write_turn)
+            return await self._call(work, self._writer_limiter)
         finally:
-            del self._unanswered[use]
+            del self._writer_calls[use]
 
     async def try_to_take_over(self) -> bool:
         """A standby writes nothing, so this is also how it learns of an outage."""
@@ -201,15 +202,15 @@ class Database:
             await self._commit(self._take_pending())
 
     async def renew_lease_forever(self, lease: float) -> None:
-        """An idle owner commits nothing, now and then, to show that it has not frozen."""
-        was_silent = False
+        """Write an empty commit when idle, so the database does not take the owner for frozen."""
+        was_stalled = False
         while True:
             await trio.sleep(lease / 4)
-            if self._silence and not was_silent:
-                log.error("The store is not taking writes, so runs wait: %s", self._silence)
-            elif was_silent and not self._silence:
+            if self._stall and not was_stalled:
+                log.error("The store is not taking writes, so runs wait: %s", self._stall)
+            elif was_stalled and not self._stall:
                 log.warning("The store answers again")
-            was_silent = bool(self._silence)
+            was_stalled = bool(self._stall)
             if time.monotonic() - self._last_write > lease / 5:  # The database keeps real time.
                 self.change(0)
 
@@ -241,10 +242,10 @@ class Database:
         self.backend.commit(commit.number, commit.write)
         self._last_write = time.monotonic()
 
-    async def _read_unless_silent(
+    async def _read_unless_stalled(
         self, read: Callable[[], Result], nursery: trio.Nursery
     ) -> Result:
-        """A thread cannot be interrupted, so another task waits for it."""
+        """A thread cannot be cancelled, so another task waits for it, and this one can give up."""
         answer = Future[Result]()
         answered, wanted = trio.Event(), trio.CancelScope(shield=True)
 
@@ -252,7 +253,7 @@ class Database:
             with wanted:
                 try:
                     answer.set_result(
-                        await self._call(partial(_reconnecting, read), self._read_turns)
+                        await self._call(partial(_reconnecting, read), self._reader_limiter)
                     )
                 except Exception as error:
                     answer.set_exception(error)
@@ -264,15 +265,15 @@ class Database:
                 with trio.move_on_after(1):
                     await answered.wait()
                     return answer.result()
-                if self._silence:
-                    raise Unavailable(f"The store cannot be read: {self._silence}")
+                if self._stall:
+                    raise Unavailable(f"The store cannot be read: {self._stall}")
         finally:
             wanted.cancel()
 
-    async def _call(self, work: Callable[[], Result], turns: trio.CapacityLimiter) -> Result:
+    async def _call(self, work: Callable[[], Result], limiter: trio.CapacityLimiter) -> Result:
         if not self.durable:
             return work()  # Memory never blocks.
-        return await self.courtesy.in_thread(work, turns)
+        return await self.gil_yielder.in_thread(work, limiter)
 
 
 def _reconnecting(read: Callable[[], Result]) -> Result:

@@ -35,15 +35,15 @@ class Entries:
         self,
         database: Database,
         session_id: str = _THE_SERVER,
-        ceilings: LRUCache[tuple[str, str], int] | None = None,
+        upper_bounds: LRUCache[tuple[str, str], int] | None = None,
     ) -> None:
         self._database = database
         self._session_id = session_id
         # By session and space: its last count, plus one for each value put since.
-        self._ceilings = LRUCache(_SPACES_COUNTED) if ceilings is None else ceilings
+        self._upper_bounds = LRUCache(_SPACES_COUNTED) if upper_bounds is None else upper_bounds
 
     def of(self, session_id: str) -> "Entries":
-        return Entries(self._database, session_id, self._ceilings)
+        return Entries(self._database, session_id, self._upper_bounds)
 
     async def get(self, space: str, key: str) -> Json:
         """The value, or `None`."""
@@ -58,14 +58,14 @@ class Entries:
         return decode_json(rows[0].value) if rows else None
 
     async def has_room(self, space: str, most: int) -> bool:
-        """Whether it has fewer keys than that. It is counted only if it might not have."""
+        """Whether the space has fewer than `most` keys. It is counted only when near that."""
         name = (self._session_id, space)
-        if (before := self._ceilings.setdefault(name, _UNCOUNTED)) < most:
+        if (before := self._upper_bounds.setdefault(name, _UNCOUNTED)) < most:
             return True
         await self._database.barrier()
         [(count,)] = await self._database.fetch(_COUNT, self._space(digest(space)))
-        if name in self._ceilings:
-            self._ceilings[name] += count - before  # What was put meanwhile still counts.
+        if name in self._upper_bounds:
+            self._upper_bounds[name] += count - before  # What was put meanwhile still counts.
         return bool(count < most)
 
     def put(self, space: str, key: str, value: Json, *, ttl: float | None = None) -> None:
@@ -73,13 +73,13 @@ class Entries:
         entry = None
         if value is not None:
             entry = StoredEntry(encode_json(value), None if ttl is None else now() + ttl)
-            if (name := (self._session_id, space)) in self._ceilings:
-                self._ceilings[name] += 1
+            if (name := (self._session_id, space)) in self._upper_bounds:
+                self._upper_bounds[name] += 1
         commit = self._database.change(_OVERHEAD + (len(entry.value) if entry else 0))
         commit.entries[self._session_id, digest(space), digest(key)] = entry
 
     def clear(self) -> None:
-        """At the end of the pending commit, so also of what is put before that."""
+        """Delete them all. This runs last in the pending commit, so it also covers its puts."""
         self._database.submit(delete(entries).where(entries.c.session_id == self._session_id))
 
     def _space(self, digested: str) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""What a store knows of itself: its secret key, and whether it is a restored copy.
+"""A store's secret key, and whether it is a restored copy.
 
 Both are entries of the server. They are written while the store is opened or copied, so they are
 durable before anything depends on them. The functions here block.
@@ -14,7 +14,7 @@ from yukta.model import Json, decode_json, encode_json
 from ._schema import entries
 
 _SPACE = "store"  # Other spaces are digests, so no plugin can name this one.
-_KEY, _RESTORED, _HOME = "key", "restored", "home"
+_KEY, _RESTORED, _LOCATION = "key", "restored", "home"
 
 
 class Identity(NamedTuple):
@@ -39,11 +39,11 @@ def ensure_key(connection: Connection) -> None:
         _set(connection, _KEY, new_identity().key.hex())
 
 
-def record_home(connection: Connection, home: str) -> None:
+def record_location(connection: Connection, location: str) -> None:
     """Note where the store is now. One that was last opened elsewhere is a restored copy."""
-    earlier = _get(connection, _HOME)
-    if earlier != home:
-        _set(connection, _HOME, home)
+    earlier = _get(connection, _LOCATION)
+    if earlier != location:
+        _set(connection, _LOCATION, location)
         if earlier is not None:
             mark_restored(connection)
 

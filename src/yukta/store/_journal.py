@@ -93,7 +93,7 @@ class Feed:
 
     @property
     def stored_state(self) -> Raw | None:
-        """What the journal was loaded with, until another state is saved."""
+        """The state that was loaded from the store, or `None` once another has been saved."""
         return self.state if isinstance(self.state, Raw) else None
 
     def append(self, line: bytes, length: int = 1) -> None:
@@ -128,7 +128,7 @@ class Feed:
 
     def _open_row(self) -> list[bytes]:
         if self._lines is None:
-            self._database.change(self._overhead).feeds.append(self)
+            self._database.change(self._overhead).before_seal.append(self.close_row)
             self._lines, self._row_start, self._preloaded = [], self.end, None
             self.size += self._overhead
             self._full_at = self.size + _ROW_SIZE
@@ -233,7 +233,7 @@ class Journal(dict[str, Feed]):
             self._database.submit(delete(journal).where(feed._rows))
 
     def drop_states(self) -> None:
-        """They are no longer needed, so the open rows can do without."""
+        """Stop writing the feeds' states, when the run will never be resumed from them."""
         for feed in self.values():
             feed.state = None
 

@@ -30,7 +30,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from yukta.model import Unavailable
 
 from ._backend import Backend, Owned, Unreachable, this_process
-from ._identity import record_home
+from ._identity import record_location
 from ._schema import owner, runs
 from ._upgrade import stored_revision, upgrade
 
@@ -39,7 +39,7 @@ _LOCK_NOT_AVAILABLE = "55P03"
 _INSUFFICIENT_PRIVILEGE = "42501"
 _LEASE = 10
 _LONGEST_SENDING = 3 * _LEASE  # Of one statement, which may be large and on a slow link.
-_OWNERS_HEAD_START = 5.0  # After the database was away, which also cost the owner its lock.
+_OWNERS_HEAD_START = 5.0  # After an outage, for the owner to retake the lock before a standby can.
 # Both ends notice a vanished peer within about 15 s, which also frees a dead owner's lock.
 _CLIENT_OPTIONS = {
     "connect_timeout": 5,
@@ -180,7 +180,7 @@ class Postgres(Backend):
     def _claim(self, connection: Connection) -> None:
         with connection.begin():
             upgrade(connection)
-            record_home(connection, _home(connection))
+            record_location(connection, _location(connection))
             self._epoch = (connection.scalar(delete(owner).returning(owner.c.epoch)) or 0) + 1
             claim = insert(owner).values(name=this_process(), epoch=self._epoch, last_commit=0)
             connection.execute(claim)
@@ -199,12 +199,12 @@ class Postgres(Backend):
     def _reconnect(self) -> Connection:
         connection = self._writer = self.engine.connect()
         with connection.begin():
-            self._last_commit(connection)  # Rather than wait for a successor's lock.
+            self._last_commit(connection)  # Fails now if another server has taken over.
         _lock(connection)
         return connection
 
     def _last_commit(self, connection: Connection) -> int:
-        """Of this server, as long as it is the owner."""
+        """The number of our last stored commit. Raises `Unavailable` after a takeover."""
         name, epoch, last_commit = connection.execute(select(owner)).one()
         if epoch != self._epoch:
             raise Unavailable(f"The database was taken over by {name}, so this server must stop.")
@@ -221,7 +221,7 @@ def _sqlstate(error: DBAPIError) -> str | None:
     return getattr(error.orig, "sqlstate", None)
 
 
-def _home(connection: Connection) -> str:
+def _location(connection: Connection) -> str:
     """The cluster, database and table: the same on a physical replica, and new after a restore."""
     cluster = connection.scalar(_CLUSTER) if connection.scalar(_MAY_ASK_CLUSTER) else None
     database, table = connection.execute(_DATABASE_AND_TABLE).one()

@@ -55,20 +55,20 @@ class Retention:
             self._max_size = min(self._max_size or _MOST_IN_MEMORY, _MOST_IN_MEMORY)
         self._key_life = settings.start.idempotency_ttl
         self._began = math.inf
-        self._is_too_large = False  # Even after the last sweep.
+        self._is_too_large = False  # Whether the last sweep left it above `retention.max-size`.
 
     async def hidden_runs(self) -> list[str]:
         hidden = select(runs.c.id).where(runs.c.status.is_(None))
         return [row.id for row in await self._database.fetch(hidden)]
 
-    async def sweep_forever(self, leftovers: Sequence[str]) -> None:
+    async def sweep_forever(self, hidden: Sequence[str]) -> None:
         """Sweep daily under the default age limit, and whenever the store has grown by a tenth."""
         self._began = now()
         while True:
             try:
-                while leftovers:
-                    await self.clear_out(leftovers[:_RUNS_AT_ONCE])
-                    leftovers = leftovers[_RUNS_AT_ONCE:]
+                while hidden:
+                    await self.clear_out(hidden[:_RUNS_AT_ONCE])
+                    hidden = hidden[_RUNS_AT_ONCE:]
                 await self.sweep()
             except (Unavailable, OperationalError, sqlite3.OperationalError) as error:
                 log.warning("Retention will try again: %s", error)

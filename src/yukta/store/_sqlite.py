@@ -138,17 +138,17 @@ class SqliteFile(_Sqlite):
         """The lock goes with the process, so a crash leaves none behind."""
         import filelock
 
-        nameplate = self._folder / "owner"
+        owner_file = self._folder / "owner"
         try:
             lock = filelock.FileLock(self._folder / "lock", blocking=False, thread_local=False)
             self._held.enter_context(lock)
         except filelock.Timeout:
-            holder = nameplate.read_text() if nameplate.exists() else "another process"
+            holder = owner_file.read_text() if owner_file.exists() else "another process"
             raise Unavailable(
                 f"The data folder {self._folder} is in use by {holder}. "
                 "Stop that one, or choose another folder."
             ) from None
-        nameplate.write_text(this_process())
+        owner_file.write_text(this_process())
 
 
 class SqliteInMemory(_Sqlite):

@@ -21,7 +21,7 @@ from ._runs import Runs
 from ._sqlite import SqliteFile, SqliteInMemory
 from ._upgrade import stored_revision
 
-_LAST_WRITE_PATIENCE = 5.0
+_LAST_WRITE_TIMEOUT = 5.0
 _TAKEOVER_POLL = 0.5
 _LONGEST_WAIT_TO_OPEN = 5.0
 
@@ -39,7 +39,7 @@ class Store(Database):
         self.audit = Audit(self)
         self.entries = Entries(self)
         self.retention = Retention(self, settings)
-        self._identity = new_identity()  # Kept only in memory, or by a standby that finds none.
+        self._identity = new_identity()  # Until `load_identity` finds a stored one.
 
     @property
     def is_restored(self) -> bool:
@@ -92,7 +92,7 @@ async def open_store(
     read, until `store.owned` is set.
     """
     store = Store(backend or backend_for(settings), settings)
-    writing = trio.CancelScope(shield=True)  # Cancelled runs still have their last words to write.
+    writing = trio.CancelScope(shield=True)  # Runs still write while they are being cancelled.
 
     @trio.lowlevel.enable_ki_protection
     async def write() -> None:
@@ -100,7 +100,7 @@ async def open_store(
             await store.write_forever()
 
     if store.durable:
-        trio.lowlevel.add_instrument(store.courtesy)
+        trio.lowlevel.add_instrument(store.gil_yielder)
     try:
         try:
             await _open(store, may_wait=may_stand_by)
@@ -111,10 +111,10 @@ async def open_store(
             store.is_standby = True
         await store.load_identity()
         async with trio.open_nursery() as nursery:
-            if store.backend.lease is not None:  # It is at the far end of a connection.
+            if store.backend.lease is not None:  # A remote database can freeze amid a read.
                 store.reading = nursery
             nursery.start_soon(write)
-            nursery.start_soon(_look_after, store, nursery)
+            nursery.start_soon(_run_owner_tasks, store, nursery)
             try:
                 if not store.is_standby:
                     await store.owned.wait()
@@ -122,14 +122,14 @@ async def open_store(
             finally:
                 store.reading = None
                 nursery.cancel_scope.cancel()
-                with trio.move_on_after(_LAST_WRITE_PATIENCE, shield=True):
+                with trio.move_on_after(_LAST_WRITE_TIMEOUT, shield=True):
                     await store.barrier()
                 writing.cancel()
     finally:
         with trio.CancelScope(shield=True):
             await store.maintain(store.backend.close)
         if store.durable:
-            trio.lowlevel.remove_instrument(store.courtesy)
+            trio.lowlevel.remove_instrument(store.gil_yielder)
 
 
 async def _open(store: Store, may_wait: bool) -> None:
@@ -147,14 +147,14 @@ async def _open(store: Store, may_wait: bool) -> None:
         delay = min(2 * delay, _LONGEST_WAIT_TO_OPEN)
 
 
-async def _look_after(store: Store, nursery: trio.Nursery) -> None:
-    """An owner's chores, from when this server is one."""
+async def _run_owner_tasks(store: Store, nursery: trio.Nursery) -> None:
+    """Wait to become the owner, and then renew the lease and apply retention for ever."""
     while store.is_standby and not await store.try_to_take_over():  # noqa: ASYNC110
         await trio.sleep(_TAKEOVER_POLL)
     if store.backend.lease is not None:
         nursery.start_soon(store.renew_lease_forever, store.backend.lease)
     if store.is_standby:
         await store.load_identity()
-    leftovers = await store.retention.hidden_runs()
+    hidden = await store.retention.hidden_runs()
     store.owned.set()
-    await store.retention.sweep_forever(leftovers)
+    await store.retention.sweep_forever(hidden)

@@ -3,7 +3,7 @@
 A thread needs the GIL back after every call into the database. The loop lets go of it on each
 tick, but for too short a time to be overtaken, and each release resets the timer that would force
 a switch: beside one busy stream, a 0.6 ms commit takes seconds. So while a store call is under
-way, the loop takes a short nap once in a while.
+way, the loop sleeps briefly once in a while.
 """
 
 import time
@@ -17,43 +17,43 @@ from yukta.plugin import awaiting_thread
 
 Result = TypeVar("Result")
 
-_NAP = 50e-6
-_BETWEEN_NAPS = 1e-3
+_SLEEP = 50e-6
+_BETWEEN_SLEEPS = 1e-3
 
 
-class Courtesy(trio.abc.Instrument):
-    """Make each store call through it."""
+class GilYielder(trio.abc.Instrument):
+    """A Trio instrument that makes the loop sleep while a call of `in_thread` is under way."""
 
     def __init__(self) -> None:
         self._calls: set[object] = set()
-        self._next_nap = 0.0
+        self._next_sleep = 0.0
 
-    async def in_thread(self, work: Callable[[], Result], turns: trio.CapacityLimiter) -> Result:
+    async def in_thread(self, work: Callable[[], Result], limiter: trio.CapacityLimiter) -> Result:
         token = object()
 
         def call() -> Result:
             try:
                 return work()
             finally:
-                self._calls.discard(token)  # At once, or the loop would nap on the answer.
+                self._calls.discard(token)  # Now, or the loop would sleep with the result ready.
 
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
-            turns.acquire_nowait()  # `acquire` would put the thread off by a tick.
+            limiter.acquire_nowait()  # `acquire` would put the thread off by a tick.
         except trio.WouldBlock:
-            await turns.acquire()
+            await limiter.acquire()
         try:
             self._calls.add(token)
             with awaiting_thread():
                 return await _in_bare_thread(call)
         finally:
             self._calls.discard(token)
-            turns.release()
+            limiter.release()
 
     def before_io_wait(self, timeout: float) -> None:
-        if self._calls and timeout == 0 and time.perf_counter() > self._next_nap:
-            time.sleep(_NAP)
-            self._next_nap = time.perf_counter() + _BETWEEN_NAPS
+        if self._calls and timeout == 0 and time.perf_counter() > self._next_sleep:
+            time.sleep(_SLEEP)
+            self._next_sleep = time.perf_counter() + _BETWEEN_SLEEPS
 
 
 async def _in_bare_thread(work: Callable[[], Result]) -> Result:

@@ -1,4 +1,4 @@
-"""The load. Each errand checks its own outcome, and sees every run that it starts to its end."""
+"""The load. Each scenario checks its own outcome, and sees every run that it starts to its end."""
 
 import socket
 import sys
@@ -12,7 +12,7 @@ from tests.support.server import Server, data_of, eventually
 from tests.support.workflows import SESSION, chain, each, node, session
 from yukta.model import UNFINISHED, JsonObject, Status
 
-Errand = Callable[[Server, Random], None]
+Scenario = Callable[[Server, Random], None]
 
 
 def workflows(mock: HttpMock) -> JsonObject:
@@ -118,7 +118,7 @@ def _leave_a_request(server: Server, dice: Random) -> None:
         connection.sendall(request[: dice.randrange(len(request) + 1)])
 
 
-def _use_a_passing_session(server: Server, dice: Random) -> None:
+def _use_a_temporary_session(server: Server, dice: Random) -> None:
     """Its definitions recur, or they would be filling the cache of graphs for an hour."""
     name = str(uuid4())
     for version in dice.sample(range(20), 2):
@@ -128,7 +128,7 @@ def _use_a_passing_session(server: Server, dice: Random) -> None:
     data_of(server.client.delete(f"/api/sessions/{name}"))
 
 
-def _look_around(server: Server, dice: Random) -> None:
+def _read_metrics_and_history(server: Server, dice: Random) -> None:
     assert server.client.get("/actuator/prometheus").is_success
     assert server.client.get(f"/api/executions/{uuid4()}").status_code == 404
     params = {"name": "get_workflow_history", "arguments": {"sessionId": SESSION}}
@@ -137,7 +137,7 @@ def _look_around(server: Server, dice: Random) -> None:
     assert not answer.json()["result"]["isError"]
 
 
-ERRANDS: tuple[Errand, ...] = (
+SCENARIOS: tuple[Scenario, ...] = (
     _start_and_wait,
     _stream_many,
     _call_out,
@@ -147,6 +147,6 @@ ERRANDS: tuple[Errand, ...] = (
     _stop_and_restart,
     _leave_a_stream,
     _leave_a_request,
-    _use_a_passing_session,
-    _look_around,
+    _use_a_temporary_session,
+    _read_metrics_and_history,
 )

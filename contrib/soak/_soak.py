@@ -1,4 +1,4 @@
-"""The clients, the sampling, and the reckoning."""
+"""The clients, the sampling, and the report."""
 
 import time
 import traceback
@@ -13,8 +13,8 @@ from tests.support.http_mock import HttpMock
 from tests.support.server import Server
 from yukta.model import UNFINISHED
 
-from ._errands import ERRANDS, workflows
 from ._levels import Sample, by_quarter, measure, still_growing
+from ._scenarios import SCENARIOS, workflows
 
 _CLIENTS = 4
 _SECONDS_PER_SAMPLE = 15
@@ -32,7 +32,7 @@ _FLAGS = (
 class Report:
     samples: list[Sample] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
-    errands: int = 0
+    scenarios: int = 0
     share_of_a_core: float = 0.0
 
     @property
@@ -44,26 +44,26 @@ class Report:
             f"{name:<20}" + "".join(f"{level:>12,.1f}" for level in levels)
             for name, levels in by_quarter(self.samples).items()
         )
-        load = f"{self.errands:,} errands, on {self.share_of_a_core:.0%} of a core"
+        load = f"{self.scenarios:,} scenarios, on {self.share_of_a_core:.0%} of a core"
         heading = f"{load}, with {len(self.faults)} faults. Medians of each quarter:"
         return "\n".join([heading, *rows, *self.failures, "FAILED" if self.failures else "PASSED"])
 
 
 def soak(folder: Path, seconds: float, rate: float) -> Report:
-    """`rate` errands a second, or fewer if the server cannot keep up."""
+    """`rate` scenarios a second, or fewer if the server cannot keep up."""
     report = Report()
     with HttpMock() as mock, Server(folder, *_FLAGS) as server, ThreadPoolExecutor() as pool:
         server.apply(workflows(mock))
         began = time.monotonic()
         clients = [
-            pool.submit(_run_errands, server, Random(n), began + seconds, _CLIENTS / rate, report)
+            pool.submit(_run_scenarios, server, Random(n), began + seconds, _CLIENTS / rate, report)
             for n in range(_CLIENTS)
         ]
         samples = max(_FEWEST_SAMPLES, int(seconds / _SECONDS_PER_SAMPLE))
         for number in range(1, samples + 1):
             _sleep_until(began + seconds * number / samples)
             report.samples.append(measure(server))
-        report.errands = sum(client.result() for client in clients)
+        report.scenarios = sum(client.result() for client in clients)
         busy = sum(psutil.Process(server.process.pid).cpu_times()[:2])
         report.share_of_a_core = busy / (time.monotonic() - began)
         for status in UNFINISHED:
@@ -74,12 +74,12 @@ def soak(folder: Path, seconds: float, rate: float) -> Report:
     return report
 
 
-def _run_errands(server: Server, dice: Random, end: float, gap: float, report: Report) -> int:
+def _run_scenarios(server: Server, dice: Random, end: float, gap: float, report: Report) -> int:
     done = 0
     while (began := time.monotonic()) < end:
         done += 1
         try:
-            dice.choice(ERRANDS)(server, dice)
+            dice.choice(SCENARIOS)(server, dice)
         except Exception:
             report.faults.append(traceback.format_exc(limit=3))
         _sleep_until(began + dice.uniform(0, 2 * gap))

@@ -2,16 +2,16 @@
 
 from random import Random
 
-from contrib.soak._errands import ERRANDS, workflows
 from contrib.soak._levels import measure, still_growing
+from contrib.soak._scenarios import SCENARIOS, workflows
 from tests.support.http_mock import HttpMock
 
 
-def test_every_errand_gets_its_answer(arena):
+def test_every_scenario_gets_its_answer(arena):
     with HttpMock() as mock:
         arena.server.apply(workflows(mock))
-        for errand in ERRANDS:
-            errand(arena.server, Random(1))
+        for scenario in SCENARIOS:
+            scenario(arena.server, Random(1))
 
 
 def test_a_figure_may_rise_while_warming_up_but_not_afterwards(arena):

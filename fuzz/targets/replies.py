@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from yukta.model import CallFailed, copy_json, encode_json
-from yukta.nodes.ai._answers import require_whole, tidied
+from yukta.nodes.ai._answers import normalize_answer, require_whole
 from yukta.nodes.ai._chat import Answer, Chat, Tool, Turn
 from yukta.nodes.ai._judge import _object_in
 from yukta.nodes.ai._providers import ANTHROPIC, OLLAMA, OPENAI
@@ -25,7 +25,7 @@ def check(data: bytes) -> None:
     for reply in (text, encode_json({"message": {"content": text}}).decode()):
         for provider in _PROVIDERS:
             try:
-                answer = tidied(provider.read(reply), _CHAT, "seed")
+                answer = normalize_answer(provider.read(reply), _CHAT, "seed")
             except ValueError:
                 continue
             _use(answer)

@@ -5,7 +5,7 @@ import json
 import trio
 
 from tests.support.http_mock import Answer
-from yukta.nodes.http._call import Reply
+from yukta.nodes.http import Reply
 
 PATHS = {"openai": "/v1/chat/completions", "anthropic": "/v1/messages", "ollama": "/api/chat"}
 

@@ -6,7 +6,8 @@ import pytest
 
 import yukta
 from tests.ai.models import complains, says
-from tests.ai.rig import result_of
+from tests.ai.rig import error_of, result_of
+from tests.support.http_mock import Answer
 from tests.support.workflows import chain, node, start
 
 KEY = "sk-live-0a1b2c3d4e5f"
@@ -44,3 +45,23 @@ async def test_an_echoed_key_reaches_no_log_result_or_stored_row(
 async def test_a_literal_key_is_masked_but_a_stand_in_is_not(model, key, content):
     config = model(says(f"Hi {key}"), prompt="Hi", apiKey=key)
     assert (await result_of("LLM_CALL", config))["content"] == content
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body"),
+    [
+        ("application/json", '{"echo": "%s"}'),
+        (
+            "text/event-stream",
+            'data: {"jsonrpc": "2.0", "method": "notifications/message", "params": {"a":"%s"}}\n\n',
+        ),
+    ],
+    ids=["a reply", "a notification"],
+)
+async def test_what_the_sdk_cannot_parse_is_not_logged_but_the_hosts_records_are(
+    tools, caplog, content_type, body
+):
+    tools.gateway["tools/call"] = Answer(200, (body % KEY).encode(), {"content-type": content_type})
+    await error_of("MCP_TOOL_CALL", {"url": tools.url, "tool": "echo", "authToken": KEY})
+    logging.getLogger("client").warning("the host's own")
+    assert (KEY in caplog.text, "the host's own" in caplog.text) == (False, True)

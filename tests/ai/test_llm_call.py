@@ -55,7 +55,7 @@ async def test_prices_give_a_cost_and_feed_the_meters(model):
     config = model(says("Hi", usage=(1000, 500)), prompt="Hi", prices={"input": 2, "output": 8})
     async with yukta.open_engine(None) as engine:
         outcome = await (await start(engine, chain(node("llm", "LLM_CALL", **config)))).wait()
-        counters = engine.runtime.counters
+        counters = engine.figures().counters
     assert outcome.results[0]["cost"] == counters["llm.cost", (("provider", "openai"),)] == 0.006
     assert counters["llm.tokens", (("direction", "output"), ("provider", "openai"))] == 500
 

@@ -1,18 +1,22 @@
 """The client that all nodes share, without an engine."""
 
 import gzip
+import logging
 import socket
+import ssl
 import tracemalloc
 from email.utils import formatdate
 from functools import partial
 
 import httpcore2
+import httpx2
 import pytest
 import trio
+import trustme
 
 from tests.support.http_mock import Answer, HttpMock
 from yukta.model import BadInput, CallFailed, InDoubt, now
-from yukta.nodes.http import Call, open_client, seconds_to_wait
+from yukta.nodes.http import HttpCall, open_client, seconds_to_wait
 from yukta.settings import HttpSettings, Settings
 
 
@@ -54,7 +58,7 @@ async def fetch(network):
 
 
 def call(url, **more):
-    return Call(**{"method": "GET", "url": url, "timeout": 20, **more})
+    return HttpCall(**{"method": "GET", "url": url, "timeout": 20, **more})
 
 
 def redirect(to, status=302):
@@ -275,3 +279,35 @@ async def test_a_failed_tls_handshake_is_named(fetch, nursery):
     listeners = await nursery.start(partial(trio.serve_tcp, speak_plain_http, 0, host="127.0.0.1"))
     with pytest.raises(CallFailed, match=r"could not connect: \[SSL"):
         await fetch(f"https://127.0.0.1:{listeners[0].socket.getsockname()[1]}/")
+
+
+async def test_a_write_is_not_in_doubt_until_its_tls_handshake_is_over(fetch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"https://127.0.0.1:{silent.getsockname()[1]}/"
+        with pytest.raises(CallFailed, match="could not connect"):
+            await fetch(url, method="POST", timeout=0.1)
+
+
+async def test_a_write_over_tls_that_gets_no_answer_is_in_doubt(tmp_path, monkeypatch, nursery):
+    authority, server_context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(server_context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+
+    async def hang_up(stream):
+        assert (await stream.receive_some()).startswith(b"POST")
+
+    serve = partial(trio.serve_ssl_over_tcp, hang_up, 0, server_context, host="127.0.0.1")
+    [listener] = await nursery.start(serve)
+    port = listener.transport_listener.socket.getsockname()[1]
+    async with open_client(Settings()) as client:
+        with pytest.raises(InDoubt):
+            await client.fetch(call(f"https://127.0.0.1:{port}/", method="POST"))
+
+
+async def test_only_our_own_urls_are_kept_out_of_the_log(fetch, mock, caplog):
+    caplog.set_level(logging.INFO)
+    await fetch(mock.url("/?key=ours"))
+    async with httpx2.AsyncClient(trust_env=False) as hosts_own:
+        await hosts_own.get(mock.url("/?key=theirs"))
+    assert ("key=ours" in caplog.text, "key=theirs" in caplog.text) == (False, True)

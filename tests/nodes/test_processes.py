@@ -15,7 +15,7 @@ from tests.support.crashes import Crashes
 from tests.support.workflows import chain, node, session, start
 from yukta import commands
 from yukta.model import StopMode
-from yukta.nodes.process._executor import ProcessOptions, process_executor
+from yukta.nodes.process import process_executor
 
 ANY = {"process.allow-any": True}
 HOSTILE = "a b'; touch pwned; $(touch pwned) `touch pwned` \"*"
@@ -141,7 +141,7 @@ async def test_only_a_program_that_failed_is_retried_before_it_continues(tmp_pat
     ],
 )
 def test_the_target_names_the_program_and_no_argument(command, use_shell, target):
-    options = ProcessOptions(command=command, use_shell=use_shell)
+    options = process_executor.options(command=command, use_shell=use_shell)
     assert process_executor.target(None, options, None) == target
 
 

@@ -19,7 +19,7 @@ from tests.support.crashes import Crashes
 from tests.support.workflows import SESSION, chain, node, session, start
 from yukta import commands
 from yukta.model import StopMode
-from yukta.nodes.sql._query import SqlOptions, sql_query
+from yukta.nodes.sql import sql_query
 
 INSERT = {"sql": "INSERT INTO items VALUES (?, ?)", "params": ["id", "name"]}
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
@@ -329,7 +329,7 @@ async def test_calls_queue_for_their_own_database_and_before_their_intent(databa
     ],
 )
 def test_the_target_names_the_database_and_no_credential(url, place):
-    options = SqlOptions(url=yukta.Text(url), sql="DELETE FROM items")
+    options = sql_query.options(url=yukta.Text(url), sql="DELETE FROM items")
     message, context = (
         SimpleNamespace(payload={"name": "shop"}),
         SimpleNamespace(project_path="/project"),

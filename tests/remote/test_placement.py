@@ -75,9 +75,10 @@ def test_nothing_of_it_is_loaded_until_it_is_needed():
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.binary(max_size=4), st.integers(0, 70), st.integers(0, 4))
+@given(st.binary(max_size=4), st.integers(0, 82), st.integers(0, 4))
 def test_a_damaged_frame_is_read_or_refused_and_nothing_else(damage, start, length):
-    whole = b'["Left",1,2,null,{"text":"x","kinds":[[["builtins","KeyError"]]]}]\n'
+    whole = b'["StepEnded",1,2,null,{"data":{"text":"x","classes":[["builtins","KeyError"]]}}]\n'
+    assert decode_frames(whole)
     try:
         frames = decode_frames(whole[:start] + damage + whole[start + length :])
     except Disconnected:

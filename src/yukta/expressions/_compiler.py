@@ -38,7 +38,7 @@ class Compiler:
         self._opened: set[tuple[str, ...]] = set()  # and those that they hold a part of.
         self._may_deepen = False  # Whether a part of the input may end up deeper than it was.
 
-    def whole(self, tree: syntax.Node, description: str, *, depth: int = 0) -> Value:
+    def whole(self, tree: syntax.Expr, description: str, *, depth: int = 0) -> Value:
         """Write a whole expression, whose failures are reported under `description`.
 
         With a `depth`, its value is held that many levels down in an object.
@@ -50,7 +50,7 @@ class Compiler:
             _inline.limit_depth(self.code, value)
         return value
 
-    def _write(self, node: syntax.Node) -> Value:
+    def _write(self, node: syntax.Expr) -> Value:
         steps: list[syntax.Step] = []
         while isinstance(node, syntax.Step) and not _is_root_field(node):
             steps.append(node)
@@ -70,7 +70,7 @@ class Compiler:
             self.code.line(f"{result} = {value.name}")
         return Value(result, is_paid=value.is_paid, path=value.path)
 
-    def _hold(self, node: syntax.Node, depth: float = math.inf) -> Value:
+    def _hold(self, node: syntax.Expr, depth: float = math.inf) -> Value:
         """Write a value that goes into a list or object, which must not grow by it for free.
 
         Parts of the input that do not overlap are free: together they are no larger than it is.
@@ -209,7 +209,7 @@ class Compiler:
             return Value(self.code.assign(source), path=_extended(subject.path, node.key.value))
         return Value(self.code.assign(source))
 
-    def _call(self, node: syntax.Call, subject: Value) -> Value:
+    def _call(self, node: syntax.MethodCall, subject: Value) -> Value:
         arguments = [self._write(argument).name for argument in node.arguments]
         name = self.code.constant(node.name)
         source = self.code.invoke(call, name, BUDGET, subject.name, *arguments, steps=12)
@@ -252,7 +252,7 @@ class Compiler:
         syntax.Conditional: _conditional,
         syntax.Field: _field,
         syntax.Index: _index,
-        syntax.Call: _call,
+        syntax.MethodCall: _call,
         syntax.Loop: _loop,
     }
 

@@ -15,7 +15,7 @@ from ._methods import METHODS
 from ._numbers import bounded, negated, to_number
 from ._regex import compile_regex
 from ._roots import FUNCTIONS, LOOP_VARIABLES
-from ._syntax import Node
+from ._syntax import Expr
 from ._values import to_text
 
 # The lexer offers only the tokens that fit where it stands, so `payload.mod` is a field.
@@ -101,7 +101,7 @@ _HINTS = (
 _lock = threading.Lock()
 
 
-def parse(text: str) -> Node:
+def parse(text: str) -> Expr:
     """Raises `ParseError`."""
     require_unicode(text)
     if not text.strip():
@@ -109,7 +109,7 @@ def parse(text: str) -> Node:
     with _lock:  # Only the building needs it: a parse keeps its state to itself.
         parser = _parser()
     try:
-        tree = cast(Node, parser.parse(text))
+        tree = cast(Expr, parser.parse(text))
     except UnexpectedInput as error:
         raise _explain(error, text) from None
     syntax.check_depth(tree)
@@ -153,7 +153,7 @@ def _number(text: str) -> Number:
     return bounded(float(number)) if text[-1] in "df" else number
 
 
-def _check_pattern(pattern: Node) -> None:
+def _check_pattern(pattern: Expr) -> None:
     if isinstance(pattern, syntax.Literal) and type(pattern.value) is str:
         try:
             compile_regex(pattern.value, groups=False)
@@ -162,7 +162,7 @@ def _check_pattern(pattern: Node) -> None:
 
 
 @v_args(inline=True)
-class _Builder(Transformer[Token, Node]):
+class _Builder(Transformer[Token, Expr]):
     """One method for each rule of the grammar."""
 
     def literal(self, token: Token) -> syntax.Literal:
@@ -176,36 +176,36 @@ class _Builder(Transformer[Token, Node]):
         except OverflowError:
             raise ParseError("The number is too large", column) from None
 
-    def name(self, token: Token) -> Node:
+    def name(self, token: Token) -> Expr:
         return syntax.Name(_column(token), str(token))
 
-    def variable(self, token: Token) -> Node:
+    def variable(self, token: Token) -> Expr:
         if token[1:] not in ("root", "this", *LOOP_VARIABLES):
             raise self._unknown(token)
         return syntax.Variable(_column(token), token[1:])
 
-    def function(self, token: Token, arguments: tuple[Node, ...] | None) -> Node:
+    def function(self, token: Token, arguments: tuple[Expr, ...] | None) -> Expr:
         if token[1:] not in FUNCTIONS:
             raise self._unknown(token)
         if arguments:
             raise ParseError(f"{token}() takes no arguments", _column(token))
         return syntax.Function(_column(token), token[1:])
 
-    def items(self, *items: Node) -> tuple[Node, ...]:
+    def items(self, *items: Expr) -> tuple[Expr, ...]:
         return items
 
-    def entry(self, key: Token, value: Node) -> tuple[str, Node]:
+    def entry(self, key: Token, value: Expr) -> tuple[str, Expr]:
         return str(key) if key.type == "KEY" else to_text(self.literal(key).value), value
 
-    def list_of(self, brace: Token, items: tuple[Node, ...] | None) -> Node:
+    def list_of(self, brace: Token, items: tuple[Expr, ...] | None) -> Expr:
         return syntax.ListOf(_column(brace), items or ())
 
-    def object_of(self, brace: Token, *entries: tuple[str, Node]) -> Node:
+    def object_of(self, brace: Token, *entries: tuple[str, Expr]) -> Expr:
         if len(dict(entries)) < len(entries):
             raise ParseError("A key appears twice in the object", _column(brace))
         return syntax.ObjectOf(_column(brace), dict(entries))
 
-    def unary(self, token: Token, operand: Node) -> Node:
+    def unary(self, token: Token, operand: Expr) -> Expr:
         if (
             token == "-"
             and isinstance(operand, syntax.Literal)
@@ -214,30 +214,30 @@ class _Builder(Transformer[Token, Node]):
             return syntax.Literal(_column(token), negated(operand.value))
         return syntax.Unary(_column(token), operand, _operator(token))
 
-    def binary(self, left: Node, token: Token, right: Node) -> Node:
+    def binary(self, left: Expr, token: Token, right: Expr) -> Expr:
         if _operator(token) == "matches":
             _check_pattern(right)
         return syntax.Binary(_column(token), left, _operator(token), right)
 
-    def logical(self, left: Node, token: Token, right: Node) -> Node:
+    def logical(self, left: Expr, token: Token, right: Expr) -> Expr:
         return syntax.Logical(_column(token), left, _operator(token), right)
 
-    def default(self, subject: Node, token: Token, otherwise: Node) -> Node:
+    def default(self, subject: Expr, token: Token, otherwise: Expr) -> Expr:
         return syntax.Default(_column(token), subject, otherwise)
 
-    def conditional(self, condition: Node, token: Token, then: Node, otherwise: Node) -> Node:
+    def conditional(self, condition: Expr, token: Token, then: Expr, otherwise: Expr) -> Expr:
         return syntax.Conditional(_column(token), condition, then, otherwise)
 
-    def field(self, subject: Node, dot: Token, name: Token) -> Node:
+    def field(self, subject: Expr, dot: Token, name: Token) -> Expr:
         return syntax.Field(_column(name), subject, dot == "?.", str(name))
 
-    def index(self, subject: Node, token: Token, key: Node) -> Node:
+    def index(self, subject: Expr, token: Token, key: Expr) -> Expr:
         return syntax.Index(_column(token), subject, token[0] == "?", key)
 
-    def loop(self, subject: Node, token: Token, body: Node) -> Node:
+    def loop(self, subject: Expr, token: Token, body: Expr) -> Expr:
         return syntax.Loop(_column(token), subject, token[0] == "?", token[-2], body)
 
-    def call(self, subject: Node, dot: Token, name: Token, items: tuple[Node, ...] | None) -> Node:
+    def call(self, subject: Expr, dot: Token, name: Token, items: tuple[Expr, ...] | None) -> Expr:
         column, arguments = _column(name), items or ()
         if name not in METHODS:
             raise ParseError(f"Unknown method '{shorten(name)}'", column, suggest(name, METHODS))
@@ -248,7 +248,7 @@ class _Builder(Transformer[Token, Node]):
             raise ParseError(problem, column, f"it takes {wanted}, not {len(arguments)}")
         if name in ("matches", "split"):
             _check_pattern(arguments[0])
-        return syntax.Call(column, subject, dot == "?.", str(name), arguments)
+        return syntax.MethodCall(column, subject, dot == "?.", str(name), arguments)
 
     def _unknown(self, token: Token) -> ParseError:
         known = [f"#{name}" for name in ("root", "this", *LOOP_VARIABLES)]

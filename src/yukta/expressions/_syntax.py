@@ -11,41 +11,41 @@ from ._budget import MAX_DEPTH
 from ._errors import ParseError
 
 
-class Node(Struct, frozen=True):
+class Expr(Struct, frozen=True):
     column: int
 
 
-class Literal(Node, frozen=True):
+class Literal(Expr, frozen=True):
     value: Json
 
 
-class Name(Node, frozen=True):
+class Name(Expr, frozen=True):
     name: str
 
 
-class Variable(Node, frozen=True):
+class Variable(Expr, frozen=True):
     name: str
 
 
-class Function(Node, frozen=True):
+class Function(Expr, frozen=True):
     name: str
 
 
-class ListOf(Node, frozen=True):
-    items: tuple[Node, ...]
+class ListOf(Expr, frozen=True):
+    items: tuple[Expr, ...]
 
 
-class ObjectOf(Node, frozen=True):
-    entries: dict[str, Node]
+class ObjectOf(Expr, frozen=True):
+    entries: dict[str, Expr]
 
 
-class Step(Node, frozen=True):
+class Step(Expr, frozen=True):
     """Something done to the value of `subject`, which is evaluated first.
 
     A chain such as `a or b or c` or `a.b.c` is walked in a loop, so its length is not nesting.
     """
 
-    subject: Node
+    subject: Expr
 
 
 class Unary(Step, frozen=True):
@@ -54,21 +54,21 @@ class Unary(Step, frozen=True):
 
 class Binary(Step, frozen=True):
     operator: str
-    right: Node
+    right: Expr
 
 
 class Logical(Step, frozen=True):
     operator: str
-    right: Node
+    right: Expr
 
 
 class Default(Step, frozen=True):
-    otherwise: Node
+    otherwise: Expr
 
 
 class Conditional(Step, frozen=True):
-    then: Node
-    otherwise: Node
+    then: Expr
+    otherwise: Expr
 
 
 class Access(Step, frozen=True):
@@ -80,20 +80,20 @@ class Field(Access, frozen=True):
 
 
 class Index(Access, frozen=True):
-    key: Node
+    key: Expr
 
 
-class Call(Access, frozen=True):
+class MethodCall(Access, frozen=True):
     name: str
-    arguments: tuple[Node, ...]
+    arguments: tuple[Expr, ...]
 
 
 class Loop(Access, frozen=True):
     form: str  # ? all matches, ^ the first, $ the last, ! a value for each element.
-    body: Node
+    body: Expr
 
 
-def check_depth(node: Node, depth: int = 1) -> int:
+def check_depth(node: Expr, depth: int = 1) -> int:
     """How deep the tree goes. It bounds the depth of the code, and of the values it builds."""
     if depth > MAX_DEPTH:
         raise ParseError(f"The expression is nested more than {MAX_DEPTH} deep", node.column)
@@ -109,10 +109,10 @@ def check_depth(node: Node, depth: int = 1) -> int:
     return deepest
 
 
-def _operands(node: Node) -> Iterator[Node]:
+def _operands(node: Expr) -> Iterator[Expr]:
     """The nodes within one, apart from its subject."""
     for field in astuple(node)[2 if isinstance(node, Step) else 1 :]:
-        if isinstance(field, Node):
+        if isinstance(field, Expr):
             yield field
         elif isinstance(field, tuple | dict):
             yield from field.values() if isinstance(field, dict) else field

@@ -193,7 +193,7 @@ class _Compiler:
             node_type = self._type_of(junction.node, junction.report)
             categories.add(node_type.category if node_type else None)
             site = NodeSite(junction, topology, self._registry, self._settings)
-            plugin, policy = site.settle(node_type, falls_back=node_id in self._covered)
+            plugin, policy = site.resolve(node_type, falls_back=node_id in self._covered)
             if node_type:
                 check_direction(junction, node_type.category)
                 check_ports(junction, node_type, plugin, policy)

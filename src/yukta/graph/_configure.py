@@ -44,21 +44,21 @@ class NodeSite:
     topology: Topology
     registry: Registry
     settings: Settings
-    looked_around: bool = False  # Which it could not do on a worker.
+    has_read_other_nodes: bool = False  # If so it cannot be placed: a worker has no graph.
 
     def is_wired(self, port: str) -> bool:
         return self.junction.is_wired(port)
 
     def parents(self) -> Sequence[str]:
-        self.looked_around = True
+        self.has_read_other_nodes = True
         return list(dict.fromkeys(edge.source for edge, _ in self.junction.edges_in))
 
     def other_nodes(self) -> Sequence[Node]:
-        self.looked_around = True
+        self.has_read_other_nodes = True
         return [each.node for each in self.topology.junctions.values() if each is not self.junction]
 
     def later_nodes(self) -> Sequence[Node]:
-        self.looked_around = True
+        self.has_read_other_nodes = True
         return self.topology.later_nodes(self.junction.node.node_id)
 
     def warn(self, message: str) -> None:
@@ -78,7 +78,7 @@ class NodeSite:
             self.warn(f"{warning.path} of its {type_name}: {warning.message}")
         return configured
 
-    def settle(
+    def resolve(
         self, node_type: NodeType | None, falls_back: bool
     ) -> tuple[Configured | None, Policy | None]:
         """The node's type with its options, and its policy; `None` for one that has problems."""
@@ -105,7 +105,7 @@ class NodeSite:
         obstacles = {
             "takes its input as a whole": node_type.takes_stream,
             "answers commands": node_type.on_command is not None,
-            "depends on the nodes around it": self.looked_around,
+            "depends on the nodes around it": self.has_read_other_nodes,
         }
         if obstacle := next((text for text, applies in obstacles.items() if applies), None):
             report.refuse(f"{node_type.name} {obstacle}, so it must stay on the server")
@@ -174,7 +174,7 @@ def _check_fit(policy: Policy, node_type: NodeType, report: Report) -> None:
 
 
 def _check_error_names(policy: Policy, report: Report) -> None:
-    if policy.retry is None or policy.placement:  # A worker has classes that we do not.
+    if policy.retry is None or policy.placement:  # A worker may have other classes.
         return
     for key, names in (("retryOn", policy.retry.retry_on), ("noRetryOn", policy.retry.no_retry_on)):
         for place, message in unknown_errors(names):

@@ -15,8 +15,8 @@ def covered_by(
     handler: str, nodes: Sequence[Node], edges: Sequence[Edge], registry: Registry, report: Report
 ) -> list[str]:
     """The processors that have no `onError` of their own and do not follow the handler."""
-    unheard = Report()  # Their faults are reported when the error edges are in.
-    written = Topology([(node, unheard) for node in nodes], [(edge, unheard) for edge in edges])
+    discarded = Report()  # Their faults are reported when the error edges are in.
+    written = Topology([(node, discarded) for node in nodes], [(edge, discarded) for edge in edges])
     if handler not in written.junctions:
         hint = did_you_mean(handler, written.junctions)
         report.refuse(f"there is no node {quoted(handler)}{hint}")

@@ -1,24 +1,27 @@
 """The contract between the engine and a node type."""
 
-from ._context import Context, Effect, LogLevel, Stream
-from ._entries import Entry
-from ._node_type import (
+from ._backoff import backoff_delay
+from ._contract import (
     Bulk,
     Category,
     Configured,
+    Context,
+    Effect,
+    LogLevel,
     NodeType,
     NoOptions,
     Room,
     Site,
-    processor,
-    stream_processor,
-    terminal,
-    trigger,
 )
+from ._decorators import processor, stream_processor, terminal, trigger
+from ._entries import Entry
+from ._keyed_lock import KeyedLock
 from ._options import COMMON_KEYS, OptionError, declared_options, option
 from ._output import DROP, KEEP, Fallback, Many, Marker, Output
+from ._rate_limiter import RateLimiter
 from ._schemas import describe_options, options_schema
 from ._signals import Question, Signal
+from ._stream import Stream
 from ._structure import problems_in, structure_options
 from ._threads import awaiting_thread, in_thread, threads_are_busy
 
@@ -33,6 +36,7 @@ __all__ = [
     "Effect",
     "Entry",
     "Fallback",
+    "KeyedLock",
     "LogLevel",
     "Many",
     "Marker",
@@ -41,11 +45,13 @@ __all__ = [
     "OptionError",
     "Output",
     "Question",
+    "RateLimiter",
     "Room",
     "Signal",
     "Site",
     "Stream",
     "awaiting_thread",
+    "backoff_delay",
     "declared_options",
     "describe_options",
     "in_thread",

@@ -11,10 +11,9 @@ import msgspec
 import trio
 from cachetools import LRUCache
 
-from yukta.engine import Turns
 from yukta.graph import Registry, configure_alone
 from yukta.model import BadInput, Json, JsonObject
-from yukta.plugin import Configured
+from yukta.plugin import Configured, KeyedLock
 from yukta.settings import Settings
 
 from . import _frames as frames
@@ -36,7 +35,7 @@ class ServerProxy:
         self._connection = connection
         self._types = types
         self._nodes = LRUCache[str, Configured](_NODES_KEPT)
-        self._node_locks = Turns()
+        self._node_locks = KeyedLock()
         self._lock = threading.Lock()  # Guards the next three fields.
         self._blocked: dict[int, Future[Reply]] = {}
         self._start_payloads = LRUCache[str, JsonObject](_START_PAYLOADS_KEPT)

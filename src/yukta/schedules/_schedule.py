@@ -21,7 +21,7 @@ class Progress(Struct, frozen=True):
 
 
 class Schedule:
-    """`changed` wakes its task, and `turn` is held while it fires or is suspended."""
+    """`changed` wakes its task, and `lock` is held while it fires or is suspended."""
 
     def __init__(
         self, session_id: str, workflow_id: str, progress: Progress, settings: Settings
@@ -33,7 +33,7 @@ class Schedule:
         self.options = _options_of(progress.trigger, settings)
         self.is_armed = True
         self.changed = trio.lowlevel.ParkingLot()
-        self.turn = trio.Lock()
+        self.lock = trio.Lock()
         self._settings = settings
 
     @property
@@ -51,7 +51,7 @@ class Schedule:
         return settled_until(self.options.schedule, progress.after, progress.origin, now())
 
     def redefine(self, trigger: Node) -> None:
-        """Other times start it afresh, but do not lift a suspension."""
+        """Take a new trigger. If its times differ the schedule restarts, but stays suspended."""
         old, new = self.options, _options_of(trigger, self._settings)
         if (old.cron, old.zone, old.interval_ms) != (new.cron, new.zone, new.interval_ms):
             self.progress = Progress(trigger, now(), now(), suspended=self.progress.suspended)

@@ -51,10 +51,13 @@ class Scheduler:
         self._armed = defaultdict[str, dict[str, Schedule]](dict)  # By session and workflow.
         self._restored = trio.Event()
         self._early_changes: dict[str, Session | None] = {}  # Made as a standby was taking over.
-        engine.control.for_the_server |= {SuspendSchedule: self._obey, ResumeSchedule: self._obey}
+        engine.control.for_the_server |= {
+            SuspendSchedule: self._apply_command,
+            ResumeSchedule: self._apply_command,
+        }
 
     async def of_session(self, session_id: str) -> list[Schedule]:
-        """As they are stored, so a standby can tell too."""
+        """The session's schedules, read from the store so that a standby can answer too."""
         triggers = _triggers_of(await self._engine.catalogue.session(session_id))
         await self._store.confirm()
         found = [await self._load(session_id, workflow_id) for workflow_id in triggers]
@@ -67,10 +70,10 @@ class Scheduler:
         await self._engine.control.send(SCHEDULER, kind(session_id, workflow_id), actor)
         return await self._armed_one(session_id, workflow_id)
 
-    async def _obey(self, command: ScheduleCommand) -> None:
+    async def _apply_command(self, command: ScheduleCommand) -> None:
         schedule = await self._armed_one(command.session_id, command.workflow_id)
         suspended = isinstance(command, SuspendSchedule)
-        async with schedule.turn:
+        async with schedule.lock:
             if (old := schedule.progress).suspended != suspended:
                 self._save(schedule, replace(old, suspended=suspended, after=max(old.after, now())))
 
@@ -78,7 +81,9 @@ class Scheduler:
         await self._restored.wait()
         schedule = self._armed.get(session_id, {}).get(workflow_id)
         if schedule is None:
-            await self._engine.catalogue.current(session_id, workflow_id)  # To say what is missing.
+            await self._engine.catalogue.current(
+                session_id, workflow_id
+            )  # Raises if it is unknown.
             raise NotFound(f"The workflow {workflow_id} has no SCHEDULE_TRIGGER with runPerTick")
         return schedule
 
@@ -128,7 +133,7 @@ class Scheduler:
 
     def _arm(self, schedule: Schedule) -> None:
         self._armed[schedule.session_id][schedule.workflow_id] = schedule
-        self._nursery.start_soon(self._keep, schedule, name=schedule.name)
+        self._nursery.start_soon(self._run_schedule, schedule, name=schedule.name)
 
     def _disarm(self, schedule: Schedule) -> None:
         armed = self._armed[schedule.session_id]
@@ -145,7 +150,7 @@ class Scheduler:
             schedule.changed.unpark_all()
             self._store.entries.put(_SPACE, schedule.name, progress)
 
-    async def _keep(self, schedule: Schedule) -> None:
+    async def _run_schedule(self, schedule: Schedule) -> None:
         while schedule.is_armed and not self._engine.is_closing:
             if (after := schedule.settled_until) < schedule.progress.after:
                 log.warning("The clock was set back, so %s goes on from now", schedule.name)
@@ -157,7 +162,7 @@ class Scheduler:
                     await schedule.changed.park()
                 continue
             try:
-                async with schedule.turn:
+                async with schedule.lock:
                     if schedule.is_armed and schedule.next_tick == due:
                         await self._fire(schedule)
             except (Overloaded, Unavailable):
@@ -196,7 +201,7 @@ def _triggers_of(session: Session) -> dict[str, Node]:
     }
 
 
-async def _restore_patiently(scheduler: Scheduler) -> None:
+async def _restore_through_outages(scheduler: Scheduler) -> None:
     waits_out_outages.set(True)
     await scheduler.restore()
 
@@ -209,7 +214,7 @@ async def scheduling(engine: Engine) -> AsyncIterator[Scheduler]:
         if engine.leading.is_set():
             await scheduler.restore()
         else:
-            nursery.start_soon(_restore_patiently, scheduler)
+            nursery.start_soon(_restore_through_outages, scheduler)
         engine.catalogue.observers.append(scheduler.follow)
         try:
             yield scheduler

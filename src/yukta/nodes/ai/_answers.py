@@ -15,7 +15,7 @@ _INTERRUPTIONS = ("error", "abort", "insufficient_system_resource", "pause_turn"
 _MOST_TOKENS = 10**12
 
 
-def tidied(answer: Answer, chat: Chat, seed: str) -> Answer:
+def normalize_answer(answer: Answer, chat: Chat, seed: str) -> Answer:
     """With every action found and given an id, its tool's own name, and arguments or an error."""
     content, written = _take_blocks(answer.content) if chat.action_tags else (answer.content, [])
     names = {wire_name(tool.name): tool.name for tool in chat.tools}
@@ -37,8 +37,8 @@ def tidied(answer: Answer, chat: Chat, seed: str) -> Answer:
         content=content,
         actions=actions,
         finish_reason=reason,
-        input_tokens=_credible(answer.input_tokens),
-        output_tokens=_credible(answer.output_tokens),
+        input_tokens=_valid_count(answer.input_tokens),
+        output_tokens=_valid_count(answer.output_tokens),
     )
 
 
@@ -56,7 +56,7 @@ def require_whole(answer: Answer) -> None:
         raise CallFailed(f"The model's answer is empty (finish reason {answer.finish_reason})")
 
 
-def _credible(tokens: int | None) -> int | None:
+def _valid_count(tokens: int | None) -> int | None:
     """A count that cannot be true is as good as none. A negative one would refill the budget."""
     return tokens if tokens is not None and 0 <= tokens <= _MOST_TOKENS else None
 

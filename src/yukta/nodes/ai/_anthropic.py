@@ -112,7 +112,7 @@ def _blocks(turn: Turn) -> list[JsonObject]:
             "type": "tool_use",
             "id": wire_name(action.id),
             "name": wire_name(action.tool),
-            "input": action.sound_arguments,
+            "input": action.valid_arguments,
         }
         for action in actions
     ]

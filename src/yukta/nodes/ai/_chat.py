@@ -40,7 +40,7 @@ class Action(Struct, frozen=True, rename="camel", omit_defaults=True):
     provider_data: JsonObject = field(default_factory=dict)
 
     @property
-    def sound_arguments(self) -> JsonObject:
+    def valid_arguments(self) -> JsonObject:
         """What to show the provider again. It would refuse the request over broken arguments."""
         return self.arguments if isinstance(self.arguments, dict) else {}
 

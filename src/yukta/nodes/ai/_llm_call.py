@@ -103,11 +103,11 @@ class ChatOptions(ModelOptions, Routing):
         is_list = self.schema.source.get("type") == "array"
         try:
             value = json_within(answer.content, "[]" if is_list else "{}")
-            misfits = self.schema.misfits(value)
+            violations = self.schema.violations(value)
         except ValueError as error:
-            misfits = str(error)
-        if misfits:
-            raise CallFailed(f"The answer does not fit responseSchema: {misfits}")
+            violations = str(error)
+        if violations:
+            raise CallFailed(f"The answer does not fit responseSchema: {violations}")
         return said | {"json": value}
 
     async def routed(self, payload: Awaitable[Json]) -> Output:

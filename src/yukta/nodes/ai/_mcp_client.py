@@ -19,6 +19,7 @@ from mcp.types import (
 
 from yukta.model import BadInput, CallFailed, JsonObject, quoted
 
+from .._library_logs import library_logs_muted
 from ..http import failure_for
 from ._chat import Tool
 from ._guards import Refused
@@ -43,7 +44,7 @@ class McpClient:
         self._sessions = Sessions(nursery, http)
 
     async def list_tools(self, server: Server, timeout: float) -> list[Tool]:
-        async def turn_pages(client: Client) -> list[Tool]:
+        async def list_pages(client: Client) -> list[Tool]:
             tools, cursor = list[Tool](), None
             for _ in range(_MOST_PAGES):
                 page = await client.list_tools(cursor=cursor)
@@ -52,8 +53,10 @@ class McpClient:
                     return tools
             raise Refused(f"The list of tools did not end within {_MOST_PAGES} pages")
 
-        patience = trio.move_on_after(timeout)
-        return await self._request(server, "Listing the tools", turn_pages, patience, acts=False)
+        timeout_scope = trio.move_on_after(timeout)
+        return await self._request(
+            server, "Listing the tools", list_pages, timeout_scope, has_effect=False
+        )
 
     async def call_tool(
         self,
@@ -64,10 +67,10 @@ class McpClient:
         timeout: float,
         heartbeat: Callable[[], None],
     ) -> JsonObject:
-        patience = trio.move_on_after(timeout)
+        timeout_scope = trio.move_on_after(timeout)
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            patience.relative_deadline = timeout
+            timeout_scope.relative_deadline = timeout
             heartbeat()
 
         async def call(client: Client) -> JsonObject:
@@ -81,21 +84,23 @@ class McpClient:
                 fields["structuredContent"] = structured
             return fields
 
-        return await self._request(server, f"Calling {quoted(tool)}", call, patience, acts=True)
+        return await self._request(
+            server, f"Calling {quoted(tool)}", call, timeout_scope, has_effect=True
+        )
 
     async def _request(
         self,
         server: Server,
         what: str,
         request: Callable[[Client], Awaitable[Result]],
-        patience: trio.CancelScope,
-        acts: bool,
+        timeout_scope: trio.CancelScope,
+        has_effect: bool,
     ) -> Result:
         what = f"{what} at {_origin(server)}"
         current_exchange.set(exchange := Exchange())
-        limit = patience.relative_deadline
+        limit = timeout_scope.relative_deadline
         try:
-            with patience:
+            with timeout_scope, library_logs_muted():
                 try:
                     return await self._in_session(server, request, exchange)
                 except MCPError:
@@ -108,7 +113,7 @@ class McpClient:
         except (CallFailed, BadInput):
             raise
         except Exception as error:  # The SDK lets through those of pydantic, httpx2 and anyio.
-            raise _failure(what, error, exchange, acts) from error
+            raise _failure(what, error, exchange, has_effect) from error
 
     async def _in_session(
         self, server: Server, request: Callable[[Client], Awaitable[Result]], exchange: Exchange
@@ -116,7 +121,7 @@ class McpClient:
         async with self._sessions.borrow(server) as session:
             if session.client is None:
                 what = f"Opening an MCP session at {_origin(server)}"
-                raise _failure(what, session.error, session.handshake, acts=False)
+                raise _failure(what, session.error, session.handshake, has_effect=False)
             try:
                 return await request(session.client)
             except MCPError as error:
@@ -136,7 +141,7 @@ def _origin(server: Server) -> str:
     return f"{url.scheme}://{url.netloc.decode()}"
 
 
-def _failure(what: str, error: Exception, exchange: Exchange, acts: bool) -> Exception:
+def _failure(what: str, error: Exception, exchange: Exchange, has_effect: bool) -> Exception:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     # After a timeout, the latest status may be that of the SDK's notice of cancellation.
@@ -147,16 +152,16 @@ def _failure(what: str, error: Exception, exchange: Exchange, acts: bool) -> Exc
 
     if status >= 300:
         message = f"{what} failed with status {status}: {exchange.refusal or text}"
-        return failure_for(status, message, is_write=acts, retry_after=exchange.retry_after)
+        return failure_for(status, message, is_write=has_effect, retry_after=exchange.retry_after)
     if exchange.refusal and not status:
         return Refused(f"{what} failed: {exchange.refusal}")
     if not exchange.refusal and (isinstance(error, TimeoutError) or code in _UNANSWERED):
         reason = str(error.__cause__ or "") if isinstance(error, ConnectionClosedError) else text
         reason = reason or "the connection was lost"
-        if acts and exchange.sent:
+        if has_effect and exchange.sent:
             return CutOff(f"{what} got no answer: {reason}. {_MAYBE}")
         return CallFailed(f"{what} failed: {reason}")
-    if acts and status and (exchange.refusal or code in _UNUSABLE):
+    if has_effect and status and (exchange.refusal or code in _UNUSABLE):
         message = f"{what} got an unusable answer: {exchange.refusal or text}. {_MAYBE}"
         return failure_for(status, message, is_write=True)
     is_final = bool(exchange.refusal) or code in (INVALID_PARAMS, METHOD_NOT_FOUND)

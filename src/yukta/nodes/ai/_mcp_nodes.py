@@ -9,7 +9,8 @@ from yukta.plugin import Context, Fallback, Output, option, processor
 from .._common import as_object
 from ._budget import ToolBudget
 from ._guards import Refused
-from ._mcp import CutOff, ServerOptions
+from ._mcp import CutOff
+from ._mcp_options import ServerOptions
 from ._options import IN_FLIGHT, Routing
 from ._tools import Approvals, ToolFailed, ToolServerOptions, ToolUser, tool_result
 

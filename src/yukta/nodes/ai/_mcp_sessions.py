@@ -1,6 +1,5 @@
 """MCP sessions: one for each server and set of credentials, kept while it is useful."""
 
-import logging
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,6 +10,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from .._common import DEFAULT_MAX_BYTES
+from .._library_logs import allow_muting, library_logs_muted
 from ._mcp import Server
 from ._mcp_transport import Exchange, Transport, current_exchange
 
@@ -18,20 +18,20 @@ _IDLE_SECONDS = 300.0
 _MOST_KEPT = 64
 
 # The SDK logs replies that it cannot parse, unmasked. Each such failure also reaches the caller.
-for _name in ("mcp.client", "client"):
-    logging.getLogger(_name).setLevel(logging.CRITICAL)
+# "client" is the name that its session module logs under.
+allow_muting("client", "mcp.client.client", "mcp.client.streamable_http")
 
 
 class Session:
-    """Once `settled`, it has a `client`, or else the `error` that its `handshake` ended in."""
+    """Once `ready`, it has a `client`, or else the `error` that its `handshake` ended in."""
 
     def __init__(self) -> None:
-        self.settled = trio.Event()
+        self.ready = trio.Event()
         self.client: Client | None = None
         self.error: Exception = ConnectionError("the session was closed")
         self.handshake = Exchange()
         self.users = 0
-        self.life = trio.CancelScope()
+        self.scope = trio.CancelScope()
 
 
 class Sessions:
@@ -45,38 +45,38 @@ class Sessions:
     @asynccontextmanager
     async def borrow(self, server: Server) -> AsyncIterator[Session]:
         session = self._open.get(server)
-        if session is None or session.life.cancel_called:
+        if session is None or session.scope.cancel_called:
             session = self._open[server] = Session()
-            self._nursery.start_soon(self._hold, server, session)
+            self._nursery.start_soon(self._keep_open, server, session)
         session.users += 1
-        session.life.deadline = math.inf
+        session.scope.deadline = math.inf
         try:
-            await session.settled.wait()
+            await session.ready.wait()
             yield session
         finally:
             session.users -= 1
             if not session.users:
                 is_kept = self._open.get(server) is session and len(self._open) <= _MOST_KEPT
                 linger = _IDLE_SECONDS if is_kept and session.client else 0
-                session.life.deadline = trio.current_time() + linger
+                session.scope.deadline = trio.current_time() + linger
 
     def retire(self, server: Server, session: Session) -> None:
         """Let the calls that are using it finish, and give later ones a new session."""
         if self._open.get(server) is session:
             del self._open[server]
 
-    async def _hold(self, server: Server, session: Session) -> None:
+    async def _keep_open(self, server: Server, session: Session) -> None:
         current_exchange.set(session.handshake)
         try:
-            with session.life:
+            with session.scope, library_logs_muted():
                 async with self._connect(server) as session.client:
-                    session.settled.set()
+                    session.ready.set()
                     await trio.sleep_forever()
         except Exception as error:
             session.error = error
         finally:
             session.client = None
-            session.settled.set()
+            session.ready.set()
             self.retire(server, session)
 
     def _connect(self, server: Server) -> Client:

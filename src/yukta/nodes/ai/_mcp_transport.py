@@ -16,7 +16,7 @@ from yukta.model import CallFailed, Json, JsonObject, decode_json, encode_json, 
 
 from .._common import DEFAULT_MAX_BYTES
 from ..http import seconds_to_wait
-from ..http.client import SENDING, chunks_of
+from ..http.client import ON_SEND, chunks_of
 from ._guards import Refused
 
 
@@ -28,7 +28,7 @@ class Exchange:
     had_session: bool = False
     status: int = 0
     retry_after: float | None = None
-    refusal: CallFailed | None = None  # Ours: the host may not be called, or the reply is too big.
+    refusal: CallFailed | None = None  # Set if we refused the host, or a reply that is too big.
     arguments: JsonObject | None = None  # Of the tool that is called.
     reply_type: str = ""
     reply: bytearray = attrs.Factory(bytearray)  # To that call, as far as the SDK has read it.
@@ -51,8 +51,8 @@ class Exchange:
                         return structured
         return None
 
-    async def trace(self, event: str, _details: object) -> None:
-        self.sent |= event == SENDING
+    def note_sent(self) -> None:
+        self.sent = True
 
 
 current_exchange = ContextVar[Exchange]("current_exchange")
@@ -71,7 +71,7 @@ class Transport(httpx2.AsyncBaseTransport):
         exchange.had_session = "mcp-session-id" in request.headers
         exact = _with_arguments(request, exchange.arguments)
         request = exact or request
-        request.extensions["trace"] = exchange.trace
+        request.extensions[ON_SEND] = exchange.note_sent
         try:
             response = await self._shared.send(request, stream=True)
         except CallFailed as error:

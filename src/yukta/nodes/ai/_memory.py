@@ -67,6 +67,6 @@ async def session_memory(message: Message, options: MemoryOptions, context: Cont
 
 
 def _before(turn: JsonObject, stored: Json) -> list[JsonObject]:
-    """The turns before this one. The same question, still unanswered, is this one tried again."""
+    """The turns before this one. An equal last question with no answer is a retry, and left out."""
     turns: list[JsonObject] = stored or []
     return turns[:-1] if turn["role"] == "user" and turns[-1:] == [turn] else turns

@@ -5,7 +5,6 @@ and the verdict, so a replay passes over them. The inner one is the request alon
 starts during a pause or a shutdown, and its cost is stored together with its outcome.
 """
 
-import random
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -15,11 +14,11 @@ import trio
 from cachetools import LRUCache
 
 from yukta.model import CallFailed, Json, JsonObject, as_text, encode_json
-from yukta.plugin import Context, option
+from yukta.plugin import Context, RateLimiter, backoff_delay, option
 from yukta.settings import Settings
 
-from ..http import Call, Reply, fetch
-from ._answers import tidied
+from ..http import HttpCall, Reply, fetch
+from ._answers import normalize_answer
 from ._budget import Amounts, Budget
 from ._chat import Answer, Chat
 from ._guards import check_answer, check_prompt
@@ -27,7 +26,7 @@ from ._providers import Provider, failure_of
 
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 30.0
-_LONGEST_RETRY_AFTER = 300.0
+_JITTER = (1, 1.25)
 _LONGEST_ANSWER = 128_000  # Tokens, where `maxTokens` does not say.
 _TEMPLATE_TOKENS = 1000  # What a provider may add to a prompt.
 _CHARACTERS_PER_TOKEN = 4
@@ -57,11 +56,11 @@ class Model:
 
     async def ask(self, context: Context, chat: Chat, read: Reader) -> Json:
         """What `read` makes of the answer. Raises `CallFailed`, or `Fatal` for a hard stop."""
-        return await context.step("model", partial(self._persist, chat, read), "none")
+        return await context.step("model", partial(self._ask_with_retries, chat, read), "none")
 
-    async def _persist(self, chat: Chat, read: Reader, context: Context) -> Json:
+    async def _ask_with_retries(self, chat: Chat, read: Reader, context: Context) -> Json:
         check_prompt(list(chat.texts()), context.settings)
-        traffic = await context.shared(_open_traffic)
+        state = await context.shared(_open_provider_state)
         # No token is shorter than a byte.
         most_read = len(encode_json([chat.system, chat.turns, chat.tools])) + _TEMPLATE_TOKENS
         share = self._amounts(most_read, chat.max_tokens or _LONGEST_ANSWER)
@@ -69,50 +68,58 @@ class Model:
         while True:
             try:
                 async with self.budget.reserve(context, share):
-                    await traffic.keep_pace(self, context)
-                    request = partial(self._try, chat, read, traffic)
+                    await state.wait_for_rate_limit(self, context)
+                    request = partial(self._try, chat, read, state)
                     return await context.step("try", request, "repeatable")
             except CallFailed as error:
                 if retried >= self.retries or not error.retryable:
                     raise
-                delay = _delay(error, retried)
+                delay = backoff_delay(
+                    error,
+                    retried + 1,
+                    first=_FIRST_BACKOFF,
+                    longest=_LONGEST_BACKOFF,
+                    jitter=_JITTER,
+                )
                 context.log(f"{error}. Asking again in {delay:.3g} s", "WARN")
             await context.sleep(delay, f"back-off/{context.attempt}")
             retried += 1
 
-    async def _try(self, chat: Chat, read: Reader, traffic: "_Traffic", context: Context) -> Json:
+    async def _try(
+        self, chat: Chat, read: Reader, state: "_ProviderState", context: Context
+    ) -> Json:
         began = trio.current_time()
-        reply = await self._send(chat, traffic, context)
+        reply = await self._send(chat, state, context)
         try:
-            answer = tidied(self.provider.read(reply.text), chat, context.call_key)
+            answer = normalize_answer(self.provider.read(reply.text), chat, context.call_key)
         except ValueError as error:
             dialect = self.provider.name
             raise CallFailed(f"{reply.failure()} (not {dialect}'s form: {error})") from None
-        facts = self._account(chat, answer, context)
+        facts = self._record_usage(chat, answer, context)
         check_answer(answer, context.settings)
         latency = round((trio.current_time() - began) * 1000)
         return read(answer, facts | {"latencyMs": latency, "model": answer.model or self.name})
 
-    async def _send(self, chat: Chat, traffic: "_Traffic", context: Context) -> Reply:
-        """Servers differ in the fields they take, so go by what this one objects to."""
+    async def _send(self, chat: Chat, state: "_ProviderState", context: Context) -> Reply:
+        """Servers differ in the fields they take, so resend without any that this one rejects."""
         provider, place = self.provider, (self.url, self.name)
-        objections = traffic.objections.get(place, frozenset())
+        rejected_fields = state.rejected_fields.get(place, frozenset())
         while True:
-            body = provider.body(self.name, chat, objections)
+            body = provider.body(self.name, chat, rejected_fields)
             reply = await post(context, self.url, provider.headers(self.key), body, self.timeout)
             if reply.is_success:
-                # An objection to one schema says nothing of the next.
-                traffic.objections[place] = objections - {"response_format"}
+                # A server that rejects one schema may still accept the next.
+                state.rejected_fields[place] = rejected_fields - {"response_format"}
                 return reply
-            objection = provider.objection(reply, body)
-            if objection is None or objection in objections:
+            rejected_field = provider.rejected_field(reply, body)
+            if rejected_field is None or rejected_field in rejected_fields:
                 raise failure_of(reply)
-            objections |= {objection}
-            if provider.body(self.name, chat, objections) == body:
+            rejected_fields |= {rejected_field}
+            if provider.body(self.name, chat, rejected_fields) == body:
                 raise failure_of(reply)
             context.heartbeat()
 
-    def _account(self, chat: Chat, answer: Answer, context: Context) -> JsonObject:
+    def _record_usage(self, chat: Chat, answer: Answer, context: Context) -> JsonObject:
         """Charge for an answer, usable or not. A server that reports no usage is not free."""
         read, written = answer.input_tokens, answer.output_tokens
         usage: JsonObject = {} if None not in (read, written) else {"estimated": True}
@@ -142,7 +149,7 @@ async def post(
     context: Context, url: str, headers: dict[str, str], body: JsonObject, timeout: float
 ) -> Reply:
     headers = headers | {"content-type": "application/json"}
-    call = Call(
+    call = HttpCall(
         method="POST",
         url=url,
         headers=headers,
@@ -153,40 +160,33 @@ async def post(
     return await fetch(context, call)
 
 
-class _Traffic:
-    """What all the runs of a server know of the providers."""
+class _ProviderState:
+    """What all the runs of a server share about the providers."""
 
     def __init__(self) -> None:
-        self.objections = LRUCache[tuple[str, str], frozenset[str]](1024)
-        self._next_turn: dict[str, float] = {}
+        # By URL and model, the request fields that the server has rejected.
+        self.rejected_fields = LRUCache[tuple[str, str], frozenset[str]](1024)
+        self._rate_limiter = RateLimiter()
 
-    async def keep_pace(self, model: Model, context: Context) -> None:
+    async def wait_for_rate_limit(self, model: Model, context: Context) -> None:
         name = model.provider.name
         per_minute = getattr(context.settings.llm.rate_limit, name)
         if not per_minute:
             return
-        time = trio.current_time()
-        turn = max(time, self._next_turn.get(name, time))
-        if (wait := turn - time) > model.timeout / 2:
+        if (wait := self._rate_limiter.expected_wait(name, per_minute / 60)) > model.timeout / 2:
             raise CallFailed(
                 f"yukta.llm.rate-limit.{name} would hold the call for {wait:.3g} s, "
                 "more than half its timeout",
                 retry_after=wait,
             )
-        self._next_turn[name] = turn + 60 / per_minute
         with context.waiting():
-            await trio.sleep_until(turn)
+            async with self._rate_limiter.turn(name, per_minute / 60):
+                pass
 
 
 @asynccontextmanager
-async def _open_traffic(_: Settings) -> AsyncIterator[_Traffic]:
-    yield _Traffic()
-
-
-def _delay(error: CallFailed, retried: int) -> float:
-    if error.retry_after is not None:
-        return min(error.retry_after, _LONGEST_RETRY_AFTER)
-    return min(_FIRST_BACKOFF * 2.0**retried * random.uniform(1, 1.25), _LONGEST_BACKOFF)
+async def _open_provider_state(_: Settings) -> AsyncIterator[_ProviderState]:
+    yield _ProviderState()
 
 
 def _estimate(value: Json) -> int:

@@ -60,7 +60,7 @@ def _message(turn: Turn) -> JsonObject:
         message["tool_name"] = wire_name(turn.tool_name)
     if turn.actions:
         message["tool_calls"] = [
-            {"function": {"name": wire_name(action.tool), "arguments": action.sound_arguments}}
+            {"function": {"name": wire_name(action.tool), "arguments": action.valid_arguments}}
             for action in turn.actions
         ]
     return message

@@ -111,7 +111,7 @@ def _message(turn: Turn) -> JsonObject:
             "type": "function",
             "function": {
                 "name": wire_name(action.tool),
-                "arguments": as_text(action.sound_arguments),
+                "arguments": as_text(action.valid_arguments),
             },
         }
         for action in turn.actions

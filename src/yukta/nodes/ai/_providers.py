@@ -32,15 +32,17 @@ class Provider(Struct, frozen=True):
     write: Callable[[str, Chat], JsonObject]
     read: Callable[[str], Answer]
 
-    def body(self, model: str, chat: Chat, objections: Collection[str]) -> JsonObject:
+    def body(self, model: str, chat: Chat, rejected_fields: Collection[str]) -> JsonObject:
         """The request, without the fields that the server has objected to."""
         body = self.write(model, chat)
-        if "max_tokens" in objections:
+        if "max_tokens" in rejected_fields:
             body["max_completion_tokens"] = body["max_tokens"]
-        unwanted = set(objections) - ({"temperature"} if chat.insists_on_temperature else set())
+        unwanted = set(rejected_fields) - (
+            {"temperature"} if chat.insists_on_temperature else set()
+        )
         return {key: item for key, item in body.items() if item is not None and key not in unwanted}
 
-    def objection(self, reply: Reply, body: JsonObject) -> str | None:
+    def rejected_field(self, reply: Reply, body: JsonObject) -> str | None:
         """The field that a refusal blames, if a request can do without it."""
         if reply.status not in (400, 422):
             return None
@@ -93,7 +95,7 @@ def endpoint(base_url: str, path: str) -> str:
 
 
 def failure_of(reply: Reply) -> CallFailed:
-    """The error for a status outside 2xx. Asking again mends no bad key and no empty account."""
+    """The error for a status outside 2xx. A bad key or an empty account is not retried."""
     error = reply.failure()
     advice = reply.headers.get("x-should-retry")
     error.retryable = advice == "true" or (

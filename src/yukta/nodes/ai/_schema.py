@@ -23,7 +23,7 @@ class Schema:
             reason = str(error).partition("\n")[0]
             raise OptionError(option, f"is not a usable JSON Schema: {reason}") from None
 
-    def misfits(self, value: Json) -> str:
+    def violations(self, value: Json) -> str:
         """What is wrong with the value, each with its place; empty if it fits."""
         errors = islice(self._validator.iter_errors(value), _MOST_PROBLEMS)
         return "; ".join(f"{extend_path('$', *e.instance_path)}: {e.message}" for e in errors)

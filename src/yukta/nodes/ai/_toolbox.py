@@ -58,7 +58,7 @@ class Toolbox:
 
     async def use(self, context: Context, action: Action) -> Turn:
         """A failure is recorded as the step's value, or a retry of the agent would try it again."""
-        told = await context.step("action", partial(self._report_on, action), "none")
+        told = await context.step("action", partial(self._execute_and_report, action), "none")
         if told.get("inDoubt"):
             self._in_doubt.add(action.tool)
         return Turn("tool", told["text"], None, action.id, action.tool, told.get("failed", False))
@@ -69,9 +69,9 @@ class Toolbox:
             context.log(f"The server has no tool {quoted(name)}, which allowedTools names", "WARN")
         return to_builtins(tools)
 
-    async def _report_on(self, action: Action, context: Context) -> JsonObject:
+    async def _execute_and_report(self, action: Action, context: Context) -> JsonObject:
         try:
-            return {"text": await self._carry_out(action, context)}
+            return {"text": await self._execute(action, context)}
         except BudgetSpent:
             raise
         except (CallFailed, CutOff) as error:
@@ -82,7 +82,7 @@ class Toolbox:
                 "inDoubt": isinstance(error, InDoubt),
             }
 
-    async def _carry_out(self, action: Action, context: Context) -> str:
+    async def _execute(self, action: Action, context: Context) -> str:
         tool = action.tool
         if action.error:
             raise Refused(action.error)
@@ -101,8 +101,8 @@ class Toolbox:
             self._user.budget.spend_call(step)
 
         name = workflow.workflow_id
-        if misfits := workflow.schema.misfits(arguments):
-            raise Refused(f"The arguments do not fit the tool's schema: {misfits}")
+        if violations := workflow.schema.violations(arguments):
+            raise Refused(f"The arguments do not fit the tool's schema: {violations}")
         if workflow.require_approval:
             await self._user.get_approval(context, name, arguments)
         await context.step("budget", count_call, "none")

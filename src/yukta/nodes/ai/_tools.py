@@ -10,7 +10,7 @@ from yukta.plugin import Context, OptionError, Question, option
 
 from ._budget import ToolBudget
 from ._guards import Refused, check_tool_call
-from ._mcp import ServerOptions
+from ._mcp_options import ServerOptions
 
 _EVERY_TOOL = "*"
 
@@ -79,7 +79,7 @@ class ToolUser:
         async def check_budget(step: Context) -> None:
             self.budget.check(step)
 
-        await context.step("budget", check_budget, "none")  # Nobody is asked in vain.
+        await context.step("budget", check_budget, "none")  # Ask no one if the budget is spent.
         seconds = self.approvals.approval_timeout_seconds
         signal = await context.wait_for_signal(
             self.approvals.question(),

@@ -69,12 +69,12 @@ def _prepare(options: FilterOptions, site: Site) -> FilterOptions:
     if options.discard_port:
         options.mismatch = Output(port=options.discard_port)
     if not options.allow_after_heavy and not options.discard_port:
-        _advise_on_place(text, site)
+        _warn_if_late(text, site)
     return options
 
 
-def _advise_on_place(condition: str, site: Site) -> None:
-    """A parent that only adds a field is called in vain for what is dropped on other grounds."""
+def _warn_if_late(condition: str, site: Site) -> None:
+    """Warn if the parent only adds a field that the condition does not read."""
     parents = site.parents()
     for node in (node for node in site.other_nodes() if [node.node_id] == parents):
         match node.config:

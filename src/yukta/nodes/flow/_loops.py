@@ -93,7 +93,7 @@ class _Loop:
     async def __anext__(self) -> list[Output]:
         while not self._is_done and await self._may_begin():
             self._rounds += 1
-            outputs = await self._play()
+            outputs = await self._run_round()
             if outputs is None:
                 await self._note_progress(None)
                 continue
@@ -128,7 +128,7 @@ class _Loop:
         why = f"failed: {self._failure}" if self._failure else "did not meet exitCondition"
         raise LimitReached(f"The loop reached {limit}, and round {self._rounds} {why}")
 
-    async def _play(self) -> list[Output] | None:
+    async def _run_round(self) -> list[Output] | None:
         """The outputs of one round, or `None` if it failed and the loop is to go on."""
         strategy, self._failure = self._options.failure_strategy, None
         try:
@@ -146,7 +146,7 @@ class _Loop:
             self._context.log(report, "WARN")
             self._failure, self._has_failed = error, True
             return None
-        return [_on_top_of(self.latest, output) for output in outputs]
+        return [_compose(self.latest, output) for output in outputs]
 
     async def _note_progress(self, condition: Expression | None) -> bool:
         """Record the time spent, and whether `condition` holds. A pause is spent in this step."""
@@ -168,7 +168,7 @@ class _Loop:
 
     def _message(self) -> Message:
         first, latest = self._first, self.latest
-        whole = _on_top_of(Output(metadata=first.metadata, failure=first.failure), latest)
+        whole = _compose(Output(metadata=first.metadata, failure=first.failure), latest)
         envelope = structs.replace(first.envelope, metadata=whole.metadata, failure=whole.failure)
         return Message(latest.payload, envelope, first.index)
 
@@ -177,7 +177,7 @@ def _attempt_of(context: Context) -> int:
     return context.attempt
 
 
-def _on_top_of(earlier: Output, later: Output) -> Output:
+def _compose(earlier: Output, later: Output) -> Output:
     """One output that does to a message what these two do in turn, whatever their ports."""
     kept = None if later.replace_metadata else earlier.metadata
     return Output(

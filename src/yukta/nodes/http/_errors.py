@@ -23,7 +23,7 @@ class DoubtfulReply(InDoubt, CallFailed):
     """A write got a status, but no answer that is usable or that rules out its effect."""
 
 
-def is_passing(status: int) -> bool:
+def is_transient(status: int) -> bool:
     """Whether the same request might succeed later."""
     return status in (408, 409, 425, 429) or status >= 500
 
@@ -34,12 +34,12 @@ def failure_for(
     """The error for a call that was answered with `status`, and is of no use."""
     may_have_worked = status < 300 or status in (*_REDIRECTS_AFTER_A_WRITE, *_GATEWAY_FAILURES)
     kind = DoubtfulReply if is_write and may_have_worked else CallFailed
-    return kind(message, status=status, retryable=is_passing(status), retry_after=retry_after)
+    return kind(message, status=status, retryable=is_transient(status), retry_after=retry_after)
 
 
 @contextlib.contextmanager
 def retrying_on(statuses: Collection[int] | None) -> Iterator[None]:
-    """Let a node's `retryOnStatus` overrule `is_passing`, for the failures of this block."""
+    """Let a node's `retryOnStatus` overrule `is_transient`, for the failures of this block."""
     try:
         yield
     except CallFailed as error:

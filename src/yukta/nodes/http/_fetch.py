@@ -1,4 +1,4 @@
-"""How any node calls out over HTTP: `await fetch(context, Call(...))`.
+"""How any node calls out over HTTP: `await fetch(context, HttpCall(...))`.
 
 httpx2 takes a tenth of a second to import, so it stays behind `open_client` until the first call.
 """
@@ -12,13 +12,13 @@ import trio
 from yukta.plugin import Context
 from yukta.settings import Settings
 
-from ._call import Call, Reply
+from ._messages import HttpCall, Reply
 
 if TYPE_CHECKING:
     from .client import Client
 
 
-async def fetch(context: Context, call: Call) -> Reply:
+async def fetch(context: Context, call: HttpCall) -> Reply:
     """Make the call with the engine's one client.
 
     Raises `BadInput` for a malformed call, `InDoubt` for a write that may have had its effect, and

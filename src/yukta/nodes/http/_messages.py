@@ -18,7 +18,7 @@ _QUOTED_CHARACTERS = 2000
 _URL = re.compile(r"(?P<scheme>\w+://)(?:[^/?#]*@)?(?P<host>[^/?#]*)(?P<path>[^?#]*)")
 
 
-class Call(Struct, frozen=True, kw_only=True):
+class HttpCall(Struct, frozen=True, kw_only=True):
     """A request, and the limits on its answer."""
 
     method: str

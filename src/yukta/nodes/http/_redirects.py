@@ -5,7 +5,7 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx2
 
-from ._call import Call
+from ._messages import HttpCall
 
 # Any other header may be a credential, whatever it is called.
 _HEADERS_FOR_ANY_ORIGIN = {"host", "accept", "accept-encoding", "accept-language", "user-agent"}
@@ -18,7 +18,7 @@ _COOKIE_POLICY = DefaultCookiePolicy(
 class Redirects:
     """The redirects of one call, with the cookies that they set."""
 
-    def __init__(self, call: Call, given_cookies: str) -> None:
+    def __init__(self, call: HttpCall, given_cookies: str) -> None:
         self._call = call
         self._given_cookies = given_cookies
         self._followed: list[httpx2.Response] = []

@@ -43,9 +43,9 @@ from .._common import (
     routed_port,
     routed_ports,
 )
-from ._call import READING_METHODS, Call, Reply, check_url, is_json, shown_url
 from ._errors import RETRY_ON_STATUS, check_statuses, retrying_on
 from ._fetch import fetch
+from ._messages import READING_METHODS, HttpCall, Reply, check_url, is_json, shown_url
 from ._paging import Paging, Position
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"]
@@ -200,7 +200,7 @@ async def _pages(
         yield Many(items, metadata={"page": position.page}, cursor=list(position))
 
 
-async def _exchange(call: Call, options: RequestOptions, context: Context) -> Output:
+async def _exchange(call: HttpCall, options: RequestOptions, context: Context) -> Output:
     reply = None
     try:
         with retrying_on(options.retry_on_status):
@@ -230,7 +230,7 @@ def _output(payload: JsonObject, options: RequestOptions) -> Output:
     return Output(payload, port, {"status": payload["status"]})
 
 
-def _call(message: Message, options: RequestOptions, context: Context) -> Call:
+def _call(message: Message, options: RequestOptions, context: Context) -> HttpCall:
     timeout = options.timeout
     headers = {"idempotency-key": context.call_key, **_headers(message, options, context)}
     body = None
@@ -238,7 +238,7 @@ def _call(message: Message, options: RequestOptions, context: Context) -> Call:
         declared = headers.get("content-type")
         headers["content-type"], text = _body(options.body, declared, message, context)
         body = text.encode()
-    return Call(
+    return HttpCall(
         method=_method_for(message, options, context),
         url=options.url.fill_url(message, context),
         headers=headers,

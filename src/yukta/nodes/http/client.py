@@ -7,7 +7,6 @@ How far a write got decides what its failure means:
     answered 2xx, or led to a GET   `DoubtfulReply`, which no retry policy repeats
 """
 
-import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import aclosing
@@ -19,12 +18,13 @@ import trio
 
 from yukta.model import BadInput, CallFailed, InDoubt, quoted
 
-from ._call import Call, Reply
+from .._library_logs import allow_muting, library_logs_muted
 from ._errors import failure_for
-from ._guard import GuardedTransport
+from ._messages import HttpCall, Reply
 from ._redirects import Redirects, is_callable
+from ._transport import ON_SEND, GuardedTransport
 
-SENDING = "http11.send_request_headers.started"  # From this trace event on, it may have arrived.
+__all__ = ["ON_SEND", "Client", "chunks_of"]
 
 _MAX_REDIRECTS = 10
 # Some servers give a PDF a charset, in which any bytes would pass for text.
@@ -33,7 +33,7 @@ _TEXT_TYPE = re.compile(
 )
 
 # At INFO it logs every URL in full, with any secret in it.
-logging.getLogger("httpx2").setLevel(logging.WARNING)
+allow_muting("httpx2")
 
 
 class Client:
@@ -47,16 +47,17 @@ class Client:
             timeout=None,
         )
 
-    async def fetch(self, call: Call) -> Reply:
+    async def fetch(self, call: HttpCall) -> Reply:
         exchange = _Exchange(call, self._build(call))
         try:
-            return await exchange.complete(self.httpx)
+            with library_logs_muted():
+                return await exchange.complete(self.httpx)
         except (CallFailed, BadInput) as error:
             if exchange.response is None or exchange.response.is_success:
                 raise exchange.failure(error) from error
             return exchange.reply(exchange.response, f"[the body is unreadable: {error}]")
 
-    def _build(self, call: Call) -> httpx2.Request:
+    def _build(self, call: HttpCall) -> httpx2.Request:
         try:
             url = httpx2.URL(call.url)
         except (httpx2.InvalidURL, UnicodeError) as error:
@@ -70,17 +71,17 @@ class Client:
 class _Exchange:
     """One call through its redirects, and how far it has got."""
 
-    def __init__(self, call: Call, request: httpx2.Request) -> None:
+    def __init__(self, call: HttpCall, request: httpx2.Request) -> None:
         self._call = call
         self._request = request
         self._redirects = Redirects(call, request.headers.get("cookie", ""))
         self._target = f"{call.method} {request.url.scheme}://{request.url.netloc.decode()}"
-        self._is_sent = False  # The latest request.
+        self._is_sent = False  # Whether any of the latest request was written.
         self._write_status: int | None = None  # The redirect that turned a write into a GET.
         self.response: httpx2.Response | None = None  # The last one, once its status has come.
 
     async def complete(self, httpx: httpx2.AsyncClient) -> Reply:
-        """Raises with the bare reason, which `failure` makes a verdict of."""
+        """Raises with only the cause. `failure` then decides whether the call is in doubt."""
         try:
             with trio.move_on_after(self._call.timeout):
                 return await self._send(httpx)
@@ -93,7 +94,7 @@ class _Exchange:
     async def _send(self, httpx: httpx2.AsyncClient) -> Reply:
         """httpx2 could follow the redirects, but would read the body of each without limit."""
         request = self._request
-        request.extensions["trace"] = self._trace
+        request.extensions[ON_SEND] = self._note_sent
         for _ in range(_MAX_REDIRECTS + 1):
             async with aclosing(await httpx.send(request, stream=True)) as response:
                 following = self._redirects.follow(response)
@@ -120,12 +121,12 @@ class _Exchange:
         )
 
     def failure(self, error: CallFailed | BadInput) -> Exception:
-        may_pass = isinstance(error, CallFailed) and error.retryable
+        is_retryable = isinstance(error, CallFailed) and error.retryable
         status = self._write_status
         if self.response is not None:
             what = f"answered {self.response.status_code}, but the body is unreadable"
             status = status or self.response.status_code
-        elif may_pass:
+        elif is_retryable:
             what = "got no whole answer" if self._is_sent else "could not connect"
         else:
             what = "cannot be sent"
@@ -137,10 +138,10 @@ class _Exchange:
             return BadInput(message)
         if self._call.is_write and self._is_sent:
             return InDoubt(message)
-        return CallFailed(message, retryable=may_pass)
+        return CallFailed(message, retryable=is_retryable)
 
-    async def _trace(self, event: str, _details: object) -> None:
-        self._is_sent |= event == SENDING
+    def _note_sent(self) -> None:
+        self._is_sent = True
 
 
 def _reason(error: BaseException | None) -> str:
@@ -150,7 +151,7 @@ def _reason(error: BaseException | None) -> str:
     return str(error) or _reason(error.__cause__ or error.__context__)
 
 
-async def _read_text(response: httpx2.Response, call: Call) -> str:
+async def _read_text(response: httpx2.Response, call: HttpCall) -> str:
     content = bytearray()
     async with aclosing(chunks_of(response)) as chunks:
         async for chunk in chunks:  # Decompressed a megabyte at a time.

@@ -7,7 +7,7 @@ import trio
 
 from yukta.plugin import Context
 
-_LINES_PER_TURN = 128
+_LINES_PER_CHECKPOINT = 128
 
 
 class Capture:
@@ -48,7 +48,7 @@ class Capture:
             self._cut(int(self._max_bytes), "maxOutputBytes")
         while self._lines < self._max_lines and (end := kept.find(b"\n", searched) + 1):
             self._log_line(searched := end)
-            if self._lines % _LINES_PER_TURN == 0:
+            if self._lines % _LINES_PER_CHECKPOINT == 0:
                 await trio.lowlevel.checkpoint()
         if self._lines == self._max_lines and len(kept) > self._line_start:
             self._cut(self._line_start, "maxOutputLines")

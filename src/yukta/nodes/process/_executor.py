@@ -49,7 +49,7 @@ from .._environment import inherited_environment
 from .._slots import own_thread
 from ._capture import Capture
 from ._command import Command
-from ._tree import Ending, Program, run_program
+from ._tree import ExitStatus, Program, run_program
 
 _LONGEST_TIMEOUT = 365 * 86_400
 _CUT = "it is longer than maxOutputLines or maxOutputBytes"
@@ -170,17 +170,17 @@ async def process_executor(message: Message, options: ProcessOptions, context: C
     readers = [stdout.read, stderr.read] if options.capture_stderr else [stdout.read]
 
     started = trio.current_time()
-    ending = await run_program(program, stdin, readers, seconds, context)
+    status = await run_program(program, stdin, readers, seconds, context)
     milliseconds = math.ceil((trio.current_time() - started) * 1000)
 
-    failure = _failure(ending, seconds, stderr.shown or stdout.shown, options)
+    failure = _failure(status, seconds, stderr.shown or stdout.shown, options)
     if failure is not None and options.failure_mode == "ERROR":
         raise failure
     truncated = stdout.is_truncated or stderr.is_truncated
     result = {
-        "exitCode": ending.exit_code,
-        "success": ending.exit_code == 0,
-        "timedOut": ending.timed_out,
+        "exitCode": status.exit_code,
+        "success": status.exit_code == 0,
+        "timedOut": status.timed_out,
         "durationMillis": milliseconds,
         "outputTruncated": truncated,
     }
@@ -190,8 +190,8 @@ async def process_executor(message: Message, options: ProcessOptions, context: C
         raise failure or _unusable(_not_text(error), options) from None
     output = Output(
         payload,
-        routed_port(options.route_by_exit_code, ending.exit_code == 0),
-        {"exitCode": ending.exit_code} | ({"outputTruncated": True} if truncated else {}),
+        routed_port(options.route_by_exit_code, status.exit_code == 0),
+        {"exitCode": status.exit_code} | ({"outputTruncated": True} if truncated else {}),
     )
     if (failure := failure or unusable) is None:
         return output
@@ -249,20 +249,20 @@ def _variables(message: Message, options: ProcessOptions, context: Context) -> d
 
 
 def _failure(
-    ending: Ending, seconds: float, output: str, options: ProcessOptions
+    status: ExitStatus, seconds: float, output: str, options: ProcessOptions
 ) -> Exception | None:
     name = options.line.program
-    if ending.timed_out:
+    if status.timed_out:
         timeout = TimeoutError(f"{name} timed out after {seconds:g} s, perhaps half done")
-        doubt = InDoubt(f"{timeout}{_last_words(output)}")
+        doubt = InDoubt(f"{timeout}{_output_tail(output)}")
         doubt.__cause__ = timeout
         return doubt
-    if ending.exit_code:
-        return CallFailed(f"{name} ended with exit code {ending.exit_code}{_last_words(output)}")
+    if status.exit_code:
+        return CallFailed(f"{name} ended with exit code {status.exit_code}{_output_tail(output)}")
     return None
 
 
-def _last_words(output: str) -> str:
+def _output_tail(output: str) -> str:
     # Lines are left out whole, since a secret that is cut in two can no longer be masked.
     lines = output.rstrip().rsplit("\n", _LINES_QUOTED)[-_LINES_QUOTED:]
     text = "\n".join(line if len(line) <= _LONGEST_LINE_QUOTED else "[...]" for line in lines)

@@ -1,4 +1,4 @@
-"""Running a program so that nothing of it outlives the call. `_keeper.py` is the other end."""
+"""Running a program so that nothing of it outlives the call. `_reaper.py` is the other end."""
 
 import array
 import errno
@@ -21,7 +21,7 @@ from yukta.settings import Settings
 
 from .._environment import basic_environment
 
-_KEEPER = Path(__file__).with_name("_keeper.py")
+_REAPER = Path(__file__).with_name("_reaper.py")
 _STOP = b"."
 _SECONDS_TO_DIE = 5.0  # A process of another user, or one stuck in the kernel, may never.
 
@@ -37,7 +37,7 @@ class Program(Struct, frozen=True, kw_only=True):
     env: dict[str, str]
 
 
-class Ending(NamedTuple):
+class ExitStatus(NamedTuple):
     """As in a shell, death by a signal is 128 plus its number. A timeout is -1."""
 
     exit_code: int
@@ -50,45 +50,47 @@ async def run_program(
     readers: Sequence[Reader],
     timeout: float,
     context: Context,
-) -> Ending:
+) -> ExitStatus:
     """`readers` take stdout and stderr. With only one, it takes both."""
     launcher = await context.shared(_open_launcher)
     with ExitStack() as ours:
         with ExitStack() as theirs:
-            job, job_end = _pipe(ours, theirs, outward=True)
-            line, line_end = _line(ours, theirs)
+            arguments, arguments_end = _pipe(ours, theirs, outward=True)
+            control, control_end = _socket_pair(ours, theirs)
             if stdin is None:
-                feed, feed_end = None, _closing(theirs, os.open(os.devnull, os.O_RDONLY))
+                input_pipe, input_end = None, _closing(theirs, os.open(os.devnull, os.O_RDONLY))
             else:
-                feed, feed_end = _pipe(ours, theirs, outward=True)
+                input_pipe, input_end = _pipe(ours, theirs, outward=True)
             outputs, ends = zip(*[_pipe(ours, theirs, outward=False) for _ in readers], strict=True)
-            await launcher.send([job_end, line_end, feed_end, ends[0], ends[-1]])
+            await launcher.send([arguments_end, control_end, input_end, ends[0], ends[-1]])
         async with trio.open_nursery() as pumps:
-            pumps.start_soon(_pour, encode_json(program), job)
-            if feed is not None:
-                pumps.start_soon(_pour, stdin or b"", feed)
+            pumps.start_soon(_write_and_close, encode_json(program), arguments)
+            if input_pipe is not None:
+                pumps.start_soon(_write_and_close, stdin or b"", input_pipe)
             for reader, output in zip(readers, outputs, strict=True):
                 pumps.start_soon(reader, output)
-            answer, timed_out = await _attend(line, timeout, context)
+            answer, timed_out = await _wait_for_exit(control, timeout, context)
             # Something outside the tree, such as a shared ssh connection, may hold a pipe open.
             pumps.cancel_scope.relative_deadline = _SECONDS_TO_DIE
-    return Ending(-1, True) if timed_out else Ending(_exit_code(answer, program), False)
+    return ExitStatus(-1, True) if timed_out else ExitStatus(_exit_code(answer, program), False)
 
 
-async def _attend(line: trio.SocketStream, timeout: float, context: Context) -> tuple[bytes, bool]:
-    """The keeper's answer, and whether the time ran out. However this ends, the tree has too."""
+async def _wait_for_exit(
+    control: trio.SocketStream, timeout: float, context: Context
+) -> tuple[bytes, bool]:
+    """The reaper's answer, and whether the time ran out. No process outlives this call."""
     answer, is_over = bytearray(), False
 
     async def listen() -> None:
         nonlocal is_over
         with suppress(trio.BrokenResourceError):
-            async for chunk in line:
+            async for chunk in control:
                 answer.extend(chunk)
         is_over = True
 
     async def stop() -> None:
         with suppress(trio.BrokenResourceError):
-            await line.send_all(_STOP)
+            await control.send_all(_STOP)
         await listen()
 
     try:
@@ -101,7 +103,7 @@ async def _attend(line: trio.SocketStream, timeout: float, context: Context) -> 
         if not is_over:
             with trio.move_on_after(_SECONDS_TO_DIE, shield=True):
                 with suppress(trio.BrokenResourceError):
-                    await line.send_eof()
+                    await control.send_eof()
                 await listen()
     return bytes(answer), limit.cancelled_caught
 
@@ -118,7 +120,7 @@ def _exit_code(answer: bytes, program: Program) -> int:
     return code if code >= 0 else 128 - code
 
 
-async def _pour(data: bytes, pipe: FdStream) -> None:
+async def _write_and_close(data: bytes, pipe: FdStream) -> None:
     async with pipe:
         with suppress(trio.BrokenResourceError):  # A program need not read its input.
             await pipe.send_all(data)
@@ -132,10 +134,10 @@ def _pipe(ours: ExitStack, theirs: ExitStack, outward: bool) -> tuple[FdStream, 
     return stream, _closing(theirs, far)
 
 
-def _line(ours: ExitStack, theirs: ExitStack) -> tuple[trio.SocketStream, int]:
+def _socket_pair(ours: ExitStack, theirs: ExitStack) -> tuple[trio.SocketStream, int]:
     near, far = socket.socketpair()
-    line = trio.SocketStream(ours.enter_context(trio.socket.from_stdlib_socket(near)))
-    return line, theirs.enter_context(far).fileno()
+    control = trio.SocketStream(ours.enter_context(trio.socket.from_stdlib_socket(near)))
+    return control, theirs.enter_context(far).fileno()
 
 
 def _closing(stack: ExitStack, descriptor: int) -> int:
@@ -144,14 +146,14 @@ def _closing(stack: ExitStack, descriptor: int) -> int:
 
 
 class _Launcher:
-    """The process from which keepers are forked. It is started again if it has been killed."""
+    """The process from which reapers are forked. It is started again if it has been killed."""
 
     def __init__(self) -> None:
-        self._turn = trio.StrictFIFOLock()
+        self._lock = trio.StrictFIFOLock()
         self._running: tuple[trio.Process, trio.socket.SocketType] | None = None
 
     async def send(self, descriptors: list[int]) -> None:
-        async with self._turn:
+        async with self._lock:
             if self._running is None or self._running[0].poll() is not None:
                 await self.close()
                 self._running = await self._start()
@@ -169,11 +171,11 @@ class _Launcher:
         near, far = socket.socketpair()
         with far, trio.CancelScope(shield=True):
             process = await trio.lowlevel.open_process(
-                [sys.executable, "-P", "-S", _KEEPER],
+                [sys.executable, "-P", "-S", _REAPER],
                 stdin=far,
                 stdout=subprocess.DEVNULL,
                 env=basic_environment() | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,  # A signal to the server's group must leave the keepers.
+                start_new_session=True,  # A signal to the server's group must leave the reapers.
             )
         return process, trio.socket.from_stdlib_socket(near)
 

@@ -7,16 +7,16 @@ from typing import Any
 
 from yukta.settings import Settings
 
-_MOST_SPARES = 8
+_MOST_IDLE = 8
 
 
-class Spares:
-    """Open connections by address, the oldest of which give way. Any thread may use it."""
+class IdleConnections:
+    """Open connections by address. Past a limit the oldest are closed. Any thread may use it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._kept: list[tuple[str, Any]] = []
-        self._room = _MOST_SPARES
+        self._room = _MOST_IDLE
 
     def take(self, address: str) -> Any:
         with self._lock:
@@ -40,7 +40,7 @@ class Spares:
 
 
 @asynccontextmanager
-async def open_spares(settings: Settings) -> AsyncIterator[Spares]:
+async def open_idle_connections(settings: Settings) -> AsyncIterator[IdleConnections]:
     """The opener for `Context.shared`."""
-    with closing(Spares()) as spares:
-        yield spares
+    with closing(IdleConnections()) as idle:
+        yield idle

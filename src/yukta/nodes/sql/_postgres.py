@@ -14,11 +14,11 @@ from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, make_conninfo
 from yukta.model import BadInput, CallFailed
 
 from .._hosts import require_allowed, require_safe
-from ._job import Connection, Disconnected, Result, Values
+from ._idle_connections import IdleConnections
 from ._postgres_binding import Binding, UntypedMarker
 from ._postgres_types import register_types
-from ._spares import Spares
 from ._statement import Statement
+from ._transaction import Connection, Disconnected, Result, Values
 
 _SECONDS_TO_CANCEL = 2.0
 _LONGEST_TIMEOUT_MS = 2**31 - 1
@@ -35,17 +35,21 @@ _IS_A_STORE = """
 
 @contextmanager
 def connect(
-    url: str, credentials: dict[str, str], allowed: Collection[str], spares: Spares, timeout: float
+    url: str,
+    credentials: dict[str, str],
+    allowed: Collection[str],
+    idle: IdleConnections,
+    timeout: float,
 ) -> Iterator[Connection]:
     address = _address(url, credentials, allowed)
     with _translating(None):
-        connection = _reused(spares, address) or _opened(address, timeout)
+        connection = _reused(idle, address) or _opened(address, timeout)
     try:
         yield _Connection(connection, timeout)
     except BaseException:
         connection.close()
         raise
-    spares.put(address, connection)
+    idle.put(address, connection)
 
 
 def _address(url: str, credentials: dict[str, str], allowed: Collection[str]) -> str:
@@ -66,11 +70,11 @@ def _address(url: str, credentials: dict[str, str], allowed: Collection[str]) ->
 
 def _opened(address: str, timeout: float) -> psycopg.Connection[Any]:
     connection = _dialled(address, timeout)
-    with ExitStack() as unless_fit:
-        unless_fit.callback(connection.close)
+    with ExitStack() as on_failure:
+        on_failure.callback(connection.close)
         if connection.execute(_IS_A_STORE).fetchone():
             raise CallFailed("The url leads to a Yukta store, which is refused", retryable=False)
-        unless_fit.pop_all()
+        on_failure.pop_all()
     register_types(connection)
     return connection
 
@@ -96,8 +100,8 @@ def _dialled(address: str, timeout: float) -> psycopg.Connection[Any]:
     return dial(make_conninfo(**attempts[-1]))
 
 
-def _reused(spares: Spares, address: str) -> psycopg.Connection[Any] | None:
-    while connection := spares.take(address):
+def _reused(idle: IdleConnections, address: str) -> psycopg.Connection[Any] | None:
+    while connection := idle.take(address):
         with suppress(psycopg.Error):
             connection.execute("DISCARD ALL")  # Which also shows that it is still alive.
             return connection  # type: ignore[no-any-return]
@@ -114,8 +118,8 @@ def _translating(connection: psycopg.Connection[Any] | None) -> Iterator[None]:
     except psycopg.Error as error:
         if connection is not None and connection.broken:
             raise Disconnected(f"The connection to PostgreSQL was lost: {error}") from error
-        is_hopeless = (error.sqlstate or "").startswith(_SYNTAX_OR_ACCESS)
-        raise CallFailed(f"PostgreSQL: {error}", retryable=not is_hopeless) from error
+        is_permanent = (error.sqlstate or "").startswith(_SYNTAX_OR_ACCESS)
+        raise CallFailed(f"PostgreSQL: {error}", retryable=not is_permanent) from error
 
 
 class _Connection:

@@ -19,9 +19,9 @@ from psycopg.types.numeric import Int4
 
 from yukta.model import Json, as_text, encode_json
 
-from ._job import Values
 from ._postgres_types import Declared
 from ._statement import Statement
+from ._transaction import Values
 from ._values import as_bytes
 
 _UNKNOWN = 0
@@ -42,7 +42,7 @@ class UntypedMarker(Exception):
         self.place = place
 
 
-class _Need(NamedTuple):
+class _MarkerType(NamedTuple):
     """The type of a marker, or of its elements if it is an array."""
 
     oid: int = _UNKNOWN
@@ -64,7 +64,7 @@ class Binding:
             _UNKNOWN if place in self._lists else _literal_type(values)
             for place, values in enumerate(self._columns)
         ]
-        self._needs = [_Need()] * len(self._columns)
+        self._types = [_MarkerType()] * len(self._columns)
 
     def learn_types(self, connection: psycopg.Connection[Any]) -> None:
         """Raises `UntypedMarker`; call it again after `declare_text`."""
@@ -80,7 +80,9 @@ class Binding:
             raise
         connection.pgconn.send_describe_prepared(b"")
         found = _answer(connection.pgconn)
-        self._needs = [_need(found.param_type(n), connection) for n in range(len(self._needs))]
+        self._types = [
+            _marker_type(found.param_type(n), connection) for n in range(len(self._types))
+        ]
 
     def declare_text(self, place: int) -> None:
         self._declared[place] = _TEXT
@@ -89,14 +91,14 @@ class Binding:
         return [self._parameter(place, value) for place, value in enumerate(values)]
 
     def _parameter(self, place: int, value: Json) -> object:
-        need = self._needs[place]
+        wanted = self._types[place]
         if place in self._lists and not isinstance(value, list):
             value = [value]
         if isinstance(value, int | float | Decimal):
             return _literal(value)
-        if need.is_array and isinstance(value, list):
-            return _elements(value, need.oid)
-        text = None if value is None else _text(value, _UNKNOWN if need.is_array else need.oid)
+        if wanted.is_array and isinstance(value, list):
+            return _elements(value, wanted.oid)
+        text = None if value is None else _text(value, _UNKNOWN if wanted.is_array else wanted.oid)
         return Declared(text, oid) if (oid := self._declared[place]) else text
 
 
@@ -142,13 +144,13 @@ def _elements(value: Json, oid: int) -> Json:
     return None if value is None else _text(value, oid)
 
 
-def _need(oid: int, connection: psycopg.Connection[Any]) -> _Need:
+def _marker_type(oid: int, connection: psycopg.Connection[Any]) -> _MarkerType:
     if built_in := types.get(oid):
-        return _Need(built_in.oid, oid == built_in.array_oid)
+        return _MarkerType(built_in.oid, oid == built_in.array_oid)
     base, element = connection.execute(_MADE_OF, [oid]).fetchone() or (0, 0)
     if base:
-        return _need(base, connection)
-    return _Need(_need(element, connection).oid, True) if element else _Need(oid)
+        return _marker_type(base, connection)
+    return _MarkerType(_marker_type(element, connection).oid, True) if element else _MarkerType(oid)
 
 
 def _answer(pgconn: pq.abc.PGconn) -> pq.abc.PGresult:

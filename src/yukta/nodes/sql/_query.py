@@ -23,9 +23,9 @@ from yukta.plugin import Context, Fallback, OptionError, in_thread, option, proc
 
 from .._common import FailureMode, failed
 from .._slots import open_slots, own_thread
-from ._job import Connection, Database, Job, Values
-from ._spares import Spares, open_spares
+from ._idle_connections import IdleConnections, open_idle_connections
 from ._statement import Statement
+from ._transaction import Connection, Database, Transaction, Values
 from ._urls import POSTGRES, SQLITE, describe
 
 _URL_RULE = "must start with postgresql:// or sqlite:///"
@@ -122,32 +122,34 @@ async def sql_query(message: Message, options: SqlOptions, context: Context) -> 
     held to `http.allowed-hosts`, and a database that holds a Yukta store is refused.
     """
     try:
-        spares = await context.shared(open_spares)
-        database = _database(message, options, spares, context)
+        idle = await context.shared(open_idle_connections)
+        database = _database(message, options, idle, context)
         batch = await _batch(message, options, context)
-        job = Job(database, options.statement, batch, options.max_rows)
-        return await _run(job, options.timeout_seconds, context)
+        transaction = Transaction(database, options.statement, batch, options.max_rows)
+        return await _run(transaction, options.timeout_seconds, context)
     except (BadInput, OSError, InDoubt) as error:
         if options.failure_mode == "ERROR":
             raise
         raise Fallback(failed(ERROR_PORT, error, context)) from error
 
 
-async def _run(job: Job, seconds: float, context: Context) -> JsonObject:
+async def _run(transaction: Transaction, seconds: float, context: Context) -> JsonObject:
     try:
         with trio.move_on_after(seconds):
-            return await in_thread(job.run, own_thread(), abandon=True)
+            return await in_thread(transaction.run, own_thread(), abandon=True)
     finally:
-        if (connection := job.abort()) is not None:
+        if (connection := transaction.abort()) is not None:
             with context.cleanup():
                 await in_thread(connection.interrupt, own_thread(), abandon=True)
     timeout = TimeoutError(f"The statement took longer than timeoutSeconds ({seconds:g})")
-    if job.may_take_effect:
+    if transaction.may_take_effect:
         raise InDoubt(f"{timeout}, and may have taken effect") from timeout
     raise timeout
 
 
-def _database(message: Message, options: SqlOptions, spares: Spares, context: Context) -> Database:
+def _database(
+    message: Message, options: SqlOptions, idle: IdleConnections, context: Context
+) -> Database:
     url = options.url.fill_url(message, context).removeprefix("jdbc:")
     seconds = options.timeout_seconds
     if url.startswith(SQLITE):
@@ -160,15 +162,19 @@ def _database(message: Message, options: SqlOptions, spares: Spares, context: Co
     given = {"user": options.username, "password": options.password}
     credentials = {key: text.fill_text(message, context) for key, text in given.items() if text}
     allowed = context.settings.http.allowed_hosts
-    return partial(_postgres, url, credentials, allowed, spares, seconds)
+    return partial(_postgres, url, credentials, allowed, idle, seconds)
 
 
 def _postgres(
-    url: str, credentials: dict[str, str], allowed: Collection[str], spares: Spares, seconds: float
+    url: str,
+    credentials: dict[str, str],
+    allowed: Collection[str],
+    idle: IdleConnections,
+    seconds: float,
 ) -> AbstractContextManager[Connection]:
-    from ._postgres import connect  # Here, on the job's thread, the import holds no one up.
+    from ._postgres import connect  # A slow import, so it is made here, off the event loop.
 
-    return connect(url, credentials, allowed, spares, seconds)
+    return connect(url, credentials, allowed, idle, seconds)
 
 
 async def _batch(message: Message, options: SqlOptions, context: Context) -> list[Values]:

@@ -1,4 +1,4 @@
-"""SQLite for SQL_QUERY. A connection costs so little that each job has its own."""
+"""SQLite for SQL_QUERY. A connection costs so little that each transaction has its own."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,9 +9,9 @@ from urllib.parse import unquote
 from yukta.model import BadInput, CallFailed
 
 from ..files import confine
-from ._job import Connection, Result, Values
 from ._sqlite_binding import Binding, decode
 from ._statement import Statement
+from ._transaction import Connection, Result, Values
 
 _IN_MEMORY = ":memory:"
 _LONGEST_LOCK_WAIT = 86_400

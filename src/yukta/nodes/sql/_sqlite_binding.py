@@ -11,9 +11,9 @@ from typing import Literal, TypeAlias
 
 from yukta.model import BadInput, Json, as_text, quoted
 
-from ._job import Values
 from ._markers import Column, unquoted
 from ._statement import Statement
+from ._transaction import Values
 from ._values import as_bytes
 
 _Kind: TypeAlias = Literal["text", "bytes", "other"]

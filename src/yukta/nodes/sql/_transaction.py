@@ -1,4 +1,4 @@
-"""One message's work in a database: all of it or none, on a thread, and open to interruption."""
+"""One message's work in a database. It runs on a thread, and can be aborted from another."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -46,8 +46,8 @@ class Connection(Protocol):
 Database: TypeAlias = Callable[[], AbstractContextManager[Connection]]
 
 
-class Job:
-    """After `abort`, it is known whether the work can have taken effect."""
+class Transaction:
+    """After `abort`, `may_take_effect` is final: it says whether a commit may have begun."""
 
     def __init__(
         self, database: Database, statement: Statement, batch: Sequence[Values], max_rows: int
@@ -61,7 +61,7 @@ class Job:
 
     def run(self) -> JsonObject:
         with self._database() as connection:
-            self._go_on(connection)
+            self._continue_unless_aborted(connection)
             try:
                 return self._transact(connection)
             except Disconnected as error:
@@ -69,10 +69,10 @@ class Job:
                     raise InDoubt(f"{error}. The statement may have taken effect") from error
                 raise
             finally:
-                self._go_on(None)
+                self._continue_unless_aborted(None)
 
     def abort(self) -> Connection | None:
-        """Let nothing more begin. Gives the connection to interrupt, which is not lent again."""
+        """Start no further statement. Returns the connection to interrupt, which is not reused."""
         with self._lock:
             self._is_aborted = True
             return self._connection
@@ -80,10 +80,10 @@ class Job:
     def _transact(self, connection: Connection) -> JsonObject:
         connection.begin(self._statement, self._batch)
         if not self._statement.fits_transaction:
-            self._go_on(connection, to_take_effect=True)
+            self._continue_unless_aborted(connection, to_take_effect=True)
             return self._execute(connection)
         payload = self._execute(connection)
-        self._go_on(connection, to_take_effect=True)
+        self._continue_unless_aborted(connection, to_take_effect=True)
         connection.commit()
         return payload
 
@@ -105,10 +105,12 @@ class Job:
 
     def _until_aborted(self, connection: Connection) -> Iterator[Values]:
         for values in self._batch:
-            self._go_on(connection)
+            self._continue_unless_aborted(connection)
             yield values
 
-    def _go_on(self, connection: Connection | None, to_take_effect: bool = False) -> None:
+    def _continue_unless_aborted(
+        self, connection: Connection | None, to_take_effect: bool = False
+    ) -> None:
         with self._lock:
             if self._is_aborted:
                 raise CallFailed("The statement was abandoned")

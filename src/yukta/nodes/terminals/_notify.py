@@ -10,7 +10,7 @@ from yukta.model import BadInput, CallFailed, InDoubt, Message, as_text, encode_
 from yukta.plugin import Context, Fallback, OptionError, Output, option, terminal
 
 from .._common import FailureMode
-from ..http import Call, DoubtfulReply, fetch, shown_url
+from ..http import DoubtfulReply, HttpCall, fetch, shown_url
 
 _PRIVATE_URL = re.compile(
     r"https://|http://(?:localhost|127(?:\.\d{1,3}){3}|\[::1\])(?::\d+)?(?:[/?#]|\Z)",
@@ -83,7 +83,7 @@ async def _post(message: Message, options: NotifyOptions, context: Context) -> N
     url = options.url.fill_url(message, context)
     if not _PRIVATE_URL.match(url):
         raise BadInput(f"The url {_URL_RULE}")
-    call = Call(
+    call = HttpCall(
         method="POST",
         url=url,
         headers={"content-type": "application/json", "idempotency-key": context.call_key},

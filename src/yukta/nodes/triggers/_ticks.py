@@ -111,12 +111,14 @@ class Cron:
             if day == moment.date():
                 yield moment
             else:
-                moments = CronSim(self._expression, _eve_of(day).replace(tzinfo=start.tzinfo))
+                moments = CronSim(
+                    self._expression, _last_second_before(day).replace(tzinfo=start.tzinfo)
+                )
 
     def _first_date_from(self, day: date) -> date | None:
         if self._dates is None:
             return day
-        return next(map(datetime.date, CronSim(self._dates, _eve_of(day))), None)
+        return next(map(datetime.date, CronSim(self._dates, _last_second_before(day))), None)
 
     def _first_reached(self, clock_time: datetime) -> datetime:
         moment = clock_time.replace(tzinfo=self._zone, fold=0)
@@ -125,6 +127,6 @@ class Cron:
         return moment
 
 
-def _eve_of(day: date) -> datetime:
+def _last_second_before(day: date) -> datetime:
     """The last second before it. Where the clocks repeat that second, it is the later one."""
     return (datetime.combine(day, time()) - _SECOND).replace(fold=1)

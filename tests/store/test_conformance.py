@@ -362,3 +362,12 @@ async def test_a_versions_note_is_replaced_or_removed(store, note, stored):
         store.definitions.set_note("s", "w", version.id, each)
     await store.barrier()
     assert [each.note for each in await store.definitions.versions("s", "w")] == [stored]
+
+
+@pytest.mark.parametrize(("max_age", "is_kept"), [("0", True), ("1d", False)])
+async def test_a_max_age_of_zero_keeps_runs_of_any_age(tmp_path, chosen, max_age, is_kept):
+    async with open_store(settings_for(tmp_path, chosen | {"retention.max-age": max_age})) as store:
+        store.runs.save(row("old", status=Status.SUCCESS, ended_at=2.0))
+        await store.barrier()
+        await store.retention.sweep()
+        assert bool(await store.runs.get("old")) == is_kept

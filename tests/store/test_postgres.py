@@ -206,3 +206,10 @@ def test_a_standby_with_few_rights_warns_once_and_still_takes_over(tmp_path, har
             assert not any(standby.take_over() for _ in range(3))
         eventually(standby.take_over)
     assert caplog.text.count("cannot be ousted") == 1
+
+
+async def test_an_unknown_option_in_the_url_is_named_and_not_waited_out(tmp_path, database_url):
+    url = make_url(database_url).update_query_dict({"colour": "red"}).render_as_string(False)
+    with pytest.raises(yukta.Unavailable, match="colour"):
+        async with open_store(settings_for(tmp_path, {"database-url": url}), may_stand_by=True):
+            pass

@@ -1,20 +1,17 @@
 """What the control room needs besides: pinned definitions, and lists that span sessions."""
 
 from contextlib import suppress
-from functools import partial
 from operator import attrgetter
 
 import trio
 
-from yukta.engine import Applied, Approval, RunSummary
+from yukta.engine import Applied, Approval
 from yukta.graph import inspect_workflow
 from yukta.model import Conflict, Invalid, JsonObject, NotFound, Workflow, to_builtins
 
 from ._access import Role
 from ._masking import masked_workflow
 from ._operation import Reach, operation
-from ._paging import Paged, page_by_cursor
-from ._runs import RunQuery
 from ._service import Call
 from ._unmasking import unmasked
 
@@ -68,15 +65,6 @@ async def list_inbox(call: Call, *, limit: int) -> list[tuple[str, Approval]]:
     oldest = sorted(waits, key=attrgetter("since"))[:limit]
     found = [((await history.row(wait.execution_id)).session_id, wait) for wait in oldest]
     return [(session_id, wait) for session_id, wait in found if call.caller.reaches(session_id)]
-
-
-@operation(Role.VIEWER, Reach.SERVER)
-async def list_all_history(
-    call: Call, *, query: RunQuery, limit: int, cursor: str | None = None
-) -> Paged[RunSummary]:
-    """List the runs of all sessions, newest first."""
-    read = partial(call.engine.history.runs_with_cursors, query.within(None), after=cursor)
-    return await page_by_cursor(read, limit)
 
 
 async def _pinned(call: Call, content_hash: str) -> Workflow:

@@ -57,7 +57,15 @@ async def list_runs(
     call: Call, *, session_id: str | None = None, query: RunQuery = _ANY_RUN, limit: int = 100
 ) -> list[RunSummary]:
     """List the newest runs of all sessions."""
-    return await call.engine.history.runs(query.within(session_id), bounded(limit, 100))
+    return (await _page_of_runs(call, session_id, query, bounded(limit, 100))).items
+
+
+@operation(Role.VIEWER, Reach.SERVER)
+async def list_all_history(
+    call: Call, *, query: RunQuery, limit: int, cursor: str | None = None
+) -> Paged[RunSummary]:
+    """List the runs of all sessions, newest first."""
+    return await _page_of_runs(call, None, query, limit, cursor)
 
 
 @operation(Role.VIEWER, Reach.SESSION)
@@ -71,8 +79,7 @@ async def list_history(
 ) -> Paged[RunSummary]:
     """List a session's runs, newest first."""
     await call.engine.catalogue.session(session_id)
-    read = partial(call.engine.history.runs_with_cursors, query.within(session_id), after=cursor)
-    return await page_by_cursor(read, limit)
+    return await _page_of_runs(call, session_id, query, limit, cursor)
 
 
 @operation(Role.VIEWER, Reach.SESSION)
@@ -147,6 +154,13 @@ async def get_node_output(
     return await call.engine.history.output(
         execution_id, node_id, after_cursor, bounded(limit, 100)
     )
+
+
+async def _page_of_runs(
+    call: Call, session_id: str | None, query: RunQuery, limit: int, cursor: str | None = None
+) -> Paged[RunSummary]:
+    read = partial(call.engine.history.runs_with_cursors, query.within(session_id), after=cursor)
+    return await page_by_cursor(read, limit)
 
 
 def _seconds(moment: datetime | None, margin: float) -> float | None:

@@ -2,8 +2,6 @@
 
 import click
 
-from yukta.client import path_of
-
 from ._command import Group
 from ._remote import connect, report_list, report_record
 from ._watch import watch
@@ -29,14 +27,13 @@ controlbus.add_command(watch)
 @click.argument("workflow")
 def nodes(workflow: str) -> None:
     """List a workflow's nodes that have sent a heartbeat."""
-    path = path_of("/api/control/workflows/{}/nodes", workflow)
-    report_list(connect().request("GET", path), _NODE_IDS, _NONE_YET)
+    report_list(connect().beating_nodes(workflow), _NODE_IDS, _NONE_YET)
 
 
 @controlbus.command("all-nodes")
 def all_nodes() -> None:
     """List all nodes that have sent a heartbeat."""
-    report_list(connect().request("GET", "/api/control/nodes"), _NODE_IDS, _NONE_YET)
+    report_list(connect().beating_nodes(), _NODE_IDS, _NONE_YET)
 
 
 @controlbus.command()
@@ -44,8 +41,7 @@ def all_nodes() -> None:
 @click.argument("node")
 def heartbeat(workflow: str, node: str) -> None:
     """Show a node's last heartbeat."""
-    path = path_of("/api/control/workflows/{}/nodes/{}/heartbeat", workflow, node)
-    report_record(connect().request("GET", path))
+    report_record(connect().heartbeat(workflow, node))
 
 
 @controlbus.command()
@@ -56,5 +52,4 @@ def command(workflow: str, node: str, source: str) -> None:
     """Send a node a command of its own kind, and show its reply."""
     from ._documents import Input  # It brings the whole validator with it.
 
-    path = path_of("/api/control/workflows/{}/nodes/{}/command", workflow, node)
-    report_record(connect().request("POST", path, Input.given(source).value))
+    report_record(connect().tell(workflow, node, Input.given(source).value))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import click
 
-from yukta.client import Client, path_of
+from yukta.client import Client
 from yukta.model import Json, JsonObject
 
 from ._command import Group, wants_json
@@ -29,18 +29,18 @@ def plugin() -> None:
 def list_types() -> None:
     """List the node types."""
     columns = {"TYPE": "type", "CATEGORY": "category"}
-    report_list(connect().request("GET", "/api/plugins"), columns, "There are no node types.")
+    report_list(connect().plugins(), columns, "There are no node types.")
 
 
 def _type_names(client: Client, earlier: object) -> Iterable[str]:
-    return (listed["type"] for listed in client.request("GET", "/api/plugins"))
+    return (listed["type"] for listed in client.plugins())
 
 
 @plugin.command()
 @id_argument("type_name", _type_names, metavar="TYPE")
 def get(type_name: str) -> None:
     """Show a node type and its options."""
-    details = connect().request("GET", path_of("/api/plugins/{}", type_name))
+    details = connect().plugin(type_name)
     if wants_json():
         show_json(details)
         return

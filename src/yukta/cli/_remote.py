@@ -97,7 +97,7 @@ def run_filters(command: Callable[..., None]) -> Callable[..., None]:
 
 def _runs(client: Client, earlier: Mapping[str, str]) -> Iterable[str]:
     session_id = earlier.get("session_id")
-    runs = client.history(session_id) if session_id else client.request("GET", "/api/executions")
+    runs = client.history(session_id) if session_id else client.newest_runs()
     return (run["executionId"] for run in islice(runs, _RUNS_OFFERED))
 
 

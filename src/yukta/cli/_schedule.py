@@ -2,8 +2,6 @@
 
 import click
 
-from yukta.client import path_of, workflow_path
-
 from ._command import Group, report
 from ._remote import connect, report_list, session_argument, workflow_argument
 
@@ -32,7 +30,7 @@ def schedule() -> None:
 @session_argument
 def list_schedules(session_id: str) -> None:
     """List a session's schedules, with the next tick of each."""
-    schedules = connect().request("GET", path_of("/api/sessions/{}/schedules", session_id))
+    schedules = connect().schedules(session_id)
     report_list(schedules, _COLUMNS, "No workflow has a SCHEDULE_TRIGGER with runPerTick.")
 
 
@@ -41,8 +39,8 @@ def list_schedules(session_id: str) -> None:
 @workflow_argument
 def suspend(session_id: str, workflow_id: str) -> None:
     """Start no more runs. Those that have started go on."""
-    path = f"{workflow_path(session_id, workflow_id)}/schedule/suspend"
-    report(f"Schedule suspended: {workflow_id}", connect().request("POST", path))
+    suspended = connect().suspend_schedule(session_id, workflow_id)
+    report(f"Schedule suspended: {workflow_id}", suspended)
 
 
 @schedule.command()
@@ -50,6 +48,5 @@ def suspend(session_id: str, workflow_id: str) -> None:
 @workflow_argument
 def resume(session_id: str, workflow_id: str) -> None:
     """Go on with the next tick."""
-    path = f"{workflow_path(session_id, workflow_id)}/schedule/resume"
-    armed = connect().request("POST", path)
+    armed = connect().resume_schedule(session_id, workflow_id)
     report(f"Schedule resumed. Next tick: {armed['nextTick'] or 'none'}", armed)

@@ -2,7 +2,6 @@
 
 import click
 
-from yukta.client import workflow_path
 from yukta.model import Invalid
 
 from ._command import Command, Group, report
@@ -45,7 +44,7 @@ def get(session_id: str) -> None:
 @session.command()
 def summaries() -> None:
     """Print a summary of each session, as JSON."""
-    show_json(list(connect().pages("/api/sessions/summaries")))
+    show_json(connect().session_summaries())
 
 
 @session.command()
@@ -83,7 +82,7 @@ def workflow() -> None:
 @workflow_argument
 def definition(session_id: str, workflow_id: str) -> None:
     """Print the definition."""
-    show_json(connect().request("GET", workflow_path(session_id, workflow_id)))
+    show_json(connect().workflow(session_id, workflow_id))
 
 
 @workflow.command()
@@ -91,7 +90,7 @@ def definition(session_id: str, workflow_id: str) -> None:
 @workflow_argument
 def graph(session_id: str, workflow_id: str) -> None:
     """Print the nodes with their ports, the edges, and an order to run them in."""
-    show_json(connect().request("GET", f"{workflow_path(session_id, workflow_id)}/graph"))
+    show_json(connect().graph(session_id, workflow_id))
 
 
 @workflow.command()
@@ -100,8 +99,10 @@ def graph(session_id: str, workflow_id: str) -> None:
 @run_filters
 def executions(session_id: str, workflow_id: str, unresolved: bool, parent: str | None) -> None:
     """Print the runs, newest first."""
-    path = f"{workflow_path(session_id, workflow_id)}/executions"
-    show_json(list(connect().pages(path, unresolved=unresolved or None, parentExecutionId=parent)))
+    runs = connect().workflow_runs(
+        session_id, workflow_id, unresolved=unresolved or None, parent_execution_id=parent
+    )
+    show_json(list(runs))
 
 
 @click.command(cls=Command)

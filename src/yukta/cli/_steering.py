@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from yukta.client import path_of
 from yukta.model import Json, StopMode, read_json
 
 from ._command import Group
@@ -153,8 +152,7 @@ def set_breakpoint(
     if (field is None, equals is None) != (clear, clear):
         raise click.UsageError("Give both --field and --equals, or only --clear.")
     if clear:
-        path = path_of("/api/executions/{}/nodes/{}/breakpoint", execution_id, node_id)
-        connect().request("DELETE", path)
+        connect().clear_breakpoint(execution_id, node_id)
     else:
         connect().node_command(execution_id, node_id, "breakpoint", field=field, equals=equals)
     report_run(f"Breakpoint {'cleared' if clear else 'set'} on node {node_id}", execution_id)

@@ -8,8 +8,8 @@ from itertools import islice
 
 import click
 
-from yukta.client import Client, Snapshot, Unreachable, path_of, workflow_path
-from yukta.model import UNFINISHED, Status
+from yukta.client import Client, Snapshot, Unreachable
+from yukta.model import UNFINISHED, Status, StopMode
 
 from ._command import Group, report, wants_json
 from ._doubts import describe_doubt
@@ -203,8 +203,7 @@ def resume(session_id: str, execution_id: str) -> None:
 @mode_option
 def stop(session_id: str, workflow_id: str, mode: str) -> None:
     """Stop all active runs of a workflow."""
-    path = path_of("/api/workflow/{}/{}/stop", session_id, workflow_id)
-    stopped = connect().request("POST", path, mode=mode)
+    stopped = connect().stop_all(session_id, workflow_id, StopMode(mode))
     report(f"Executions stopped: {', '.join(stopped['executionIds']) or 'none'}", stopped)
 
 
@@ -232,8 +231,7 @@ def _version_ids(client: Client, earlier: Mapping[str, str]) -> list[str]:
 @id_argument("newer", _version_ids, metavar="[TO]", required=False)
 def diff(session_id: str, workflow_id: str, older: str, newer: str | None) -> None:
     """Compare a version with another, or with the current one."""
-    path = f"{workflow_path(session_id, workflow_id)}/versions/diff"
-    report_record(connect().request("GET", path, **{"from": older, "to": newer}))
+    report_record(connect().diff(session_id, workflow_id, older, newer))
 
 
 @workflow.command()
@@ -242,6 +240,5 @@ def diff(session_id: str, workflow_id: str, older: str, newer: str | None) -> No
 @id_argument("version", _version_ids)
 def rollback(session_id: str, workflow_id: str, version: str) -> None:
     """Save an earlier version as the newest."""
-    path = f"{workflow_path(session_id, workflow_id)}/rollback"
-    restored = connect().request("POST", path, version=version)
+    restored = connect().roll_back(session_id, workflow_id, version)
     report(f"Workflow {workflow_id} rolled back to version: {version}", restored)

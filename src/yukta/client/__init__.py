@@ -1,6 +1,6 @@
 """Calls a running server's REST API. It loads none of the engine."""
 
-from ._client import Client, workflow_path
+from ._client import Client
 from ._errors import ServerFault, Unreachable
 from ._shapes import (
     Applied,
@@ -41,5 +41,4 @@ __all__ = [
     "Unreachable",
     "Version",
     "path_of",
-    "workflow_path",
 ]

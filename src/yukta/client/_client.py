@@ -25,7 +25,7 @@ from ._transport import Transport, given, path_of
 _RESULTS_IN_AN_OUTCOME = 1000
 
 
-def workflow_path(session_id: str, workflow_id: str) -> str:
+def _workflow_path(session_id: str, workflow_id: str) -> str:
     return path_of("/api/sessions/{}/workflows/{}", session_id, workflow_id)
 
 
@@ -79,16 +79,61 @@ class Client:
 
     def session(self, session_id: str) -> JsonObject:
         """Its summary, with the ids of its workflows."""
-        return cast(JsonObject, self.request("GET", path_of("/api/sessions/{}", session_id)))
+        return self._object("GET", path_of("/api/sessions/{}", session_id))
 
-    def versions(self, session_id: str, workflow_id: str) -> list[Version]:
-        """Newest first."""
-        path = f"{workflow_path(session_id, workflow_id)}/versions"
-        return cast(list[Version], self.request("GET", path))
+    def session_summaries(self) -> list[JsonObject]:
+        return list(self.pages("/api/sessions/summaries"))
 
     def approvals(self, session_id: str) -> list[Approval]:
         """Oldest first."""
         return list(self.pages(path_of("/api/sessions/{}/approvals", session_id)))
+
+    # Workflows
+
+    def workflow(self, session_id: str, workflow_id: str) -> JsonObject:
+        """Its current definition."""
+        return self._object("GET", _workflow_path(session_id, workflow_id))
+
+    def graph(self, session_id: str, workflow_id: str) -> JsonObject:
+        """The nodes with their ports, the edges, and an order to run them in."""
+        return self._object("GET", f"{_workflow_path(session_id, workflow_id)}/graph")
+
+    def versions(self, session_id: str, workflow_id: str) -> list[Version]:
+        """Newest first."""
+        path = f"{_workflow_path(session_id, workflow_id)}/versions"
+        return cast(list[Version], self.request("GET", path))
+
+    def diff(
+        self, session_id: str, workflow_id: str, older: str, newer: str | None = None
+    ) -> JsonObject:
+        """What changed from one version to another, by default the current one."""
+        path = f"{_workflow_path(session_id, workflow_id)}/versions/diff"
+        return self._object("GET", path, **{"from": older, "to": newer})
+
+    def roll_back(self, session_id: str, workflow_id: str, version: str) -> JsonObject:
+        """Save an earlier version as the newest."""
+        path = f"{_workflow_path(session_id, workflow_id)}/rollback"
+        return self._object("POST", path, version=version)
+
+    # Schedules
+
+    def schedules(self, session_id: str) -> list[JsonObject]:
+        return list(self.pages(path_of("/api/sessions/{}/schedules", session_id)))
+
+    def suspend_schedule(self, session_id: str, workflow_id: str) -> JsonObject:
+        return self._object("POST", f"{_workflow_path(session_id, workflow_id)}/schedule/suspend")
+
+    def resume_schedule(self, session_id: str, workflow_id: str) -> JsonObject:
+        return self._object("POST", f"{_workflow_path(session_id, workflow_id)}/schedule/resume")
+
+    # Node types
+
+    def plugins(self) -> list[JsonObject]:
+        return list(self.pages("/api/plugins"))
+
+    def plugin(self, type_name: str) -> JsonObject:
+        """A node type, with its options."""
+        return self._object("GET", path_of("/api/plugins/{}", type_name))
 
     # Runs
 
@@ -150,6 +195,22 @@ class Client:
             parentExecutionId=parent_execution_id,
         )
 
+    def workflow_runs(
+        self,
+        session_id: str,
+        workflow_id: str,
+        *,
+        unresolved: bool | None = None,
+        parent_execution_id: str | None = None,
+    ) -> Iterator[RunSummary]:
+        """As `history`, but a workflow that never existed is `NotFound`."""
+        path = f"{_workflow_path(session_id, workflow_id)}/executions"
+        return self.pages(path, unresolved=unresolved, parentExecutionId=parent_execution_id)
+
+    def newest_runs(self) -> list[RunSummary]:
+        """The newest 100 of all sessions."""
+        return cast(list[RunSummary], self.request("GET", "/api/executions"))
+
     # Steering
 
     def command(self, execution_id: str, action: str, **arguments: Json) -> str:
@@ -165,6 +226,17 @@ class Client:
     ) -> None:
         self.command(execution_id, "stop", mode=mode, reason=reason)
 
+    def stop_all(
+        self, session_id: str, workflow_id: str, mode: StopMode = StopMode.DRAIN
+    ) -> JsonObject:
+        """Stop every unfinished run of a workflow. The answer has their `executionIds`."""
+        path = path_of("/api/workflow/{}/{}/stop", session_id, workflow_id)
+        return self._object("POST", path, mode=mode)
+
+    def clear_breakpoint(self, execution_id: str, node_id: str) -> None:
+        path = path_of("/api/executions/{}/nodes/{}/breakpoint", execution_id, node_id)
+        self.request("DELETE", path)
+
     def answer(self, approval: Approval, decision: str, data: Json = None) -> None:
         """Answer exactly this wait."""
         self.node_command(
@@ -176,6 +248,27 @@ class Client:
             decision=decision,
             data=data,
         )
+
+    # Nodes, by workflow
+
+    def beating_nodes(self, workflow_id: str | None = None) -> list[str]:
+        """The ids of the nodes that have sent a heartbeat since the server started."""
+        path = (
+            "/api/control/nodes"
+            if workflow_id is None
+            else path_of("/api/control/workflows/{}/nodes", workflow_id)
+        )
+        return cast(list[str], self.request("GET", path))
+
+    def heartbeat(self, workflow_id: str, node_id: str) -> JsonObject:
+        """The node's last one."""
+        path = path_of("/api/control/workflows/{}/nodes/{}/heartbeat", workflow_id, node_id)
+        return self._object("GET", path)
+
+    def tell(self, workflow_id: str, node_id: str, body: JsonObject) -> JsonObject:
+        """Hand an object to that node of the newest active run. Its reply is the `payload`."""
+        path = path_of("/api/control/workflows/{}/nodes/{}/command", workflow_id, node_id)
+        return self._object("POST", path, body)
 
     # Repair. A retry, a recovery and a restart each give the id of a new run.
 
@@ -243,6 +336,9 @@ class Client:
         for event in self._transport.stream("/api/events/stream", query):
             yield decode_json(event.data)
         raise Unavailable("The server has closed the event feed")
+
+    def _object(self, method: str, path: str, body: Json = None, **query: Json) -> JsonObject:
+        return cast(JsonObject, self.request(method, path, body, **query))
 
     def _post(self, execution_id: str, action: str, arguments: JsonObject) -> Any:
         path = f"{path_of('/api/executions/{}', execution_id)}/{action}"

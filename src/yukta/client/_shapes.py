@@ -10,6 +10,7 @@ DoubtOutcome: TypeAlias = Literal["repeat", "done", "fail"]
 class Applied(TypedDict):
     """What applying a session changed."""
 
+    sessionId: str
     createdWorkflows: list[str]
     removedWorkflows: list[str]
     warnings: list[str]

@@ -36,17 +36,7 @@ RULES = [
     ),
     ("GET /api/control/workflows/{workflowId}/nodes(/{nodeId}/heartbeat)?", "VIEWER", False),
     ("POST /api/workflow/(start(/batch)?|{sessionId}/{workflowId}/stop)", "OPERATOR", True),
-    (
-        f"POST {RUN}/(pause|resume|stop|restart(/{{nodeId}})?|retry|dismiss|recover|priority)",
-        "OPERATOR",
-        True,
-    ),
-    (f"POST {RUN}/nodes/{{nodeId}}/(pause|resume|stop|skip|retry|signal)", "OPERATOR", True),
-    (
-        f"(POST|DELETE) {RUN}/nodes/{{nodeId}}/(breakpoint|step(/enable|/disable)?)",
-        "OPERATOR",
-        True,
-    ),
+    (f"(POST|DELETE) {RUN}/.+", "OPERATOR", True),
     (f"POST {SESSION}/workflows/{{workflowId}}/schedule/(suspend|resume)", "OPERATOR", True),
     (f"DELETE {SESSION}", "ADMIN", True),
     (f"POST {SESSION}/workflows/{{workflowId}}/(rollback|versions/note)", "ADMIN", True),

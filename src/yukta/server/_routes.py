@@ -1,11 +1,13 @@
 """The whole REST API. Dispatch and the OpenAPI document both follow this table."""
 
 from collections.abc import Callable
+from typing import Any
 
 from yukta import commands
 from yukta import service as ops
 from yukta.model import as_text
 
+from ._commands import REPAIRS, RUN_COMMANDS, name_of
 from ._route import Route
 
 _SESSION = "/api/sessions/{sessionId}"
@@ -14,16 +16,6 @@ _OWN_RUN = _SESSION + "/executions/{executionId}"
 _STATUS = "/api/workflow/{sessionId}/status/{executionId}"
 _RUN = "/api/executions/{executionId}"
 _NODES = "/api/control/workflows/{workflowId}/nodes"
-
-
-def _steer(
-    path: str, make: Callable[..., commands.Command], message: str, method: str = "POST"
-) -> Route:
-    return Route(method, _RUN + path, ops.send_command, message, make)
-
-
-def _repair(path: str, make: Callable[..., commands.Command], message: str) -> Route:
-    return Route("POST", _RUN + path, ops.repair_run, message, make)
 
 
 def stop_node(
@@ -38,6 +30,47 @@ def set_breakpoint(
 ) -> commands.SetBreakpoint:
     """Pause the node before the first message whose field, as text, equals this."""
     return commands.SetBreakpoint(node_id, field, as_text(equals))
+
+
+# Where a request's arguments are not quite the command's fields.
+_MAKERS: dict[type, Callable[..., commands.Command]] = {
+    commands.StopNode: stop_node,
+    commands.SetBreakpoint: set_breakpoint,
+}
+_IRREGULAR_ENDPOINTS: dict[type, tuple[str, str]] = {
+    commands.RestartFromNode: ("POST", _RUN + "/restart/{nodeId}"),
+    commands.ClearBreakpoint: ("DELETE", _RUN + "/nodes/{nodeId}/breakpoint"),
+}
+_MESSAGES: dict[type, str] = {
+    commands.PauseWorkflow: "Execution paused",
+    commands.ResumeWorkflow: "Execution resumed",
+    commands.StopWorkflow: "Execution stopping",
+    commands.Retry: "Execution retried",
+    commands.Restart: "Execution restarted",
+    commands.RestartFromNode: "Execution restarted",
+    commands.Recover: "Execution recovered",
+    commands.Dismiss: "Execution dismissed",
+    commands.SetPriority: "Priority changed",
+    commands.PauseNode: "Node paused",
+    commands.ResumeNode: "Node resumed",
+    commands.StopNode: "Node stopping",
+    commands.SkipNode: "Skipping changed",
+    commands.EnableStepMode: "Step mode enabled",
+    commands.DisableStepMode: "Step mode disabled",
+    commands.StepNode: "Node stepped",
+    commands.RetryNode: "Node retried",
+    commands.SetBreakpoint: "Breakpoint set",
+    commands.ClearBreakpoint: "Breakpoint removed",
+    commands.SignalNode: "Signal delivered",
+}
+
+
+def _command_route(kind: type[commands.Command]) -> Route:
+    target = _RUN + "/nodes/{nodeId}" if issubclass(kind, commands.NodeCommand) else _RUN
+    method, path = _IRREGULAR_ENDPOINTS.get(kind, ("POST", f"{target}/{name_of(kind)}"))
+    operation: ops.Operation[..., Any] = ops.repair_run if kind in REPAIRS else ops.send_command
+    message = _MESSAGES.get(kind, "Command applied")
+    return Route(method, path, operation, message, _MAKERS.get(kind, kind))
 
 
 ROUTES = (
@@ -91,26 +124,7 @@ ROUTES = (
     Route("GET", _STATUS + "/stream", ops.follow_status),
     Route("GET", "/api/events/stream", ops.follow_events),
     # Control
-    _steer("/pause", commands.PauseWorkflow, "Execution paused"),
-    _steer("/resume", commands.ResumeWorkflow, "Execution resumed"),
-    _steer("/stop", commands.StopWorkflow, "Execution stopping"),
-    _repair("/retry", commands.Retry, "Execution retried"),
-    _repair("/restart", commands.Restart, "Execution restarted"),
-    _repair("/restart/{nodeId}", commands.RestartFromNode, "Execution restarted"),
-    _repair("/recover", commands.Recover, "Execution recovered"),
-    _steer("/dismiss", commands.Dismiss, "Execution dismissed"),
-    _steer("/priority", commands.SetPriority, "Priority changed"),
-    _steer("/nodes/{nodeId}/pause", commands.PauseNode, "Node paused"),
-    _steer("/nodes/{nodeId}/resume", commands.ResumeNode, "Node resumed"),
-    _steer("/nodes/{nodeId}/stop", stop_node, "Node stopping"),
-    _steer("/nodes/{nodeId}/skip", commands.SkipNode, "Skipping changed"),
-    _steer("/nodes/{nodeId}/step/enable", commands.EnableStepMode, "Step mode enabled"),
-    _steer("/nodes/{nodeId}/step/disable", commands.DisableStepMode, "Step mode disabled"),
-    _steer("/nodes/{nodeId}/step", commands.StepNode, "Node stepped"),
-    _repair("/nodes/{nodeId}/retry", commands.RetryNode, "Node retried"),
-    _steer("/nodes/{nodeId}/breakpoint", set_breakpoint, "Breakpoint set"),
-    _steer("/nodes/{nodeId}/breakpoint", commands.ClearBreakpoint, "Breakpoint removed", "DELETE"),
-    _steer("/nodes/{nodeId}/signal", commands.SignalNode, "Signal delivered"),
+    *map(_command_route, RUN_COMMANDS),
     Route("POST", "/api/workflow/{sessionId}/{workflowId}/stop", ops.stop_workflow, "Stopping"),
     Route("GET", "/api/scheduler/limits", ops.get_limits),
     Route("POST", "/api/scheduler/limits", ops.set_limits, "Limits set", commands.SetLimits),

@@ -24,6 +24,11 @@ class Parameter(NamedTuple):
     holder: type[Any]  # A struct of this one field: msgspec studies any other type at each call.
     spell: Callable[[str], object] | None
 
+    @classmethod
+    def of(cls, name: str, annotation: Any, default: Any = REQUIRED) -> "Parameter":
+        holder = msgspec.defstruct("Holder", [("value", annotation)], array_like=True)
+        return cls(name, annotation, default, holder, _spelling(annotation))
+
     def read(self, value: Json, is_text: bool) -> object:
         """From JSON or, more leniently, from the text of a URL or a form."""
         if self.annotation is Any:
@@ -39,9 +44,9 @@ def parameters_of(function: Callable[..., object]) -> dict[str, Parameter]:
     """By their camelCase names."""
     hints = get_type_hints(function, include_extras=True)
     return {
-        _camel_case(name): _parameter(name, hints[name], parameter.default)
+        _camel_case(name): Parameter.of(name, hints[name], parameter.default)
         for name, parameter in inspect.signature(function).parameters.items()
-        if name != "call"
+        if name != "call" and parameter.kind is not parameter.VAR_KEYWORD
     }
 
 
@@ -62,11 +67,6 @@ def read_arguments(
     if problems:
         raise Invalid("Validation failed", problems)
     return arguments
-
-
-def _parameter(name: str, annotation: Any, default: Any) -> Parameter:
-    holder = msgspec.defstruct("Holder", [("value", annotation)], array_like=True)
-    return Parameter(name, annotation, default, holder, _spelling(annotation))
 
 
 def _spelling(annotation: Any) -> Callable[[str], object] | None:

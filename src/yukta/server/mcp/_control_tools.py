@@ -1,65 +1,17 @@
 """Tools that steer runs and their nodes."""
 
-from collections.abc import Callable
-from enum import StrEnum
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 
 from yukta import commands, service
 from yukta.engine import CallCounts
-from yukta.model import Invalid, Json, StopMode, as_text
+from yukta.model import Json, StopMode, as_text
 from yukta.service import Call, View
 
+from ._actions import NODE_ACTIONS, RUN_ACTIONS, required
 from ._tool import ExecutionId, NodeId, SessionId, WorkflowId, tool
-
-Reason = Annotated[str, Meta(description="Why, for a stop or a dismissal")]
-Latest = Annotated[bool, Meta(description="For a retry or a restart: use the current definition")]
-DryRun = Annotated[
-    bool, Meta(description="For a retry, recovery or restart: change nothing, and answer `calls`")
-]
-Doubts = Annotated[
-    commands.Doubts,
-    Meta(
-        description="For a retry or recovery, what became of the calls in `inDoubt`: repeat (the "
-        "default) makes them again, done says that they happened, and fail that they did not. "
-        "Or an object from each `callKey` to its outcome and, with done, its `result`. "
-        "Send only what the user has confirmed"
-    ),
-]
-
-
-_ACTIONS_THAT_TAKE = {
-    "latest": ("RETRY", "RESTART", "RESTART_FROM_NODE"),
-    "doubts": ("RETRY", "RECOVER"),
-    "dryRun": ("RETRY", "RECOVER", "RESTART", "RESTART_FROM_NODE"),
-}
-
-
-class RunAction(StrEnum):
-    PAUSE = "PAUSE"
-    RESUME = "RESUME"
-    STOP = "STOP"
-    STOP_ALL = "STOP_ALL"
-    RESTART = "RESTART"
-    RESTART_FROM_NODE = "RESTART_FROM_NODE"
-    RECOVER = "RECOVER"
-    RETRY = "RETRY"
-    DISMISS = "DISMISS"
-
-
-class NodeAction(StrEnum):
-    PAUSE = "PAUSE"
-    RESUME = "RESUME"
-    STOP = "STOP"
-    STEP_ENABLE = "STEP_ENABLE"
-    STEP_DISABLE = "STEP_DISABLE"
-    STEP = "STEP"
-    SKIP = "SKIP"
-    UNSKIP = "UNSKIP"
-    RETRY = "RETRY"
-    BREAKPOINT_CLEAR = "BREAKPOINT_CLEAR"
 
 
 class Controlled(View, frozen=True, kw_only=True):
@@ -73,20 +25,18 @@ class Controlled(View, frozen=True, kw_only=True):
     calls: CallCounts | None = None
 
 
-@tool(service.send_command, "destroys", runs_nodes=True)
+@tool(
+    service.send_command, "destroys", runs_nodes=True, also_takes=RUN_ACTIONS.parameters("STOP_ALL")
+)
 async def control_workflow(
     call: Call,
     *,
     session_id: SessionId,
-    action: RunAction,
+    action: str,
     execution_id: ExecutionId | None = None,
     workflow_id: WorkflowId | None = None,
     from_node_id: NodeId | None = None,
-    reason: Reason | None = None,
-    mode: Annotated[StopMode, Meta(description="DRAIN lets work in hand finish")] = StopMode.DRAIN,
-    latest: Latest = False,
-    doubts: Doubts | None = None,
-    dry_run: DryRun = False,
+    **given: Any,
 ) -> Controlled:
     """Steer a run. Every action needs `executionId`, except STOP_ALL, which needs `workflowId`.
 
@@ -96,20 +46,14 @@ async def control_workflow(
     with `dryRun` first, and tell the user `calls.repeated` before you go ahead. All four make a
     new run, whose id is in `resultExecutionIds`. DISMISS marks an unresolved run as dealt with.
     """
-    _refuse_strays(action, latest=latest, doubts=doubts, dryRun=dry_run)
-
-    def required(name: str, value: str | None) -> str:
-        if not value:
-            raise Invalid(f"{name} is required for action {action}.")
-        return value
-
-    if action is RunAction.STOP_ALL:
+    RUN_ACTIONS.refuse_strays(action, given)
+    if action == "STOP_ALL":
         stopped = await service.stop_workflow(
             call,
             session_id=session_id,
-            workflow_id=required("workflowId", workflow_id),
-            mode=mode,
-            reason=reason,
+            workflow_id=required(action, "workflowId", workflow_id),
+            mode=given.get("mode", StopMode.DRAIN),
+            reason=given.get("reason"),
         )
         return Controlled(
             action=action,
@@ -118,59 +62,39 @@ async def control_workflow(
             result_execution_ids=stopped.execution_ids,
             message=f"Runs told to stop: {len(stopped.execution_ids)}",
         )
-    makers: dict[RunAction, Callable[[], commands.Command]] = {
-        RunAction.PAUSE: commands.PauseWorkflow,
-        RunAction.RESUME: commands.ResumeWorkflow,
-        RunAction.STOP: partial(commands.StopWorkflow, mode, reason),
-        RunAction.RESTART: partial(commands.Restart, latest),
-        RunAction.RESTART_FROM_NODE: lambda: commands.RestartFromNode(
-            required("fromNodeId", from_node_id), latest
-        ),
-        RunAction.RECOVER: partial(commands.Recover, doubts),
-        RunAction.RETRY: partial(commands.Retry, latest, doubts),
-        RunAction.DISMISS: partial(commands.Dismiss, reason),
-    }
-    return await _send(
-        call, session_id, required("executionId", execution_id), action, makers[action](), dry_run
-    )
+    execution_id = required(action, "executionId", execution_id)
+    if action == "RESTART_FROM_NODE":
+        given["node_id"] = required(action, "fromNodeId", from_node_id)
+    command = RUN_ACTIONS.command(action, given)
+    return await _send(call, session_id, execution_id, action, command, given.get("dry_run", False))
 
 
-@tool(service.send_command, "destroys", runs_nodes=True)
+@tool(
+    service.send_command, "destroys", runs_nodes=True, also_takes=NODE_ACTIONS.parameters("UNSKIP")
+)
 async def control_node(
     call: Call,
     *,
     session_id: SessionId,
     execution_id: ExecutionId,
     node_id: NodeId,
-    action: NodeAction,
-    immediate: Annotated[
-        bool, Meta(description="For STOP: do not finish the work in hand")
-    ] = False,
-    reason: Reason | None = None,
-    count: Annotated[int, Meta(ge=1, description="For STEP: messages to let through")] = 1,
-    latest: Latest = False,
-    doubts: Doubts | None = None,
-    dry_run: DryRun = False,
+    action: str,
+    **given: Any,
 ) -> Controlled:
     """Steer one node of a run. SKIP passes a processor's input through untouched.
 
     RETRY is that of control_workflow, for this node's failed messages alone. The new run's id is
     in `resultExecutionIds`. After fixing the node with create_session, RETRY with `latest`.
     """
-    _refuse_strays(action, latest=latest, doubts=doubts, dryRun=dry_run)
-    by_action = {
-        NodeAction.PAUSE: commands.PauseNode(node_id),
-        NodeAction.RESUME: commands.ResumeNode(node_id),
-        NodeAction.STOP: commands.StopNode(node_id, immediate, reason or "Stopped via MCP"),
-        NodeAction.STEP_ENABLE: commands.EnableStepMode(node_id),
-        NodeAction.STEP_DISABLE: commands.DisableStepMode(node_id),
-        NodeAction.STEP: commands.StepNode(node_id, count),
-        NodeAction.SKIP: commands.SkipNode(node_id, skip=True),
-        NodeAction.UNSKIP: commands.SkipNode(node_id, skip=False),
-        NodeAction.RETRY: commands.RetryNode(node_id, latest, doubts),
-        NodeAction.BREAKPOINT_CLEAR: commands.ClearBreakpoint(node_id),
-    }
-    return await _send(call, session_id, execution_id, action, by_action[action], dry_run)
+    NODE_ACTIONS.refuse_strays(action, given)
+    if action == "STOP":
+        given["reason"] = given.get("reason") or "Stopped via MCP"
+    command = (
+        commands.SkipNode(node_id, skip=False)
+        if action == "UNSKIP"
+        else NODE_ACTIONS.command(action, {**given, "node_id": node_id})
+    )
+    return await _send(call, session_id, execution_id, action, command, given.get("dry_run", False))
 
 
 @tool(service.send_command, "adds")
@@ -211,13 +135,6 @@ async def signal_node(
     """
     command = commands.SignalNode(node_id, signal_name, decision, data, wait_id or None)
     return await _send(call, session_id, execution_id, "SIGNAL", command)
-
-
-def _refuse_strays(action: str, **given: object) -> None:
-    """An argument that was ignored could turn a trial into the real thing."""
-    for name, actions in _ACTIONS_THAT_TAKE.items():
-        if given[name] and action not in actions:
-            raise Invalid(f"{name} is not for action {action}, only for {', '.join(actions)}.")
 
 
 async def _send(

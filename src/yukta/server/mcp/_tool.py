@@ -41,11 +41,7 @@ class Tool:
     rule: Operation[..., Any]
     impact: Impact
     runs_nodes: bool
-    _parameters: dict[str, service.Parameter] = attrs.field(init=False)
-
-    @_parameters.default
-    def _read_parameters(self) -> dict[str, service.Parameter]:
-        return parameters_of(self.function)
+    _parameters: dict[str, service.Parameter]
 
     @property
     def name(self) -> str:
@@ -84,10 +80,19 @@ class Tool:
 
 
 def tool(
-    rule: Operation[..., Any], impact: Impact = "reads", *, runs_nodes: bool = False
+    rule: Operation[..., Any],
+    impact: Impact = "reads",
+    *,
+    runs_nodes: bool = False,
+    also_takes: Mapping[str, service.Parameter] = {},
 ) -> Callable[[Function], Tool]:
-    """Declare `async function(call, *, ...)`. Its docstring is what an agent reads."""
-    return lambda function: Tool(function, rule, impact, runs_nodes)
+    """Declare `async function(call, *, ...)`. Its docstring is what an agent reads.
+
+    `also_takes` has the parameters that its signature cannot spell out.
+    """
+    return lambda function: Tool(
+        function, rule, impact, runs_nodes, {**parameters_of(function), **also_takes}
+    )
 
 
 def admit(rule: Operation[..., Any], caller: Caller, session_id: object) -> None:

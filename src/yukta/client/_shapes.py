@@ -1,4 +1,7 @@
-"""The REST objects as types. They stay plain dicts, so fields that a newer server adds are kept."""
+"""The REST objects as types. They stay plain dicts, so fields that a newer server adds are kept.
+
+The client cannot import the server's views, so tests/test_operations.py holds the two together.
+"""
 
 from typing import Literal, NotRequired, TypeAlias, TypedDict
 
@@ -73,15 +76,12 @@ class Dismissal(TypedDict):
     time: str
 
 
-class RunSummary(TypedDict):
-    """A row of history."""
-
+class _Run(TypedDict):
     executionId: str
     sessionId: str
     workflowId: str
     status: str
     startTime: str
-    endTime: NotRequired[str | None]
     failedMessages: int
     parentExecutionId: NotRequired[str]
     continuedFrom: NotRequired[str]
@@ -90,9 +90,16 @@ class RunSummary(TypedDict):
     outcome: NotRequired[str]
 
 
-class Snapshot(RunSummary):
+class RunSummary(_Run):
+    """A row of history."""
+
+    endTime: NotRequired[str]
+
+
+class Snapshot(_Run):
     """A run and its nodes at one moment."""
 
+    endTime: str | None
     tasks: list[Task]
     controlState: str | None
     definitionVersion: str
@@ -158,4 +165,4 @@ class FeedEvent(TypedDict):
 
     type: str
     severity: str
-    event: JsonObject
+    event: Json  # An object, whose fields depend on the `type`.

@@ -1,6 +1,9 @@
 """What all calls have in common."""
 
+import http.client
+import json
 import socket
+from contextlib import closing
 
 import httpx
 import psutil
@@ -8,7 +11,7 @@ import pytest
 
 from tests.server.rig import faults
 from tests.support.server import eventually
-from tests.support.workflows import chain
+from tests.support.workflows import chain, session
 
 START = "/api/workflow/start"
 
@@ -145,3 +148,35 @@ def test_the_server_tells_its_version_meters_and_reviewers(room):
 def test_a_forwarded_request_is_refused_by_a_server_with_no_key(server):
     headers = {"X-Forwarded-For": "192.0.2.1"}
     assert server.client.get("/api/sessions", headers=headers).status_code == 403
+
+
+@pytest.mark.parametrize("request_id", ["plain", "content-length"])
+def test_the_head_of_a_stream_is_sent_before_its_first_event(server, request_id):
+    headers = {"x-request-id": request_id}
+    with server.client.stream(
+        "GET", "/api/events/stream?executionId=none", headers=headers, timeout=10
+    ) as response:
+        assert response.headers["x-request-id"] == request_id
+
+
+def test_one_connection_serves_answers_with_and_without_a_body(server):
+    connection = http.client.HTTPConnection(httpx.URL(server.url).netloc.decode(), timeout=10)
+    with closing(connection):
+        for method, path, status in [
+            ("HEAD", "/api/plugins", 200),
+            ("POST", START, 400),
+            ("GET", "/api/plugins", 200),
+        ]:
+            connection.request(method, path)
+            response = connection.getresponse()
+            assert (response.status, bool(response.read())) == (status, method != "HEAD")
+            assert not response.will_close
+
+
+def test_a_post_is_carried_out_though_its_client_has_left(room):
+    url = httpx.URL(room.server.url)
+    body = json.dumps(session(chain(), room.name))
+    head = f"POST /api/sessions HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n"
+    with socket.create_connection((url.host, url.port)) as connection:
+        connection.sendall((head + body).encode())
+    assert eventually(lambda: room.server.client.get(room.path).is_success)

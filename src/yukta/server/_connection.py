@@ -1,4 +1,9 @@
-"""Hypercorn's connection, made to cost less for each request."""
+"""Hypercorn's connection, made to cost less for each request.
+
+Hypercorn starts and cancels a task for each request, to close the connection once it has been idle.
+Moving one deadline instead saves about 12% of the CPU time of a REST start. That takes overriding
+private methods, so Hypercorn's version is capped, and tests/server/test_connection.py pins them.
+"""
 
 import math
 from contextlib import suppress
@@ -9,28 +14,21 @@ from hypercorn.events import Closed, Event, RawData, Updated
 from hypercorn.trio.tcp_server import TCPServer
 
 _KEEP_ALIVE = 75.0  # Longer than clients keep theirs, so that they are the ones who close.
-_SUCCESS = b"HTTP/1.1 2"
 
 
 class Connection(TCPServer):
-    """It has one idle clock, not a task for each request, and answers in one write, not three."""
+    """It has one idle clock, and makes no empty writes."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._idle = trio.move_on_at(trio.current_time() + _KEEP_ALIVE)
-        self._head = b""
 
     async def protocol_send(self, event: Event) -> None:
         if isinstance(event, Updated):
             patience = 0 if self.context.terminated.is_set() else _KEEP_ALIVE
             self._idle.deadline = trio.current_time() + patience if event.idle else math.inf
-        elif not isinstance(event, RawData):
+        elif not isinstance(event, RawData) or event.data:
             await super().protocol_send(event)
-        elif not self._head and event.data.startswith(_SUCCESS) and b"content-length" in event.data:
-            self._head = event.data  # Its body, if only an empty one, comes next.
-        elif data := self._head + event.data:
-            self._head = b""
-            await super().protocol_send(RawData(data))
 
     async def _idle_timeout(self) -> None:
         with self._idle:

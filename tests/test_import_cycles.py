@@ -2,9 +2,6 @@
 
 import grimp
 
-# Cycles that lie wholly within one of these packages are passed over.
-PACKAGES_WITH_CYCLES = {"yukta.engine"}
-
 
 def cycles_in(package):
     """Each largest set of modules that all import each other, directly or not."""
@@ -17,17 +14,8 @@ def cycles_in(package):
     return sorted(sorted(cycle) for cycle in cycles if len(cycle) > 1)
 
 
-def is_within(cycle, package):
-    return all(f"{module}.".startswith(f"{package}.") for module in cycle)
-
-
 def test_there_is_no_import_cycle():
-    unexpected = [
-        cycle
-        for cycle in cycles_in("yukta")
-        if not any(is_within(cycle, package) for package in PACKAGES_WITH_CYCLES)
-    ]
-    assert unexpected == []
+    assert cycles_in("yukta") == []
 
 
 def test_a_cycle_is_found_behind_type_checking_and_inside_a_function(tmp_path, monkeypatch):

@@ -133,7 +133,7 @@ def shape(kind):
             if len(kinds) > 1
             else shape(kinds[0])
         )
-    if origin in (list, tuple, Iterator, service.Paged, service.Trail):
+    if origin in (list, tuple, Iterator, service.Paged, service.EventSource):
         return {"items": shape(arguments[0])}
     if origin is Literal or (isinstance(kind, type) and issubclass(kind, Enum)):
         return str

@@ -85,7 +85,15 @@ class Operator:
             raise Violation(f"A run ended {run.status}, and nobody asked for that: {run.error}")
         if self._dice.random() < 0.25:
             await self._repair_a_child(engine)
-        await self._repair(engine, run)
+            run = await engine.snapshot(execution.id)
+        try:
+            await self._repair(engine, run)
+        except (yukta.Conflict, yukta.Invalid) as refusal:
+            # A child's own retry may be at work on a doubt, or may just have changed the list.
+            is_outdated = (await engine.snapshot(execution.id)).in_doubt != run.in_doubt
+            if not (is_outdated or "retried by itself" in str(refusal)):
+                raise
+            await trio.sleep(60)
         return False
 
     async def _repair(self, engine: yukta.Engine, run: Snapshot) -> None:

@@ -1,6 +1,6 @@
 """A worker's message disconnects it, or gives frames that mean the same when they are sent on."""
 
-from yukta.engine._failures import explain, kinds_of
+from yukta.engine.node import explain, kinds_of
 from yukta.remote._frames import Answer, AttemptEnded, Disconnected, decode_frames, encode_frame
 
 PAGES = ["deployment.md"]

@@ -119,7 +119,7 @@ class Server:
         self._run = ""
 
     async def check(self, data: bytes) -> None:
-        if self._run not in self._engine.runtime.live:
+        if self._engine.live_run(self._run) is None:
             self._run = (await self._engine.start("shop", "main", {"n": 1})).id
         head, _, body = data.replace(b"RUN", self._run.encode()).partition(b"\n")
         start, *parts = await self._exchange(_scope(head), body) or [{}]

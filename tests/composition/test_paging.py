@@ -235,7 +235,7 @@ async def test_every_page_takes_a_turn_of_the_rate_limit(mock, monkeypatch):
         turns.append(mock.count())
         yield
 
-    monkeypatch.setattr("yukta.engine._pacing.Pacer.turn", turn)
+    monkeypatch.setattr("yukta.plugin.RateLimiter.turn", turn)
     mock.on("/", pages(3))
     await run(chain(listing(mock, engine={"rateLimit": {"perSecond": 1}})))
     assert turns == [0, 0, 1, 2]  # The first page waited for the HTTP client, and took another.

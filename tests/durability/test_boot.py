@@ -21,7 +21,7 @@ from tests.engine.rig import (
 from tests.support.crashes import Cut, until_crash
 from tests.support.workflows import SESSION, chain, line, node, session, settle, start
 from yukta import commands
-from yukta.engine._stored import load_records
+from yukta.engine.journal import Recorder, load_record
 from yukta.store import RunFilter
 
 DAY = 86_400
@@ -469,5 +469,8 @@ async def test_a_run_that_ends_between_two_reads_is_seen_with_its_last_states(vi
         run = await rig.start()
         row = await rig.engine.store.runs.get(run.id)
         await run.end()
-        [record] = await load_records(rig.engine.runtime, [row])
+        engine, store = rig.engine, rig.engine.store
+        workflow = await engine.catalogue.workflow(row.content_hash)
+        journal = (await store.journals([row.id]))[row.id]
+        record = await load_record(Recorder(store, engine.settings), row, workflow, journal)
     assert (row.status, record.states["a"].settled) == ("RUNNING", 3)

@@ -98,7 +98,7 @@ def test_a_server_whose_files_cannot_grow_answers_503_and_goes_on_later(tmp_path
 
 async def test_a_recovery_that_was_refused_can_be_asked_for_again(virtual_clock, boot):
     def refuse_writes(*_):
-        rig.engine.runtime.observers.clear()
+        rig.engine.observers.clear()
         rig.engine.store.backend.real._driver.execute("PRAGMA query_only = 1")
 
     async with boot(over_items(work(hangOn=[2], times=1))) as rig:
@@ -106,7 +106,7 @@ async def test_a_recovery_that_was_refused_can_be_asked_for_again(virtual_clock,
         await settle()
     async with boot() as rig:
         await settle()
-        rig.engine.runtime.observers.append(refuse_writes)  # Once the copy is stored.
+        rig.engine.observers.append(refuse_writes)  # Once the copy is stored.
         with pytest.raises(yukta.Unavailable):
             await rig.adopt(run).send(commands.Recover())
         await pragma(rig, "query_only = 0")

@@ -76,7 +76,7 @@ async def test_simultaneous_starts_never_overfill(virtual_clock, settings, accep
                 nursery.start_soon(try_to_start)
         counts = Counter(row.status for row in await rig.history())
         assert (counts["RUNNING"], counts.total(), len(refused)) == (5, accepted, 110 - accepted)
-        assert rig.engine.runtime.admission.rejections == {reason: len(refused)}
+        assert rig.engine.figures().rejections == {reason: len(refused)}
 
 
 async def test_the_queue_goes_by_priority_and_then_by_arrival(virtual_clock):
@@ -144,16 +144,16 @@ async def test_a_run_that_ends_badly_gives_its_slot_back(virtual_clock, workflow
     async with limited(workflow) as rig:
         runs = [await rig.start(), await rig.start({"items": [2]})]
         assert (await runs[1].end()).status == "SUCCESS"
-        assert rig.engine.runtime.admission.running == 0
+        assert rig.engine.figures().running == 0
 
 
 async def test_a_slot_that_frees_as_the_queue_wait_ends_is_not_lost(virtual_clock):
     async with limited(queue_timeout="10s") as rig:
         runs = [await rig.start() for _ in range(5)]
         timed_out = [(await run.end()).status for run in runs].count("TIMED_OUT")
-        admission = rig.engine.runtime.admission
-        assert (admission.running, admission.queued) == (0, 0)
-        assert admission.rejections["queue_timeout"] == timed_out >= 3
+        figures = rig.engine.figures()
+        assert (figures.running, figures.queued) == (0, 0)
+        assert figures.rejections["queue_timeout"] == timed_out >= 3
 
 
 async def test_a_batch_is_accepted_whole_or_not_at_all(virtual_clock):

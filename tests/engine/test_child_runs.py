@@ -47,7 +47,7 @@ async def test_children_run_on_their_parents_slot(virtual_clock):
     settings = {"execution.max-concurrent": 1, "execution.on-limit": "REJECT"}
     workflow, inner = over_items(child(concurrency=3)), chain(work(seconds=10))
     async with running(workflow, settings=settings, child=inner) as parent:
-        assert (len(await children(parent)), parent.engine.runtime.admission.running) == (3, 1)
+        assert (len(await children(parent)), parent.engine.figures().running) == (3, 1)
         end = await parent.end()
     assert ([r["results"][0]["input"] for r in end.results], end.time) == ([1, 2, 3], 10)
 

@@ -317,7 +317,7 @@ async def test_what_a_stream_emits_twice_for_one_message_has_two_call_keys(virtu
 
 async def test_an_observer_that_raises_disturbs_no_run(virtual_clock):
     async with rigged(over_items(work())) as rig:
-        rig.engine.runtime.observers.append(lambda row, event: 1 / 0)
+        rig.engine.observers.append(lambda row, event: 1 / 0)
         assert (await (await rig.start()).end()).results == [1, 2, 3]
 
 
@@ -365,7 +365,7 @@ async def test_a_replayed_generator_that_yields_before_a_step_keeps_it(virtual_c
 
 async def test_states_too_large_to_store_together_end_only_their_run(virtual_clock, monkeypatch):
     monkeypatch.setattr("yukta.store._journal._LONGEST_LINE", 3 * 2**20)
-    monkeypatch.setattr("yukta.engine._node._LARGEST_MEMORY", 5 * 2**19)
+    monkeypatch.setattr("yukta.engine.node._plugin_state._LARGEST", 5 * 2**19)
 
     @yukta.processor("HOARD", effect="none")
     def hoard(message, options, context):

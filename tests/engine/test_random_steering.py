@@ -273,7 +273,7 @@ class Steering(RuleBasedStateMachine):
         await trio.sleep(after)
         if not crashes:
             await self.engine.wind_down()
-            self.engine.runtime.halt()
+            self.engine.halt()
             await settle()
         await self.open()
         if recover:
@@ -299,9 +299,9 @@ class Steering(RuleBasedStateMachine):
     @invariant()
     @on_the_loop
     async def no_run_waits_beside_a_free_slot(self):
-        admission = self.engine.runtime.admission
-        slots = 1 if "concurrency" in self.workflow else admission.limits.max_concurrent
-        assert not admission.queued or 0 < slots <= admission.running
+        figures = self.engine.figures()
+        slots = 1 if "concurrency" in self.workflow else self.engine.limits.max_concurrent
+        assert not figures.queued or 0 < slots <= figures.running
 
     def teardown(self):
         try:
@@ -316,7 +316,7 @@ class Steering(RuleBasedStateMachine):
 
     @on_the_loop
     async def let_all_end_and_account_for_them(self):
-        for execution_id in list(self.engine.runtime.live):
+        for execution_id in [record.id for record in self.engine.live_runs()]:
             await self.send(execution_id, commands.ResumeWorkflow())
             for name in NAMES:
                 await self.send(execution_id, commands.ClearBreakpoint(name))
@@ -332,9 +332,9 @@ class Steering(RuleBasedStateMachine):
                 check_results(self.workflow, end, [e for e in events if e.kind == "RESULT"])
         check_calls(self.workflow, ends, self.calls)
         await settle()
-        runtime = self.engine.runtime
+        figures = self.engine.figures()
         assert [row for row in await self.rig.history() if row.status in UNFINISHED] == []
-        assert (runtime.live, runtime.admission.running, runtime.admission.queued) == ({}, 0, 0)
+        assert (self.engine.live_runs(), figures.running, figures.queued) == ([], 0, 0)
         assert task_count(trio.lowlevel.current_task()) == self.idle_tasks
 
 

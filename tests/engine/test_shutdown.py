@@ -77,7 +77,7 @@ async def test_a_closing_engine_refuses_starts_but_takes_answers(virtual_clock):
         await run.engine.wind_down()
         with pytest.raises(yukta.Overloaded, match="shutting down"):
             await run.rig.start()
-        assert run.engine.runtime.admission.rejections == {"shutdown": 1}
+        assert run.engine.figures().rejections == {"shutdown": 1}
         await run.send(SignalNode("a", "go", "approve"))
         assert await run.waits() == []
 

@@ -100,7 +100,7 @@ async def test_a_failure_is_retried_before_it_continues(base, virtual_clock, nod
     payloads = [{"path": "file/a", "content": "x"}]
     result = await through(node_type, config, payloads, ports=("default", "error"))
     assert (result.payloads(), result.payloads("error")) == ([], payloads)
-    assert trio.current_time() >= 15
+    assert trio.current_time() >= 10  # Each of two back-offs is at least half of its 10 s.
 
 
 async def test_a_retry_policy_loses_no_record_before_a_bad_one_that_continues(base):

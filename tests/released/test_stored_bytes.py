@@ -9,11 +9,8 @@ import pytest
 
 import yukta
 from tests.released.user import like
-from yukta.engine._batches import Packed
-from yukta.engine._failures import kinds_of
-from yukta.engine._feeds import Ended, Event, Reached
-from yukta.engine._notes import Note
-from yukta.engine._state import Input, NodeState, RunDetail
+from yukta.engine.journal import Ended, Event, Input, NodeState, Note, Packed, Reached, RunDetail
+from yukta.engine.node import kinds_of
 from yukta.model import json_decoder
 from yukta.schedules._schedule import Progress
 
@@ -120,11 +117,11 @@ NODE = {
     "error": "why",
     "report": {"a": 1},
     "origin": "o",
-    "marks": {"in": 9},
-    "holes": [["in", 7]],
+    "watermarks": {"in": 9},
+    "unacked": [["in", 7]],
     "ledger_from": 2,
     "intent": [["in", 9], INTENT],
-    "memory": {"logged": 1},
+    "plugin_state": {"logged": 1},
     "exhausted": True,
     "ahead": 3,
     "settled": 8,

@@ -4,13 +4,22 @@ import pytest
 
 import yukta
 from tests.ai.models import says
-from tests.engine.rig import Run, child, finished, items, over_items, rigged, sink, work
-from tests.repairs.rig import RETRY, after, counts, doubtful, failed, flaky, loop, mapper
+from tests.engine.rig import Run, approval, child, finished, items, over_items, rigged, sink, work
+from tests.repairs.rig import (
+    RETRY,
+    Services,
+    after,
+    counts,
+    doubtful,
+    failed,
+    flaky,
+    loop,
+    made_of_steps,
+    mapper,
+)
 from tests.support.workflows import chain, graph, node
-from yukta.commands import Restart, Retry, RetryNode, Settlement
+from yukta.commands import Restart, Retry, RetryNode, Settlement, StopWorkflow
 from yukta.model import watching_fault_points
-
-TAKEN_FOR_A_FAILURE = pytest.mark.xfail(strict=True, reason="The node's failure policy absorbs it")
 
 
 def pay_then_read(times=1):
@@ -174,13 +183,7 @@ async def test_an_agent_that_calls_a_failed_workflow_again_continues_it(virtual_
 
 
 @pytest.mark.parametrize(
-    "point",
-    [
-        pytest.param("call.prepared", marks=TAKEN_FOR_A_FAILURE),
-        pytest.param("call.returned", marks=TAKEN_FOR_A_FAILURE),
-        "child.started",
-        "child.ended",
-    ],
+    "point", ["call.prepared", "call.returned", "child.started", "child.ended"]
 )
 @pytest.mark.parametrize("policy", [RETRY, {"onError": "CONTINUE"}], ids=["retry", "continue"])
 async def test_a_fault_of_the_engine_is_not_a_failure_of_a_message(virtual_clock, point, policy):
@@ -191,7 +194,60 @@ async def test_a_fault_of_the_engine_is_not_a_failure_of_a_message(virtual_clock
             raise faults.pop()
 
     inner = over_items(work("pay", engine=policy))
+    outer = chain(child(engine=policy)) if point.startswith("child") else inner
     with watching_fault_points(fail_once):
-        end = await finished(chain(child(engine=policy)), items(1), child=inner)
+        end = await finished(outer, items(1), child=inner)
     assert (faults, end.status, end.results) == ([], "ERROR", [])
     assert [call.attempt for call in end.calls] in ([], [1])
+
+
+async def test_a_doubt_that_a_childs_own_retry_is_repeating_is_not_settled_at_the_parent(
+    virtual_clock,
+):
+    async with rigged(chain(child()), child=over_items(doubtful("pay", 2, seconds=10))) as rig:
+        run = await failed(rig)
+        await (await only_child(run)).send(Retry())
+        with pytest.raises(yukta.Conflict, match="retried by itself, and is still active"):
+            await run.send(Retry(doubts="done"))
+        end = await after(run, Retry())
+    assert (end.status, end.calls.payloads("pay")) == ("SUCCESS", [1, 2, 2, 3])
+
+
+async def test_a_parent_lists_a_doubt_that_its_childs_own_retry_left(virtual_clock):
+    services = Services(pay=[yukta.CallFailed("No"), yukta.InDoubt("Hung up")])
+    pay = made_of_steps(lambda context: services.step(context, "pay"))
+    parent = chain(child(engine={"retry": {"maxAttempts": 1}}))
+    async with rigged(parent, child=chain(node("pay", "STEPS")), plugins=[pay]) as rig:
+        run = await failed(rig)
+        alone = await after(await only_child(run), Retry())
+        assert (await run.look()).snapshot.in_doubt == alone.snapshot.in_doubt != []
+        assert await counts(run, Retry(doubts="done")) == (0, 0, 1)
+        end = await after(run, Retry(doubts="done"))
+    assert (end.status, end.snapshot.in_doubt, services.called) == ("SUCCESS", [], ["pay", "pay"])
+
+
+async def test_a_doubt_that_was_settled_at_the_child_cannot_be_settled_again(virtual_clock):
+    async with rigged(chain(child()), child=over_items(doubtful("pay", 2))) as rig:
+        run = await failed(rig)
+        await after(await only_child(run), Retry(doubts="fail"))
+        assert (await run.look()).snapshot.in_doubt == []
+        with pytest.raises(yukta.Conflict, match="no call in doubt now"):
+            await run.send(Retry(doubts="done"))
+        assert rig.calls.payloads("pay") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("engine", "command"),
+    [({}, StopWorkflow()), ({"elementTimeoutMs": 5000, "onError": "CONTINUE"}, None)],
+    ids=["drained", "timed out"],
+)
+async def test_a_restart_counts_the_calls_of_a_child_that_was_cut_off(
+    virtual_clock, engine, command
+):
+    async with rigged(chain(child(engine=engine)), child=chain(work("pay"), approval())) as rig:
+        run = await rig.start()
+        await run.look(after=1)
+        if command:
+            await run.send(command)
+        await run.end()
+        assert await counts(run, Restart()) == (0, 1, 0)

@@ -3,10 +3,10 @@
 import pytest
 
 import yukta
-from tests.engine.rig import items, over_items, rigged, work
+from tests.engine.rig import child, items, over_items, rigged, work
 from tests.repairs.rig import after, counts, doubtful, doubts_of, failed, flaky, mapper
 from tests.support.http_mock import Answer
-from tests.support.workflows import node
+from tests.support.workflows import chain, node
 from yukta.commands import Retry, RetryNode
 
 LATEST = Retry(latest=True)
@@ -140,3 +140,27 @@ async def test_any_other_edit_is_refused_and_changes_nothing(virtual_clock, node
         assert len(await rig.history()) == 1
         end = await after(run, Retry())
     assert (numbers(end.results), len(end.calls)) == ([1, 2, 3], 7)
+
+
+async def test_a_call_in_doubt_is_not_repeated_by_another_type(virtual_clock):
+    pays = {"child": chain(work("pay"))}
+    async with rigged(over_items(doubtful("a", 2)), **pays) as rig:
+        run = await failed(rig)
+        await rig.apply(over_items(child("a")), **pays)
+        for command in (LATEST, Retry(latest=True, doubts="repeat")):
+            with pytest.raises(yukta.Conflict, match="under the same key"):
+                await run.send(command)
+        end = await after(run, Retry(latest=True, doubts="done"))
+    assert (end.status, len(end.calls.to("a")), len(end.calls.to("pay"))) == ("SUCCESS", 2, 1)
+
+
+async def test_no_policy_drops_a_message_whose_child_cannot_go_on(virtual_clock):
+    children = {"child": over_items(flaky("pay", 2)), "other": chain(work("other"))}
+    async with rigged(chain(child()), **children) as rig:
+        run = await failed(rig)
+        await rig.apply(chain(child("a", "other", engine={"onError": "CONTINUE"})), **children)
+        refused = await run.send(LATEST)
+        assert "cannot take its place" in (await refused.end()).error
+        await rig.apply(chain(child()), **children)
+        end = await after(refused, LATEST)
+    assert (end.status, end.calls.payloads("pay")) == ("SUCCESS", [1, 2, 2, 3])

@@ -21,7 +21,7 @@ from tests.engine.rig import (
 )
 from tests.repairs.rig import DAY, after, flaky
 from tests.support.workflows import SESSION, chain, line, node
-from yukta.commands import Retry, SignalNode, StopWorkflow
+from yukta.commands import Retry, RetryNode, SignalNode, StopWorkflow
 from yukta.store import RunFilter
 
 
@@ -199,3 +199,41 @@ async def test_a_rate_limit_does_not_bunch_calls_after_a_stall(autojump_clock, s
     limited = node("a", stall, engine={"rateLimit": {"perSecond": 10}})
     assert (await finished(over_items(limited), items(8), plugins=[stall])).status == "SUCCESS"
     assert min(later - earlier for earlier, later in pairwise(times)) >= 0.099
+
+
+async def test_failed_messages_include_those_that_failed_the_run(virtual_clock):
+    end = await finished(over_items(work(failOn=[1, 3], seconds=1, concurrency=3)))
+    assert (end.status, end.snapshot.failed_messages) == ("FAILURE", 2)
+
+
+async def test_a_wait_that_times_out_with_nowhere_to_go_is_a_failed_message(virtual_clock):
+    nodes = [approval(timeoutSeconds=60, routeByDecision=True), sink()]
+    end = await finished(branching(nodes, "each a", "a out approve"), items(2))
+    assert (end.results, end.snapshot.failed_messages) == ([], 2)
+
+
+async def test_the_log_says_who_answered_a_wait_and_how(virtual_clock):
+    async with running(chain(approval())) as run:
+        [wait] = await run.engine.approvals(SESSION)
+        await run.send(answer(wait), "key:ops")
+        await run.end()
+        lines = [entry.message for entry in (await run.engine.history.log(run.id)).entries]
+    assert f"The wait {wait.wait_id} was answered 'approve' by key:ops" in lines
+
+
+async def test_a_run_that_was_only_drained_has_nothing_to_retry(virtual_clock):
+    async with running(over_items(approval())) as run:
+        await run.send(StopWorkflow())
+        assert (await run.end()).status == "STOPPED"
+        with pytest.raises(yukta.Conflict, match="was drained"):
+            await run.send(Retry())
+
+
+async def test_whoever_would_refuse_the_retry_of_a_node_refuses_that_of_its_run(virtual_clock):
+    async with running(over_items(flaky("pay", 2))) as run:
+        await run.end()
+        run.engine.control.reviewers.append(
+            lambda review: "Not that" if review.command == RetryNode("pay") else None
+        )
+        with pytest.raises(yukta.Forbidden, match="Not that"):
+            await run.send(Retry())

@@ -1,7 +1,7 @@
 import trio
 
 from yukta.server._streams import Streams
-from yukta.service import Curfew, Stretch, Trail
+from yukta.service import EventPage, EventSource, WaitScope
 
 
 async def never(position):
@@ -13,7 +13,7 @@ async def at_once(position):
 
 
 async def test_a_quiet_stream_is_pinged_every_fifteen_seconds(virtual_clock):
-    frames = Streams(Curfew()).frames(Trail("quiet", 0, never, None), "")
+    frames = Streams(WaitScope()).frames(EventSource("quiet", 0, never, None), "")
     assert await anext(frames) == b""
     for beat in (15, 30):
         assert (await anext(frames), round(trio.current_time())) == (b": ping\n\n", beat)
@@ -21,16 +21,16 @@ async def test_a_quiet_stream_is_pinged_every_fifteen_seconds(virtual_clock):
 
 
 async def test_followers_of_one_trail_share_each_read():
-    reads, streams, received = [], Streams(Curfew()), []
+    reads, streams, received = [], Streams(WaitScope()), []
 
     async def read(position):
         reads.append(position)
         await trio.lowlevel.checkpoint()
-        return Stretch([(position, "x")], position + 1, complete=position == 2)
+        return EventPage([(position, "x")], position + 1, complete=position == 2)
 
     async def follow():
-        trail = Trail("shared", 0, at_once, read)
-        received.append(b"".join([frame async for frame in streams.frames(trail, "")]))
+        source = EventSource("shared", 0, at_once, read)
+        received.append(b"".join([frame async for frame in streams.frames(source, "")]))
 
     async with trio.open_nursery() as nursery:
         for _ in range(50):

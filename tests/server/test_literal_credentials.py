@@ -2,14 +2,10 @@
 
 from urllib.parse import quote, unquote
 
-import pytest
-
 from tests.server.test_secrets import all_told_of
 from tests.support.http_mock import Answer, HttpMock
 from tests.support.server import Server
 from tests.support.workflows import chain, line, node, session
-
-pytestmark = pytest.mark.xfail(strict=True, reason="The engine does not read Vertex.credentials")
 
 KEY = "dummy+s3cr3t/word="
 IN_URL = quote(KEY, safe="")

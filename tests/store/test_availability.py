@@ -11,7 +11,7 @@ from sqlalchemy.exc import OperationalError
 from tests.support.crashes import Wrapped, settings_for
 from tests.support.postgres import hang_up
 from yukta.model import Unavailable
-from yukta.store import backend_for, open_store, waits_out_outages
+from yukta.store import backend_for, open_store, retries_through_outages
 
 
 def outage():
@@ -58,7 +58,7 @@ async def test_a_failing_read_fails_a_request_but_is_retried_for_a_run(virtual_c
     async with open_store(settings) as store:
         with pytest.raises(Unavailable, match="cannot be read: the disk is away"):
             await store.read(read)
-        waits_out_outages.set(True)
+        retries_through_outages.set(True)
         assert await store.read(read) == "read"
 
 

@@ -52,7 +52,7 @@ async def is_restored(folder, settings=None, forget=False):
     async with open_store(settings_for(folder, settings)) as store:
         found = store.is_restored
         if forget:
-            store.forget_restore()
+            store.clear_restored_mark()
             assert not store.is_restored
         return found
 

@@ -65,7 +65,7 @@ async def test_a_feed_gives_back_its_lines_in_order_from_any_position(store):
     lines = [b"%d \0\xff" % n + b"x" * 20_000 for n in range(300)]
     for line in lines:
         feed.append(line)
-        await store.make_room()
+        await store.wait_for_capacity()
     assert await lines_of(store, feed) == lines
     tail = await lines_of(store, feed, 250)
     assert tail[-50:] == lines[250:]

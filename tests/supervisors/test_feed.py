@@ -7,7 +7,7 @@ import trio
 from tests.supervisors.support import drain, supervised
 from tests.support.workflows import SESSION, chain, node, session, settle, start
 from yukta import Conflict, commands, supervisor
-from yukta.service import Call, Caller, Role, Service, follow_events
+from yukta.service import Caller, Invocation, Role, Service, follow_events
 from yukta.supervisors import LogLine, NodeStatusChanged, WorkflowStatusChanged
 
 EVENTS_OF_A_RUN = 7  # It and its two nodes start and end, and the terminal logs.
@@ -101,8 +101,8 @@ async def test_nothing_is_told_before_it_is_on_disk(tmp_path):
 async def test_the_feed_leaves_the_engine_alone_while_nobody_subscribes():
     async with supervised() as watched:
         with watched.feed.subscribe(of(NodeStatusChanged)):
-            assert watched.engine.runtime.observers
-        assert watched.engine.runtime.observers == watched.engine.control.observers == []
+            assert watched.engine.observers
+        assert watched.engine.observers == watched.engine.control.observers == []
 
 
 async def failures_seen_slowly():
@@ -141,11 +141,11 @@ async def test_what_a_supervisor_misses_is_counted_and_logged(
 async def test_an_outside_reader_is_told_how_many_events_it_missed(virtual_clock, monkeypatch):
     monkeypatch.setattr("yukta.service._feed._KEPT", 5)
     async with supervised() as watched, trio.open_nursery() as nursery:
-        trail = await follow_events(
-            Call(Service(watched, None, None, nursery), Caller(Role.VIEWER))
+        source = await follow_events(
+            Invocation(Service(watched, None, None, nursery), Caller(Role.VIEWER))
         )
-        with trail.held():
+        with source.held():
             await start(watched.engine, chain())
             await trio.sleep(1)
-            (_, gap), *rest = (await trail.read(trail.start)).items
+            (_, gap), *rest = (await source.read(source.start)).items
     assert (gap.type, gap.event, len(rest)) == ("EventsMissed", {"count": EVENTS_OF_A_RUN - 5}, 5)

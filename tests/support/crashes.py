@@ -101,7 +101,7 @@ class Life(Wrapped):
     def end(self):
         self.is_over = True
         self.engine = create_engine("sqlite://", poolclass=NullPool)  # No tables: reads fail too.
-        self.host.runtime.halt()
+        self.host.halt()
         self._scope.cancel()
 
     @asynccontextmanager

@@ -9,7 +9,7 @@ from tests.support.server import Server, eventually
 from tests.support.workflows import chain, node, session
 from yukta.server._sign_ins import LIFETIME, SignIns
 from yukta.server._streams import Streams
-from yukta.service import Caller, Curfew, Role, Trail
+from yukta.service import Caller, EventSource, Role, WaitScope
 
 KEYS = {
     "admin": 'role = "ADMIN"',
@@ -157,8 +157,8 @@ def test_a_stream_ends_with_its_sign_in(server, client, path):
 
 
 async def follow_until_it_ends(caller):
-    trail = Trail("quiet", 0, lambda _: trio.Event().wait(), None)
-    return [frame async for frame in Streams(Curfew()).frames(trail, "", caller.signed_out)]
+    source = EventSource("quiet", 0, lambda _: trio.Event().wait(), None)
+    return [frame async for frame in Streams(WaitScope()).frames(source, "", caller.signed_out)]
 
 
 def signed_in(sign_ins):
@@ -176,4 +176,4 @@ async def test_a_stream_ends_when_its_sign_in_makes_room_for_another(virtual_clo
     sign_ins = SignIns()
     first, second, _ = (signed_in(sign_ins) for _ in range(3))
     assert await follow_until_it_ends(first) == [b""]
-    assert not second.signed_out.has_begun
+    assert not second.signed_out.is_cancelled

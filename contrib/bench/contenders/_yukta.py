@@ -1,6 +1,7 @@
 """Yukta through its public Python interface, with the default settings."""
 
 import functools
+import gc
 import json
 import resource
 import statistics
@@ -38,6 +39,7 @@ IDLE_SECONDS = 2.0
 
 def on_trio(workload: Callable[..., Awaitable[Figures]]) -> Callable[..., Figures]:
     def measure(store: str, **arguments: object) -> Figures:
+        gc.set_threshold(50_000)  # As docs/performance.md tells a program that embeds the engine.
         with settings_for(store) as settings:
             return trio.run(functools.partial(workload, settings, **arguments))
 

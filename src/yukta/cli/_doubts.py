@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from yukta.client import Doubt
 
 HOW_TO_SETTLE = (
-    "Each call in doubt is made again under its key, unless you add --doubts done (they happened), "
-    "--doubts fail (they did not), or --doubt KEY=done|fail|repeat for each."
+    "Add --doubts repeat (make them again under their keys), done (they happened) or fail (they "
+    "did not), or --doubt KEY=repeat|done|fail for each. Without that, a recovery repeats them "
+    "all, and a retry only those of nodes that failed: any other fails its message."
 )
 
 _OUTCOME = click.Choice(["repeat", "done", "fail"], case_sensitive=False)

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 import click
 from click.shell_completion import CompletionItem
 
+from ._collector import collect_rarely, importing_for_good
 from ._command import Group
-from ._imports import importing_for_good
 from ._output import say
 
 # Each is the function of its name in the module given, which is imported only when it is called.
@@ -51,6 +51,7 @@ class _Root(Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _BY_NAME:
             return None
+        collect_rarely()
         with importing_for_good():
             module = import_module(f"{__package__}.{_BY_NAME[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name)

@@ -15,8 +15,8 @@ from yukta.model import Invalid, Json
 from yukta.settings import Settings
 from yukta.supervisors import Watcher
 
+from ._collector import importing_for_good
 from ._documents import Input
-from ._imports import importing_for_good
 from ._local import Configurable, config_option, plugin_option, settings_from
 from ._output import say
 

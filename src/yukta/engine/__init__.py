@@ -1,21 +1,23 @@
 """Admission, runs, the wrapper around each node, commands and recovery."""
 
-from ._admission import Limits
-from ._catalogue import Applied, Catalogue
-from ._control import SCHEDULER, Review, Reviewer
-from ._engine import MOST_IN_A_BATCH, Engine, running_engine
-from ._failures import chief, holds, sole
-from ._feeds import Event, Logged, NodeChanged, RunChanged
-from ._history import History
-from ._invoke import SEVERAL, invoke, invoke_step, unroll
-from ._record import RunRecord, decode_detail
-from ._shared import SharedResources
-from ._starts import Execution
-from ._state import Dismissal, Doubt
-from ._turns import Turns
-from ._views import (
+from yukta.engine.control import SCHEDULER, Execution, Review, Reviewer
+from yukta.engine.definitions import Applied, Catalogue
+from yukta.engine.drivers import SEVERAL, invoke, invoke_step, unroll
+from yukta.engine.journal import (
+    Dismissal,
+    Doubt,
+    Event,
+    Logged,
+    NodeChanged,
+    RunChanged,
+    RunRecord,
+    decode_detail,
+)
+from yukta.engine.node import SharedResources, contains, unwrap_group
+from yukta.engine.queries import (
     Approval,
     CallCounts,
+    History,
     Log,
     LogEntry,
     NodeOutput,
@@ -27,6 +29,9 @@ from ._views import (
     Task,
     node_metadata,
 )
+from yukta.engine.runs import Limits
+
+from ._engine import MOST_IN_A_BATCH, Engine, running_engine
 
 __all__ = [
     "MOST_IN_A_BATCH",
@@ -59,14 +64,12 @@ __all__ = [
     "SharedResources",
     "Snapshot",
     "Task",
-    "Turns",
-    "chief",
+    "contains",
     "decode_detail",
-    "holds",
     "invoke",
     "invoke_step",
     "node_metadata",
     "running_engine",
-    "sole",
     "unroll",
+    "unwrap_group",
 ]

@@ -7,23 +7,35 @@ from typing import NamedTuple
 import trio
 
 from yukta.commands import Command, SetLimits, TellNode
+from yukta.engine.control import (
+    SCHEDULER,
+    ChildRuns,
+    CommandBus,
+    Execution,
+    Reruns,
+    Starter,
+    StartRequest,
+    recover,
+)
+from yukta.engine.definitions import Applied, Catalogue
+from yukta.engine.journal import Recorder, RunRecord
+from yukta.engine.node import (
+    ChildRequest,
+    ChildResult,
+    LiveNode,
+    Resource,
+    Series,
+    Services,
+    SharedResources,
+    primary_error,
+    unwrap_group,
+)
+from yukta.engine.queries import Approval, CallCounts, History, Snapshot
+from yukta.engine.runs import Admission, Directory, Environment, Launcher, Limits, Run
 from yukta.graph import Registry
 from yukta.model import Invalid, Json, JsonObject
 from yukta.settings import Settings
-from yukta.store import Backend, Store, open_store, waits_out_outages
-
-from ._admission import Limits
-from ._catalogue import Applied
-from ._collector import collecting_rarely
-from ._control import SCHEDULER, Control
-from ._failures import chief, sole
-from ._history import History
-from ._record import RunRecord
-from ._recovery import recover
-from ._runtime import Runtime
-from ._shared import Resource, SharedResources
-from ._starts import Execution, Order, Starter
-from ._views import Approval, CallCounts, Snapshot
+from yukta.store import Backend, Store, open_store, retries_through_outages
 
 MOST_IN_A_BATCH = 1000
 
@@ -36,23 +48,32 @@ class Figures(NamedTuple):
     rejections: Mapping[str, int]  # By reason.
     retries: Mapping[str, int]  # By node type.
     dropped_log_lines: int
-    counters: Mapping[tuple[str, tuple[tuple[str, str], ...]], float]  # By name and labels.
+    counters: Mapping[Series, float]
 
 
 class Engine:
     """Applies sessions, starts runs and steers them. Whatever it answers is already durable."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-        self.settings = runtime.settings
-        self.store = runtime.store
-        self.catalogue = runtime.catalogue
-        self.observers = runtime.observers  # Told of each event at once, before it is durable.
-        self.heartbeats = runtime.heartbeats  # The last of each session, workflow and node.
+    def __init__(self, services: Services, registry: Registry, nursery: trio.Nursery) -> None:
+        self.settings = settings = services.settings
+        self.store = services.store
+        self.catalogue = Catalogue(self.store, registry, settings)
+        self.heartbeats = services.heartbeats  # The last of each session, workflow and node.
         self.leading = trio.Event()  # Set once this engine owns the store and has recovered.
-        self.history = History(runtime)
-        self._starter = Starter(runtime)
-        self.control = Control(runtime, self._starter)
+        self._services = services
+        self._recorder = Recorder(self.store, settings)
+        # Told of each event at once, before it is durable.
+        self.observers = self._recorder.observers
+        self._directory = directory = Directory[Run](self._recorder, self.catalogue)
+        self._admission = admission = Admission(services)
+        environment = Environment(services, directory, admission, self._run_child)
+        self._launcher = launcher = Launcher(environment, nursery)
+        self._children = ChildRuns(directory, launcher)
+        self._starter = Starter(directory, admission, launcher, settings)
+        self.history = History(directory)
+        self.control = CommandBus(
+            directory, admission, Reruns(directory, admission, launcher, self._starter)
+        )
 
     async def apply(self, session: Json) -> Applied:
         """Check a session and store it in place of any with its id. Raises `Invalid`."""
@@ -67,15 +88,17 @@ class Engine:
         idempotency_key: str | None = None,
         idempotency_ttl: float | None = None,
         metadata: JsonObject | None = None,
-        with_it: Callable[[], None] | None = None,
+        in_same_commit: Callable[[], None] | None = None,
     ) -> Execution:
         """Start a run, or queue it. A key that is in use gives the newest run that came of it.
 
-        The triggers' messages begin with `metadata`. What `with_it` writes to the store is
+        The triggers' messages begin with `metadata`. What `in_same_commit` writes to the store is
         committed together with the new run.
         """
-        order = Order(session_id, workflow_id, idempotency_key, with_it, key_ttl=idempotency_ttl)
-        return (await self._starter.start(order, [payload], metadata or {}))[0]
+        request = StartRequest(
+            session_id, workflow_id, idempotency_key, in_same_commit, key_ttl=idempotency_ttl
+        )
+        return (await self._starter.start(request, [payload], metadata or {}))[0]
 
     async def start_batch(
         self,
@@ -89,12 +112,12 @@ class Engine:
         if not 0 < len(payloads) <= MOST_IN_A_BATCH:
             raise Invalid(f"A batch has 1 to {MOST_IN_A_BATCH} payloads, not {len(payloads)}")
         return await self._starter.start(
-            Order(session_id, workflow_id, idempotency_key), payloads, {}
+            StartRequest(session_id, workflow_id, idempotency_key), payloads, {}
         )
 
     def execution(self, execution_id: str) -> Execution:
         """A handle on a run that was started earlier, perhaps before a restart."""
-        return Execution(self.runtime, execution_id)
+        return Execution(self._directory, execution_id)
 
     async def command(
         self, execution_id: str, command: Command, actor: str | None = None
@@ -112,7 +135,7 @@ class Engine:
 
     @property
     def limits(self) -> Limits:
-        return self.runtime.admission.limits
+        return self._admission.limits
 
     async def set_limits(self, command: SetLimits, actor: str | None = None) -> Limits:
         await self.control.send(SCHEDULER, command, actor)
@@ -126,49 +149,66 @@ class Engine:
 
     async def wind_down(self) -> None:
         """Refuse new runs, begin no new calls, and wait for those in flight, as closing does."""
-        await self.runtime.wind_down()
+        await self._launcher.wind_down()
+
+    def halt(self) -> None:
+        """Suspend every run at once. Calls in flight are cut off, as by a crash."""
+        self._services.halt()
+
+    @trio.lowlevel.enable_ki_protection
+    async def _lead(self) -> None:
+        """Take up the store's unfinished runs. A standby does so when it takes over."""
+        await self.store.owned.wait()
+        retries_through_outages.set(self.store.is_standby)
+        await self.control.restore_limits()
+        await recover(self._directory, self._admission, self._launcher, self.settings.recovery.mode)
+        self.store.is_standby = False
+        self.leading.set()
+
+    async def _run_child(self, parent: Run, caller: LiveNode, request: ChildRequest) -> ChildResult:
+        return await self._children.run(parent, caller, request)
 
     # For the parts of the server that watch runs. What these give may not be durable yet.
 
     @property
     def is_closing(self) -> bool:
-        return self.runtime.is_closing
+        return self._services.is_closing
 
     def figures(self) -> Figures:
-        runtime, admission = self.runtime, self.runtime.admission
+        services, admission = self._services, self._admission
         return Figures(
             running=admission.running,
             queued=admission.queued,
             rejections=admission.rejections,
-            retries=runtime.retries,
-            dropped_log_lines=runtime.dropped_log_lines,
-            counters=runtime.counters,
+            retries=services.retries,
+            dropped_log_lines=self._recorder.dropped_log_lines,
+            counters=services.counters,
         )
 
     def live_run(self, execution_id: str) -> RunRecord | None:
-        run = self.runtime.live.get(execution_id)
+        run = self._directory.live.get(execution_id)
         return run.record if run else None
 
     def live_runs(self) -> list[RunRecord]:
-        return [run.record for run in self.runtime.live.values()]
+        return [run.record for run in self._directory.live.values()]
 
     def unfinished_run(self, execution_id: str) -> RunRecord | None:
         """A run that is live, or that is kept until it can be loaded again."""
-        return self.runtime.unfinished(execution_id)
+        return self._directory.here(execution_id)
 
     def unfinished_runs(self) -> list[RunRecord]:
-        return [*self.live_runs(), *self.runtime.stranded.values()]
+        return [*self.live_runs(), *self._directory.unloadable.values()]
 
     def family(self, execution_id: str) -> list[str]:
         """The ids of a live run and of all below it."""
-        run = self.runtime.live.get(execution_id)
+        run = self._directory.live.get(execution_id)
         return [member.id for member in run.family()] if run else []
 
     async def shared(
         self, opener: Callable[[Settings], AbstractAsyncContextManager[Resource]]
     ) -> Resource:
         """What `Context.shared` gives a node."""
-        return await self.runtime.shared.get(opener)
+        return await self._services.shared.get(opener)
 
 
 @asynccontextmanager
@@ -182,7 +222,7 @@ async def running_engine(
 ) -> AsyncIterator[Engine]:
     """Open the store and take up its unfinished runs. They go on again at the next opening.
 
-    Leaving the block lets calls in flight land. A cancellation or an error does not wait for them.
+    Leaving the block lets calls in flight finish. A cancellation or an error cuts them off.
     """
     try:
         async with (
@@ -190,50 +230,38 @@ async def running_engine(
             trio.open_nursery() as nursery,
         ):
             with trio.CancelScope(shield=True):  # A cancelled `start` would wait for it for ever.
-                runtime = await nursery.start(_host, store, settings, registry)
+                engine: Engine = await nursery.start(_host, store, settings, registry)
             try:
-                engine = Engine(runtime)
                 if before_recovery is not None:
                     before_recovery(engine)
                 if store.is_standby:
-                    nursery.start_soon(_lead, engine)
+                    nursery.start_soon(engine._lead)
                 else:
-                    await _lead(engine)
+                    await engine._lead()
                 yield engine
-                await runtime.wind_down()
+                await engine.wind_down()
             finally:
-                runtime.halt()
+                engine.halt()
                 nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:
         # Whoever waited for a run hears of a Ctrl-C too, as a refusal that adds nothing.
         interrupts = group.subgroup(KeyboardInterrupt)
-        error = chief(interrupts) if interrupts else sole(group)
+        error = primary_error(interrupts) if interrupts else unwrap_group(group)
     else:
         return
     raise error  # Out here, so that the group does not become its context.
 
 
 @trio.lowlevel.enable_ki_protection
-async def _lead(engine: Engine) -> None:
-    """A standby takes over as any server boots."""
-    await engine.store.owned.wait()
-    waits_out_outages.set(engine.store.is_standby)
-    await engine.control.restore_limits()
-    await recover(engine.runtime)
-    engine.store.is_standby = False
-    engine.leading.set()
-
-
-@trio.lowlevel.enable_ki_protection
 async def _host(
-    store: Store, settings: Settings, registry: Registry, *, task_status: trio.TaskStatus[Runtime]
+    store: Store, settings: Settings, registry: Registry, *, task_status: trio.TaskStatus[Engine]
 ) -> None:
-    """Only `Runtime.halt` cancels the runs, so that they can tell a halt from a stop."""
+    """The runs are shielded, so that only `Engine.halt` cancels them and they know why."""
     async with trio.open_nursery() as resources:
         shared = SharedResources(settings, resources)
         async with trio.open_nursery() as runs:
-            task_status.started(Runtime(store, settings, registry, runs, shared))
+            services = Services(store, settings, shared, runs.cancel_scope)
+            task_status.started(Engine(services, registry, runs))
             resources.cancel_scope.shield = True
-            with collecting_rarely():
-                await trio.sleep_forever()
+            await trio.sleep_forever()
         await shared.close()

@@ -72,7 +72,7 @@ _IN_CONTENT = (
 
 
 class Credential(NamedTuple):
-    """A stretch of a field's text, with the name that it has there, if any."""
+    """A part of a field's text, with the name that it has there, if any."""
 
     name: str
     start: int

@@ -12,7 +12,7 @@ import trio
 from distributed import Client
 from msgspec import structs
 
-from yukta.engine import sole
+from yukta.engine import unwrap_group
 from yukta.model import Json, new_id
 
 from ._connection import receive_handshake
@@ -51,7 +51,7 @@ class DaskCluster:
                 await self._connect()
             except* Disconnected as group:
                 self._report_outage(
-                    f"{self._address} cannot be reached: {sole(group.exceptions[0])}"
+                    f"{self._address} cannot be reached: {unwrap_group(group.exceptions[0])}"
                 )
             await trio.sleep(_RETRY_DELAY)
 

@@ -16,7 +16,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct, structs
 
-from yukta.engine import sole
+from yukta.engine import unwrap_group
 from yukta.model import (
     BadInput,
     ErrorData,
@@ -80,7 +80,7 @@ class Fault(Struct, frozen=True):
 
     @classmethod
     def of(cls, error: BaseException) -> "Fault":
-        if isinstance(error := sole(error), Fallback):
+        if isinstance(error := unwrap_group(error), Fallback):
             return cls(ErrorData.of(error.__cause__ or error), Result.of(error.output))
         return cls(ErrorData.of(error))
 

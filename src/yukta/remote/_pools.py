@@ -44,9 +44,8 @@ class Pools:
             if find_spec("distributed") is None:
                 raise Fatal(f"clusters.{pool} needs an extra: pip install 'yukta[dask]'")
             serve = partial(self._serve_cluster, address, frozenset(self._unconnected.pop(address)))
-            Context().run(
-                self._nursery.start_soon, serve
-            )  # An empty context, as it outlives this run.
+            # The task gets an empty context, since it outlives this run.
+            Context().run(self._nursery.start_soon, serve)
 
     async def admit(self, transport: Transport) -> None:
         """Serve a worker that has shown the token, for as long as it stays."""

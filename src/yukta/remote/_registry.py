@@ -61,9 +61,8 @@ class WorkerRegistry:
             log.exception("The connection to worker %s broke", quoted(hello.worker_id))
             self.mark_lost(worker, "its connection broke")
         finally:
-            self.allocator.remove(
-                worker
-            )  # Not a loss: at a shutdown, the next boot recovers its calls.
+            # Not a loss: at a shutdown, the next boot recovers its calls.
+            self.allocator.remove(worker)
 
     def _receive(self, worker: ConnectedWorker, frames: list[Frame]) -> None:
         for frame in frames:

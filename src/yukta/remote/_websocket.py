@@ -16,7 +16,7 @@ from trio_websocket import (
     wrap_client_stream,
 )
 
-from yukta.engine import sole
+from yukta.engine import unwrap_group
 from yukta.model import Forbidden, Invalid
 
 from ._frames import MAX_MESSAGE_BYTES, WORKER_PATH, Disconnected
@@ -73,15 +73,15 @@ async def dial(address: SplitResult, token: str) -> AsyncIterator[WebSocketTrans
             yield WebSocketTransport(connection)
             nursery.cancel_scope.cancel()
     except* ConnectionRejected as group:
-        refusal = sole(group)
+        refusal = unwrap_group(group)
         assert isinstance(refusal, ConnectionRejected)
         if refusal.status_code == 401:
             raise Forbidden(f"{address.geturl()} has another workers.token") from None
         said = (refusal.body or b"").decode(errors="replace")[:300]
         raise Disconnected(f"HTTP {refusal.status_code} {said}") from None
     except* (OSError, trio.BrokenResourceError, trio.TooSlowError) as group:
-        cause = sole(group).__cause__ or sole(group)
-        raise Disconnected(str(sole(cause)) or "it does not answer") from None
+        cause = unwrap_group(group).__cause__ or unwrap_group(group)
+        raise Disconnected(str(unwrap_group(cause)) or "it does not answer") from None
 
 
 async def _connect(

@@ -10,7 +10,7 @@ from itertools import cycle
 
 import trio
 
-from yukta.engine import sole
+from yukta.engine import unwrap_group
 from yukta.graph import Registry
 from yukta.model import Invalid, Problem, new_id
 from yukta.settings import Settings
@@ -97,5 +97,5 @@ class _Worker:
                     transport, self._hello, self._settings, lambda _: self._types, on_connect
                 )
         except* Disconnected as group:
-            why = str(sole(group))
+            why = str(unwrap_group(group))
         return why

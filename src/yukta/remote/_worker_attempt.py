@@ -8,7 +8,7 @@ from types import AsyncGeneratorType, GeneratorType
 
 import trio
 
-from yukta.engine import holds, invoke, unroll
+from yukta.engine import contains, invoke, unroll
 from yukta.model import Json
 from yukta.plugin import DROP, Category, Configured, in_thread
 
@@ -33,7 +33,7 @@ class WorkerAttempt:
                 return send(AttemptEnded(begin.number, outcome, None, begin.state, self._seconds))
             send(AttemptEnded(begin.number))
         except BaseException as error:
-            if holds(error, trio.Cancelled):
+            if contains(error, trio.Cancelled):
                 raise
             send(AttemptEnded(begin.number, fault=Fault.of(error)))
 

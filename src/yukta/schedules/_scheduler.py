@@ -29,7 +29,7 @@ from yukta.model import (
     now,
 )
 from yukta.nodes import runs_per_tick
-from yukta.store import waits_out_outages
+from yukta.store import retries_through_outages
 
 from ._schedule import Progress, Schedule
 
@@ -51,7 +51,7 @@ class Scheduler:
         self._armed = defaultdict[str, dict[str, Schedule]](dict)  # By session and workflow.
         self._restored = trio.Event()
         self._early_changes: dict[str, Session | None] = {}  # Made as a standby was taking over.
-        engine.control.for_the_server |= {
+        engine.control.server_commands |= {
             SuspendSchedule: self._apply_command,
             ResumeSchedule: self._apply_command,
         }
@@ -81,9 +81,8 @@ class Scheduler:
         await self._restored.wait()
         schedule = self._armed.get(session_id, {}).get(workflow_id)
         if schedule is None:
-            await self._engine.catalogue.current(
-                session_id, workflow_id
-            )  # Raises if it is unknown.
+            # This raises if the workflow is unknown.
+            await self._engine.catalogue.current(session_id, workflow_id)
             raise NotFound(f"The workflow {workflow_id} has no SCHEDULE_TRIGGER with runPerTick")
         return schedule
 
@@ -182,7 +181,7 @@ class Scheduler:
                 schedule.session_id,
                 schedule.workflow_id,
                 {"tick": fired.ticks, "firedAt": iso_time(time)},
-                with_it=partial(move, before, fired),
+                in_same_commit=partial(move, before, fired),
             )
         except (Overloaded, Unavailable):
             if schedule.progress.ticks == fired.ticks:  # Its run was cancelled before it could act.
@@ -202,7 +201,7 @@ def _triggers_of(session: Session) -> dict[str, Node]:
 
 
 async def _restore_through_outages(scheduler: Scheduler) -> None:
-    waits_out_outages.set(True)
+    retries_through_outages.set(True)
     await scheduler.restore()
 
 

@@ -13,7 +13,17 @@ import msgspec
 from yukta import service as ops
 from yukta.graph import document_schemas
 from yukta.model import JsonObject
-from yukta.service import REQUIRED, Finished, Paged, Parameter, Reach, Runs, Started, Tagged, Trail
+from yukta.service import (
+    REQUIRED,
+    EventSource,
+    Finished,
+    Paged,
+    Parameter,
+    Reach,
+    Runs,
+    Started,
+    Tagged,
+)
 
 from ._envelope import JSON, Error
 from ._guard import HEALTH_PATH
@@ -123,7 +133,7 @@ class _Writer:
             for key, place in route.places.items()
             if place not in (Place.FIELD, Place.BODY)
         ]
-        if get_origin(_answer_of(route)) is Trail:
+        if get_origin(_answer_of(route)) is EventSource:
             parameters.append({"name": "Last-Event-ID", "in": "header", "schema": _TEXT})
         return parameters
 
@@ -168,13 +178,13 @@ class _Writer:
             }
             for status, answer in answers.items()
         }
-        if get_origin(_answer_of(route)) is Trail and route.operation.reach is Reach.RUN:
+        if get_origin(_answer_of(route)) is EventSource and route.operation.reach is Reach.RUN:
             responses["204"] = {"description": "The run has ended, and no event is left to send"}
         return responses
 
     def _content(self, route: Route, answer: Any) -> JsonObject:
         wrapper, inner = get_origin(answer), next(iter(get_args(answer)), None)
-        if wrapper is Trail:
+        if wrapper is EventSource:
             encoded = {"contentMediaType": JSON, "contentSchema": self.schema(inner)}
             text = _TEXT if inner is str else _TEXT | encoded
             return _object_of({"id": _TEXT, "data": text}, EVENT_STREAM)

@@ -10,14 +10,14 @@ from quart import Quart, Request, Response, request
 
 from yukta.model import Invalid, encode_json
 from yukta.service import (
-    Call,
     Caller,
+    EventSource,
     Finished,
+    Invocation,
     Paged,
     Repaired,
     Service,
     Tagged,
-    Trail,
     Unidentified,
 )
 from yukta.telemetry import CONTENT_TYPE
@@ -64,8 +64,8 @@ class _Endpoint:
                 raise Unidentified("A key is needed")
             route.operation.admit(caller, from_path.get("sessionId"))
             arguments = await route.arguments(asked, from_path)
-            result = await route.operation(Call(self._service, caller), **arguments)
-            if isinstance(result, Trail):
+            result = await route.operation(Invocation(self._service, caller), **arguments)
+            if isinstance(result, EventSource):
                 return await self._stream(result, asked, caller)
             return self._whole(route, result)
         except Exception as error:
@@ -93,15 +93,17 @@ class _Endpoint:
             result = result.items
         return self._response(success(status, message, result), status, headers, content_type=JSON)
 
-    async def _stream(self, trail: Trail[object], asked: Request, caller: Caller) -> Response:
+    async def _stream(
+        self, source: EventSource[object], asked: Request, caller: Caller
+    ) -> Response:
         headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
         last_id = asked.headers.get("last-event-id", "")
-        if await self._streams.is_exhausted(trail, last_id):
-            # After any 200, an EventSource connects again.
+        if await self._streams.is_exhausted(source, last_id):
+            # After any 200, a browser connects again.
             return self._response(b"", 204, headers, content_type=EVENT_STREAM)
         body: Any = b""
         if asked.method != "HEAD":
-            body = self._streams.frames(trail, last_id, caller.signed_out)
+            body = self._streams.frames(source, last_id, caller.signed_out)
             await anext(body)  # Whoever sees the headers misses nothing that happens after them.
         response = self._response(body, 200, headers, content_type=EVENT_STREAM)
         response.timeout = None

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from yukta.engine import sole
+from yukta.engine import unwrap_group
 
 from ._systemd import extend_stop_timeout, notify
 
@@ -36,7 +36,7 @@ class Shutdown:
                         yield
                     nursery.cancel_scope.cancel()
         except BaseExceptionGroup as group:
-            error = sole(group)
+            error = unwrap_group(group)
         else:
             return
         raise error  # Out here, so that the group does not become its context.

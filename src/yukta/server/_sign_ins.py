@@ -13,7 +13,7 @@ from cachetools import TTLCache
 from hypercorn.typing import HTTPScope
 from werkzeug.http import parse_cookie
 
-from yukta.service import Caller, Curfew
+from yukta.service import Caller, WaitScope
 
 LIFETIME = 12 * 3600
 
@@ -34,14 +34,14 @@ class SignIns:
     def begin(self, caller: Caller) -> str:
         if len(self._callers) == _MOST_AT_ONCE:
             self.end(next(iter(self._callers)))
-        token, signed_out = secrets.token_urlsafe(32), Curfew(trio.current_time() + LIFETIME)
+        token, signed_out = secrets.token_urlsafe(32), WaitScope(trio.current_time() + LIFETIME)
         self._callers[token] = attrs.evolve(caller, signed_out=signed_out)
         return token
 
     def end(self, token: str) -> None:
         caller = self._callers.pop(token, None)
         if caller and caller.signed_out:
-            caller.signed_out.begin()
+            caller.signed_out.cancel()
 
     def find(self, scope: HTTPScope, headers: Mapping[bytes, bytes]) -> Caller | None:
         cookies = parse_cookie(headers.get(b"cookie", b"").decode("latin-1"))

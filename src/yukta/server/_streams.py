@@ -1,4 +1,4 @@
-"""Server-sent events. Each stretch of a trail is read and encoded once, for all who follow it."""
+"""Server-sent events. Each page of a source is read and encoded once, for all who follow it."""
 
 import re
 from collections.abc import AsyncGenerator, Hashable
@@ -8,9 +8,9 @@ from typing import NamedTuple
 import trio
 from cachetools import TTLCache
 
-from yukta.engine import Turns
 from yukta.model import Refusal, encode_json
-from yukta.service import Curfew, Trail
+from yukta.plugin import KeyedLock
+from yukta.service import EventSource, WaitScope
 
 from ._pace import Pace
 
@@ -25,88 +25,88 @@ _POSITION = re.compile(r"[0-9]{1,15}")
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
 
 
-class _Parcel(NamedTuple):
+class _Chunk(NamedTuple):
     frames: bytes
     next_cursor: int
     complete: bool
 
 
 class Streams:
-    """A follower holds only its position and the parcel that it is writing."""
+    """A follower holds only its position and the chunk that it is writing."""
 
-    def __init__(self, curfew: Curfew) -> None:
-        self._curfew = curfew
+    def __init__(self, shutdown: WaitScope) -> None:
+        self._shutdown = shutdown
         self._pace = Pace()
-        self._reads = Turns()
-        self._parcels = TTLCache[tuple[Hashable, int], _Parcel](
-            _CACHED, _SHARED_FOR, getsizeof=lambda parcel: len(parcel.frames) + _ENTRY_SIZE
+        self._reads = KeyedLock()
+        self._chunks = TTLCache[tuple[Hashable, int], _Chunk](
+            _CACHED, _SHARED_FOR, getsizeof=lambda chunk: len(chunk.frames) + _ENTRY_SIZE
         )
 
-    async def is_exhausted(self, trail: Trail[object], last_id: str) -> bool:
+    async def is_exhausted(self, source: EventSource[object], last_id: str) -> bool:
         """Whether this follower has had all that there will ever be."""
-        position = _start_of(trail, last_id)
-        while trail.has_ended:
+        position = _start_of(source, last_id)
+        while source.has_ended:
             await self._pace.turn()
-            parcel = await self._read(trail, position)
-            if parcel.frames or parcel.complete or parcel.next_cursor <= position:
-                return parcel.complete and not parcel.frames
-            position = parcel.next_cursor
+            chunk = await self._read(source, position)
+            if chunk.frames or chunk.complete or chunk.next_cursor <= position:
+                return chunk.complete and not chunk.frames
+            position = chunk.next_cursor
         return False
 
     async def frames(
-        self, trail: Trail[object], last_id: str, signed_out: Curfew | None = None
+        self, source: EventSource[object], last_id: str, signed_out: WaitScope | None = None
     ) -> AsyncGenerator[bytes, None]:
-        """The first is empty, and comes once the trail is held."""
-        signed_out = signed_out or Curfew()
-        parcel = _Parcel(b"", _start_of(trail, last_id), complete=False)
+        """The first is empty, and comes once the source is held."""
+        signed_out = signed_out or WaitScope()
+        chunk = _Chunk(b"", _start_of(source, last_id), complete=False)
         ping_at = trio.current_time() + _PING_INTERVAL
         # A refusal ends the stream, and the follower is told of it when it comes back.
-        with trail.held(), self._pace.metered(), suppress(Refusal):
+        with source.held(), self._pace.metered(), suppress(Refusal):
             yield b""
-            while not (parcel.complete or self._curfew.has_begun or signed_out.has_begun):
+            while not (chunk.complete or self._shutdown.is_cancelled or signed_out.is_cancelled):
                 if trio.current_time() >= ping_at:
                     yield b": ping\n\n"
                     ping_at = trio.current_time() + _PING_INTERVAL
                 until_ping = max(0, ping_at - trio.current_time())
-                with self._curfew.move_on_after(until_ping) as quiet, signed_out.move_on_after():
-                    await trail.wait_for(parcel.next_cursor)
-                if quiet.cancelled_caught or signed_out.has_begun:
+                with self._shutdown.move_on_after(until_ping) as quiet, signed_out.move_on_after():
+                    await source.wait_for(chunk.next_cursor)
+                if quiet.cancelled_caught or signed_out.is_cancelled:
                     continue
                 await self._pace.turn()
-                parcel = await self._gather(trail, parcel.next_cursor)
-                for start in range(0, len(parcel.frames), _PIECE):
+                chunk = await self._gather(source, chunk.next_cursor)
+                for start in range(0, len(chunk.frames), _PIECE):
                     if start:
                         await self._pace.turn()
-                    if signed_out.has_begun:
+                    if signed_out.is_cancelled:
                         return
-                    yield parcel.frames[start : start + _PIECE]
+                    yield chunk.frames[start : start + _PIECE]
 
-    async def _gather(self, trail: Trail[object], position: int) -> _Parcel:
-        """One parcel and, while they are small, those that others have read after it."""
-        last = self._parcels.get((trail.key, position)) or await self._read(trail, position)
+    async def _gather(self, source: EventSource[object], position: int) -> _Chunk:
+        """One chunk and, while they are small, those that others have read after it."""
+        last = self._chunks.get((source.key, position)) or await self._read(source, position)
         frames, size = [last.frames], len(last.frames)
         while size < _PIECE and not last.complete:
-            if (following := self._parcels.get((trail.key, last.next_cursor))) is None:
+            if (following := self._chunks.get((source.key, last.next_cursor))) is None:
                 break
             last = following
             frames.append(last.frames)
             size += len(last.frames) + _ENTRY_SIZE
         return last._replace(frames=b"".join(frames))
 
-    async def _read(self, trail: Trail[object], position: int) -> _Parcel:
-        async with self._reads.take(key := (trail.key, position)):
-            if parcel := self._parcels.get(key):
-                return parcel
-            stretch = await trail.read(position)
-            frames = b"".join([_frame(at, item) for at, item in stretch.items])
-            parcel = _Parcel(frames, stretch.next_cursor, stretch.complete)
-            if (parcel.complete or parcel.next_cursor > position) and len(frames) < _CACHED // 2:
-                self._parcels[key] = parcel
-            return parcel
+    async def _read(self, source: EventSource[object], position: int) -> _Chunk:
+        async with self._reads.take(key := (source.key, position)):
+            if chunk := self._chunks.get(key):
+                return chunk
+            page = await source.read(position)
+            frames = b"".join([_frame(at, item) for at, item in page.items])
+            chunk = _Chunk(frames, page.next_cursor, page.complete)
+            if (chunk.complete or chunk.next_cursor > position) and len(frames) < _CACHED // 2:
+                self._chunks[key] = chunk
+            return chunk
 
 
-def _start_of(trail: Trail[object], last_id: str) -> int:
-    return int(last_id) + 1 if trail.resumes and _POSITION.fullmatch(last_id) else trail.start
+def _start_of(source: EventSource[object], last_id: str) -> int:
+    return int(last_id) + 1 if source.resumes and _POSITION.fullmatch(last_id) else source.start
 
 
 def _frame(position: int, item: object) -> bytes:

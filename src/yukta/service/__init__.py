@@ -23,11 +23,10 @@ from ._control import (
     stop_workflow,
     tell_node,
 )
-from ._curfew import Curfew
 from ._deliveries import Delivery
 from ._follow import (
-    Stretch,
-    Trail,
+    EventPage,
+    EventSource,
     follow_events,
     follow_log,
     follow_log_entries,
@@ -58,7 +57,7 @@ from ._runs import (
     list_workflow_runs,
 )
 from ._schedules import ArmedSchedule, list_schedules, resume_schedule, suspend_schedule
-from ._service import Call, Service
+from ._service import Invocation, Service
 from ._sessions import (
     Tagged,
     apply_session,
@@ -81,18 +80,20 @@ from ._versions import (
     note_version,
     roll_back,
 )
+from ._wait_scope import WaitScope
 from ._workers import list_workers
 from ._workflows import Validation, get_graph, get_workflow, list_workflows, validate_workflow
 
 __all__ = [
     "REQUIRED",
     "ArmedSchedule",
-    "Call",
     "Caller",
-    "Curfew",
     "Delivery",
     "Difference",
+    "EventPage",
+    "EventSource",
     "Finished",
+    "Invocation",
     "Keyring",
     "Noted",
     "Operation",
@@ -110,12 +111,11 @@ __all__ = [
     "SavedVersion",
     "Service",
     "Started",
-    "Stretch",
     "Tagged",
-    "Trail",
     "Unidentified",
     "Validation",
     "View",
+    "WaitScope",
     "apply_session",
     "count_session_contents",
     "create_session",

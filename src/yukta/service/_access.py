@@ -10,7 +10,7 @@ import attrs
 from yukta.model import Invalid, Problem, Refusal
 from yukta.settings import Settings
 
-from ._curfew import Curfew
+from ._wait_scope import WaitScope
 
 _HASHED = "sha256:"
 
@@ -37,7 +37,7 @@ class Caller:
     sessions: frozenset[str] | None = None  # `None` is all of them.
     actor: str | None = None  # Its name in the audit.
     over_mcp: bool = False
-    signed_out: Curfew | None = None  # For a browser: it begins when the sign-in ends.
+    signed_out: WaitScope | None = None  # For a browser: it is cancelled when the sign-in ends.
 
     def reaches(self, session_id: str) -> bool:
         return self.sessions is None or session_id in self.sessions

@@ -12,7 +12,7 @@ from yukta.supervisors import WatcherSummary
 
 from ._access import Role
 from ._operation import Reach, View, operation
-from ._service import Call
+from ._service import Invocation
 
 
 class UnknownPlugin(NotFound):
@@ -62,7 +62,7 @@ class ServerInfo(View, frozen=True, kw_only=True):
 
 
 @operation(Role.VIEWER, Reach.CATALOGUE)
-async def list_plugins(call: Call) -> list[PluginSummary]:
+async def list_plugins(call: Invocation) -> list[PluginSummary]:
     """List the node types."""
     return [
         PluginSummary(type=each.name, category=each.category)
@@ -71,7 +71,7 @@ async def list_plugins(call: Call) -> list[PluginSummary]:
 
 
 @operation(Role.VIEWER, Reach.CATALOGUE)
-async def get_plugin(call: Call, *, type: str) -> PluginDetails:
+async def get_plugin(call: Invocation, *, type: str) -> PluginDetails:
     """Describe a node type and its options."""
     try:
         node_type = call.engine.catalogue.registry.require(type)
@@ -91,19 +91,19 @@ async def get_plugin(call: Call, *, type: str) -> PluginDetails:
 
 
 @operation(Role.VIEWER, Reach.SERVER)
-async def get_info(call: Call) -> ServerInfo:
+async def get_info(call: Invocation) -> ServerInfo:
     """Read the server's version."""
     store = call.engine.settings.session.store_type
     return ServerInfo(name="yukta", version=version("yukta"), python=python_version(), store=store)
 
 
 @operation(Role.VIEWER, Reach.SERVER)
-async def list_supervisors(call: Call) -> list[WatcherSummary]:
+async def list_supervisors(call: Invocation) -> list[WatcherSummary]:
     """List the supervisors and reviewers in review order, with their counts since boot."""
     return call.service.supervision.summaries()
 
 
 @operation(Role.VIEWER, Reach.SERVER)
-async def get_meters(call: Call) -> bytes:
+async def get_meters(call: Invocation) -> bytes:
     """Read the meters in Prometheus's text format."""
     return await call.service.meters.render()

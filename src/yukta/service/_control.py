@@ -15,7 +15,7 @@ from yukta.store import RunRow
 from ._access import Role
 from ._operation import Reach, View, operation
 from ._paging import bounded
-from ._service import Call
+from ._service import Invocation
 from ._starts import Runs
 
 _COMMANDS_AT_ONCE = 32
@@ -64,7 +64,7 @@ class NodeReply(View, frozen=True, kw_only=True):
 
 @operation(Role.OPERATOR, Reach.RUN)
 async def send_command(
-    call: Call, *, execution_id: str, command: commands.Command, session_id: str | None = None
+    call: Invocation, *, execution_id: str, command: commands.Command, session_id: str | None = None
 ) -> Steered:
     """Steer a run. The answer comes once the command is applied and stored."""
     if isinstance(command, commands.ServerCommand | commands.TellNode):
@@ -75,7 +75,7 @@ async def send_command(
 
 @operation(Role.OPERATOR, Reach.RUN)
 async def repair_run(
-    call: Call,
+    call: Invocation,
     *,
     execution_id: str,
     command: commands.Command,
@@ -92,7 +92,7 @@ async def repair_run(
 
 @operation(Role.OPERATOR, Reach.SESSION)
 async def stop_workflow(
-    call: Call,
+    call: Invocation,
     *,
     session_id: str,
     workflow_id: str,
@@ -127,20 +127,20 @@ async def stop_workflow(
 
 
 @operation(Role.VIEWER, Reach.SERVER)
-async def get_limits(call: Call) -> Limits:
+async def get_limits(call: Invocation) -> Limits:
     """Read the caps on active runs."""
     return call.engine.limits
 
 
 @operation(Role.ADMIN, Reach.SERVER)
-async def set_limits(call: Call, *, command: commands.SetLimits) -> Limits:
+async def set_limits(call: Invocation, *, command: commands.SetLimits) -> Limits:
     """Change the caps on active runs; 0 lifts one. Lowering a cap stops nothing."""
     return await call.engine.set_limits(command, call.caller.actor)
 
 
 @operation(Role.VIEWER, Reach.SERVER)
 async def list_audit(
-    call: Call, *, limit: int = 100, execution_id: str | None = None
+    call: Invocation, *, limit: int = 100, execution_id: str | None = None
 ) -> list[AuditedCommand]:
     """List the newest commands, applied or refused."""
     entries = await call.engine.store.audit.newest(bounded(limit, 100, 500), execution_id)
@@ -151,7 +151,7 @@ async def list_audit(
 
 
 @operation(Role.VIEWER, Reach.SERVER)
-async def list_beating_nodes(call: Call, *, workflow_id: str | None = None) -> list[str]:
+async def list_beating_nodes(call: Invocation, *, workflow_id: str | None = None) -> list[str]:
     """List the ids of the nodes that have sent a heartbeat since the server started."""
     beats = call.engine.heartbeats
     return sorted({node for _, workflow, node in beats if workflow_id in (None, workflow)})
@@ -159,7 +159,7 @@ async def list_beating_nodes(call: Call, *, workflow_id: str | None = None) -> l
 
 @operation(Role.VIEWER, Reach.SERVER)
 async def get_heartbeat(
-    call: Call, *, workflow_id: str, node_id: str, session_id: str | None = None
+    call: Invocation, *, workflow_id: str, node_id: str, session_id: str | None = None
 ) -> LastHeartbeat:
     """Read a node's last heartbeat, from any session unless one is named."""
     beats = call.engine.heartbeats
@@ -178,7 +178,7 @@ async def get_heartbeat(
 
 @operation(Role.ADMIN, Reach.SERVER)
 async def tell_node(
-    call: Call,
+    call: Invocation,
     *,
     workflow_id: str,
     node_id: str,
@@ -210,7 +210,7 @@ async def _for_each(command: Callable[[str], Awaitable[None]], execution_ids: li
         raise group.exceptions[0] from None
 
 
-def _active_runs(call: Call, session_id: str | None, workflow_id: str) -> list[RunRow]:
+def _active_runs(call: Invocation, session_id: str | None, workflow_id: str) -> list[RunRow]:
     """Newest first."""
     rows = [
         row

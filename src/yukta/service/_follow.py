@@ -13,7 +13,7 @@ from yukta.supervisors import EVENT_TYPES, FeedEvent, Severity
 
 from ._access import Role
 from ._operation import Reach, View, operation
-from ._service import Call
+from ._service import Invocation
 
 Item = TypeVar("Item")
 
@@ -22,7 +22,7 @@ _RECENT_SNAPSHOTS = 100
 
 
 @attrs.frozen
-class Stretch(Generic[Item]):
+class EventPage(Generic[Item]):
     """Items with their positions. Once read it stays true, so followers can share it."""
 
     items: Sequence[tuple[int, Item]]
@@ -31,13 +31,13 @@ class Stretch(Generic[Item]):
 
 
 @attrs.frozen
-class Trail(Generic[Item]):
-    """A sequence to follow. Trails with the same key hold the same items."""
+class EventSource(Generic[Item]):
+    """A sequence to follow. Sources with the same key hold the same items."""
 
     key: Hashable
     start: int
     wait_for: Callable[[int], Awaitable[None]]  # Until there is something to read at a position.
-    read: Callable[[int], Awaitable[Stretch[Item]]]
+    read: Callable[[int], Awaitable[EventPage[Item]]]
     held: Callable[[], AbstractContextManager[None]] = nullcontext  # Enter it before following.
     resumes: bool = True
     has_ended: bool = False  # Nothing more will be added.
@@ -53,14 +53,18 @@ class FeedItem(View, frozen=True, kw_only=True):
 
 @operation(Role.VIEWER, Reach.RUN)
 async def follow_status(
-    call: Call, *, execution_id: str, session_id: str | None = None, include_history: bool = True
-) -> Trail[Snapshot]:
+    call: Invocation,
+    *,
+    execution_id: str,
+    session_id: str | None = None,
+    include_history: bool = True,
+) -> EventSource[Snapshot]:
     """Follow a run's snapshots, from the last 100 or, without history, from the latest."""
     history = call.engine.history
 
-    async def read(position: int) -> Stretch[Snapshot]:
+    async def read(position: int) -> EventPage[Snapshot]:
         changes = await history.changes(execution_id, position)
-        return Stretch(changes.snapshots, changes.next_cursor, changes.complete)
+        return EventPage(changes.snapshots, changes.next_cursor, changes.complete)
 
     first = await history.changes(execution_id, -_RECENT_SNAPSHOTS if include_history else -1, 1)
     start = first.snapshots[0][0] if first.snapshots else first.next_cursor
@@ -68,19 +72,19 @@ async def follow_status(
         partial(history.more_events, execution_id),
         await _has_ended(call, execution_id),
     )
-    return Trail(("status", execution_id), start, more, read, has_ended=has_ended)
+    return EventSource(("status", execution_id), start, more, read, has_ended=has_ended)
 
 
 @operation(Role.VIEWER, Reach.RUN)
 async def follow_log_entries(
-    call: Call, *, execution_id: str, session_id: str | None = None
-) -> Trail[LogEntry]:
+    call: Invocation, *, execution_id: str, session_id: str | None = None
+) -> EventSource[LogEntry]:
     """Follow a run's log."""
     history = call.engine.history
 
-    async def read(position: int) -> Stretch[LogEntry]:
+    async def read(position: int) -> EventPage[LogEntry]:
         log = await history.log(execution_id, position, _ITEMS_AT_ONCE)
-        return Stretch(
+        return EventPage(
             [(entry.position, entry) for entry in log.entries], log.next_cursor, log.complete
         )
 
@@ -88,49 +92,61 @@ async def follow_log_entries(
         partial(history.more_events, execution_id),
         await _has_ended(call, execution_id),
     )
-    return Trail(("entries", execution_id), 0, more, read, has_ended=has_ended)
+    return EventSource(("entries", execution_id), 0, more, read, has_ended=has_ended)
 
 
 @operation(Role.VIEWER, Reach.RUN)
-async def follow_log(call: Call, *, execution_id: str, session_id: str | None = None) -> Trail[str]:
+async def follow_log(
+    call: Invocation, *, execution_id: str, session_id: str | None = None
+) -> EventSource[str]:
     """Follow a run's log as lines of text."""
     entries = await follow_log_entries(call, execution_id=execution_id)
 
-    async def read(position: int) -> Stretch[str]:
-        stretch = await entries.read(position)
-        lines = [(at, str(entry)) for at, entry in stretch.items]
-        return Stretch(lines, stretch.next_cursor, stretch.complete)
+    async def read(position: int) -> EventPage[str]:
+        page = await entries.read(position)
+        lines = [(at, str(entry)) for at, entry in page.items]
+        return EventPage(lines, page.next_cursor, page.complete)
 
-    return Trail(("log", execution_id), 0, entries.wait_for, read, has_ended=entries.has_ended)
+    return EventSource(
+        ("log", execution_id), 0, entries.wait_for, read, has_ended=entries.has_ended
+    )
 
 
 @operation(Role.VIEWER, Reach.RUN)
 async def follow_results(
-    call: Call, *, execution_id: str, session_id: str | None = None, node_id: str | None = None
-) -> Trail[ResultEvent]:
+    call: Invocation,
+    *,
+    execution_id: str,
+    session_id: str | None = None,
+    node_id: str | None = None,
+) -> EventSource[ResultEvent]:
     """Follow what reaches a run's terminals, or one of them."""
     history = call.engine.history
 
-    async def read(position: int) -> Stretch[ResultEvent]:
+    async def read(position: int) -> EventPage[ResultEvent]:
         results = await history.results(execution_id, position, _ITEMS_AT_ONCE)
         events = [
             (event.sequence, event)
             for event in results.events
             if node_id is None or event.node_id in (None, node_id)
         ]
-        return Stretch(events, results.next_cursor, results.complete)
+        return EventPage(events, results.next_cursor, results.complete)
 
     run = await history.snapshot(execution_id)
     if node_id not in (None, *(task.node_id for task in run.tasks)):
         raise NotFound(f"Node not found: {node_id}")
     more, has_ended = partial(history.more_results, execution_id), run.status not in UNFINISHED
-    return Trail(("results", execution_id, node_id), 0, more, read, has_ended=has_ended)
+    return EventSource(("results", execution_id, node_id), 0, more, read, has_ended=has_ended)
 
 
 @operation(Role.VIEWER, Reach.SERVER)
 async def follow_events(
-    call: Call, *, execution_id: str | None = None, type: str | None = None, severity: str = "INFO"
-) -> Trail[FeedItem]:
+    call: Invocation,
+    *,
+    execution_id: str | None = None,
+    type: str | None = None,
+    severity: str = "INFO",
+) -> EventSource[FeedItem]:
     """Follow all runs from now on. `severity` is the least wanted: INFO, WARN or ERROR.
 
     A reader who falls too far behind is told of the gap, by an item of the type `EventsMissed`.
@@ -146,7 +162,7 @@ async def follow_events(
             and event.severity >= least
         )
 
-    async def read(position: int) -> Stretch[FeedItem]:
+    async def read(position: int) -> EventPage[FeedItem]:
         events = recent.read(position, _ITEMS_AT_ONCE)
         items = [
             (at, FeedItem(type=event.type, severity=event.severity.name, event=event))
@@ -156,13 +172,13 @@ async def follow_events(
         if missed := (events[0][0] if events else recent.end) - position:
             gap = FeedItem(type="EventsMissed", severity="WARN", event={"count": missed})
             items.insert(0, (position + missed - 1, gap))
-        return Stretch(items, events[-1][0] + 1 if events else recent.end, complete=False)
+        return EventPage(items, events[-1][0] + 1 if events else recent.end, complete=False)
 
     key = ("feed", execution_id, kind, least)
-    return Trail(key, recent.end, recent.wait_for, read, recent.reading, resumes=False)
+    return EventSource(key, recent.end, recent.wait_for, read, recent.reading, resumes=False)
 
 
-async def _has_ended(call: Call, execution_id: str) -> bool:
+async def _has_ended(call: Invocation, execution_id: str) -> bool:
     return (await call.engine.history.row(execution_id)).status not in UNFINISHED
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from yukta.model import Forbidden, NotFound
 
 from ._access import Caller, Role
-from ._service import Call
+from ._service import Invocation
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
@@ -34,7 +34,7 @@ class Operation(Generic[Arguments, Answer]):
 
     def __init__(
         self,
-        function: Callable[Concatenate[Call, Arguments], Awaitable[Answer]],
+        function: Callable[Concatenate[Invocation, Arguments], Awaitable[Answer]],
         role: Role,
         reach: Reach,
         mcp_role: Role,
@@ -61,7 +61,7 @@ class Operation(Generic[Arguments, Answer]):
             raise Forbidden(f"The key does not reach the session {session_id}")
 
     async def __call__(
-        self, call: Call, *args: Arguments.args, **kwargs: Arguments.kwargs
+        self, call: Invocation, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Answer:
         given: dict[str, Any] = kwargs
         session_id = given["session_id"] if self.reach is Reach.SESSION else given.get("session_id")
@@ -74,13 +74,13 @@ class Operation(Generic[Arguments, Answer]):
 def operation(
     role: Role, reach: Reach, *, mcp_role: Role | None = None
 ) -> Callable[
-    [Callable[Concatenate[Call, Arguments], Awaitable[Answer]]], Operation[Arguments, Answer]
+    [Callable[Concatenate[Invocation, Arguments], Awaitable[Answer]]], Operation[Arguments, Answer]
 ]:
     """Declare `async function(call, *, ...)`. Its annotations say how its arguments are read."""
     return lambda function: Operation(function, role, reach, mcp_role or role)
 
 
-async def _require_own_run(call: Call, execution_id: str, session_id: str | None) -> None:
+async def _require_own_run(call: Invocation, execution_id: str, session_id: str | None) -> None:
     if session_id is not None or call.caller.sessions is not None:
         owner = (await call.engine.history.row(execution_id)).session_id
         if session_id not in (None, owner) or not call.caller.reaches(owner):

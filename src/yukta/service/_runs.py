@@ -12,7 +12,7 @@ from yukta.store import RunFilter
 from ._access import Role
 from ._operation import Reach, operation
 from ._paging import PAGE_SIZE, Paged, Position, bounded, page_by_cursor
-from ._service import Call
+from ._service import Invocation
 
 _MOST_EVENTS = 10_000
 _MOST_LINES = 5000
@@ -47,14 +47,16 @@ _ANY_RUN = RunQuery()
 
 
 @operation(Role.VIEWER, Reach.RUN)
-async def get_run(call: Call, *, execution_id: str, session_id: str | None = None) -> Snapshot:
+async def get_run(
+    call: Invocation, *, execution_id: str, session_id: str | None = None
+) -> Snapshot:
     """Read the status of a run and of each of its nodes."""
     return await call.engine.snapshot(execution_id)
 
 
 @operation(Role.VIEWER, Reach.SERVER)
 async def list_runs(
-    call: Call, *, session_id: str | None = None, query: RunQuery = _ANY_RUN, limit: int = 100
+    call: Invocation, *, session_id: str | None = None, query: RunQuery = _ANY_RUN, limit: int = 100
 ) -> list[RunSummary]:
     """List the newest runs of all sessions."""
     return (await _page_of_runs(call, session_id, query, bounded(limit, 100))).items
@@ -62,7 +64,7 @@ async def list_runs(
 
 @operation(Role.VIEWER, Reach.SERVER)
 async def list_all_history(
-    call: Call, *, query: RunQuery, limit: int, cursor: str | None = None
+    call: Invocation, *, query: RunQuery, limit: int, cursor: str | None = None
 ) -> Paged[RunSummary]:
     """List the runs of all sessions, newest first."""
     return await _page_of_runs(call, None, query, limit, cursor)
@@ -70,7 +72,7 @@ async def list_all_history(
 
 @operation(Role.VIEWER, Reach.SESSION)
 async def list_history(
-    call: Call,
+    call: Invocation,
     *,
     session_id: str,
     query: RunQuery = _ANY_RUN,
@@ -84,7 +86,7 @@ async def list_history(
 
 @operation(Role.VIEWER, Reach.SESSION)
 async def list_workflow_runs(
-    call: Call,
+    call: Invocation,
     *,
     session_id: str,
     workflow_id: str,
@@ -102,7 +104,7 @@ async def list_workflow_runs(
 
 @operation(Role.VIEWER, Reach.SESSION)
 async def list_approvals(
-    call: Call, *, session_id: str, limit: int = PAGE_SIZE, cursor: str | None = None
+    call: Invocation, *, session_id: str, limit: int = PAGE_SIZE, cursor: str | None = None
 ) -> Paged[Approval]:
     """List the open waits for a signal, oldest first."""
     await call.engine.catalogue.session(session_id)
@@ -112,7 +114,7 @@ async def list_approvals(
 
 @operation(Role.VIEWER, Reach.RUN)
 async def get_results(
-    call: Call,
+    call: Invocation,
     *,
     execution_id: str,
     session_id: str | None = None,
@@ -127,7 +129,7 @@ async def get_results(
 
 @operation(Role.VIEWER, Reach.RUN)
 async def get_log(
-    call: Call,
+    call: Invocation,
     *,
     execution_id: str,
     session_id: str | None = None,
@@ -142,7 +144,7 @@ async def get_log(
 
 @operation(Role.VIEWER, Reach.RUN)
 async def get_node_output(
-    call: Call,
+    call: Invocation,
     *,
     execution_id: str,
     node_id: str,
@@ -157,7 +159,7 @@ async def get_node_output(
 
 
 async def _page_of_runs(
-    call: Call, session_id: str | None, query: RunQuery, limit: int, cursor: str | None = None
+    call: Invocation, session_id: str | None, query: RunQuery, limit: int, cursor: str | None = None
 ) -> Paged[RunSummary]:
     read = partial(call.engine.history.runs_with_cursors, query.within(session_id), after=cursor)
     return await page_by_cursor(read, limit)

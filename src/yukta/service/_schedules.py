@@ -5,7 +5,7 @@ from yukta.schedules import Schedule
 
 from ._access import Role
 from ._operation import Reach, View, operation
-from ._service import Call
+from ._service import Invocation
 
 
 class ArmedSchedule(View, frozen=True, kw_only=True):
@@ -23,20 +23,20 @@ class ArmedSchedule(View, frozen=True, kw_only=True):
 
 
 @operation(Role.VIEWER, Reach.SESSION)
-async def list_schedules(call: Call, *, session_id: str) -> list[ArmedSchedule]:
+async def list_schedules(call: Invocation, *, session_id: str) -> list[ArmedSchedule]:
     """List a session's workflows that get a run at each tick, with the next tick of each."""
     return [_shown(schedule) for schedule in await call.service.schedules.of_session(session_id)]
 
 
 @operation(Role.OPERATOR, Reach.SESSION)
-async def suspend_schedule(call: Call, *, session_id: str, workflow_id: str) -> ArmedSchedule:
+async def suspend_schedule(call: Invocation, *, session_id: str, workflow_id: str) -> ArmedSchedule:
     """Start no more runs until it is resumed. Runs that have started go on."""
     schedules = call.service.schedules
     return _shown(await schedules.set_suspended(session_id, workflow_id, True, call.caller.actor))
 
 
 @operation(Role.OPERATOR, Reach.SESSION)
-async def resume_schedule(call: Call, *, session_id: str, workflow_id: str) -> ArmedSchedule:
+async def resume_schedule(call: Invocation, *, session_id: str, workflow_id: str) -> ArmedSchedule:
     """Go on with the next tick. Those that fell due while it was suspended are left out."""
     schedules = call.service.schedules
     return _shown(await schedules.set_suspended(session_id, workflow_id, False, call.caller.actor))

@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
-from yukta.engine import Engine, Turns
+from yukta.engine import Engine
 from yukta.model import now
+from yukta.plugin import KeyedLock
 from yukta.schedules import Scheduler
 from yukta.store import RunRow
 from yukta.supervisors import Supervision
 from yukta.telemetry import Meters
 
 from ._access import Caller
-from ._curfew import Curfew
 from ._feed import RecentEvents
+from ._wait_scope import WaitScope
 
 if TYPE_CHECKING:
     from yukta.remote import ConnectedWorker
@@ -33,21 +34,21 @@ class Service:
         self.workers: Sequence[ConnectedWorker] = ()
         self.started_at = now()
         self.events = RecentEvents(supervision.feed, nursery)
-        self.edits = Turns()  # By session, from reading the old one to saving the new.
-        self.following = Curfew()  # For streams.
-        self.waiting = Curfew()  # For callers who wait for a run's end.
+        self.edits = KeyedLock()  # By session, from reading the old one to saving the new.
+        self.following = WaitScope()  # For streams.
+        self.waiting = WaitScope()  # For callers who wait for a run's end.
 
     def unfinished_runs(self) -> list[RunRow]:
         return [record.row for record in self.engine.unfinished_runs()]
 
     async def wind_down(self) -> None:
         """End the streams, let calls in flight land, and then answer those who still wait."""
-        self.following.begin()
+        self.following.cancel()
         await self.engine.wind_down()
-        self.waiting.begin()
+        self.waiting.cancel()
 
 
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     """The first argument of every operation."""
 
     service: Service

@@ -15,7 +15,7 @@ from ._access import Role
 from ._masking import masked_session
 from ._operation import Reach, View, operation
 from ._paging import PAGE_SIZE, Paged, page_of
-from ._service import Call
+from ._service import Invocation
 from ._unmasking import unmasked
 
 Value = TypeVar("Value")
@@ -51,7 +51,7 @@ class SessionDetails(_SessionHead, frozen=True, kw_only=True):
 
 @operation(Role.ADMIN, Reach.SERVER)
 async def apply_session(
-    call: Call, *, document: JsonObject, if_match: str | None = None
+    call: Invocation, *, document: JsonObject, if_match: str | None = None
 ) -> Applied:
     """Replace a whole session. An invalid one changes nothing."""
     engine, session_id = call.engine, document.get("sessionId")
@@ -68,7 +68,7 @@ async def apply_session(
 
 
 @operation(Role.ADMIN, Reach.SESSION)
-async def delete_session(call: Call, *, session_id: str) -> None:
+async def delete_session(call: Invocation, *, session_id: str) -> None:
     """Delete a session with its versions, runs and entries. Refused while a run is unfinished."""
 
     def require_idle() -> None:
@@ -82,14 +82,14 @@ async def delete_session(call: Call, *, session_id: str) -> None:
 
 
 @operation(Role.VIEWER, Reach.SESSION)
-async def count_session_contents(call: Call, *, session_id: str) -> Contents:
+async def count_session_contents(call: Invocation, *, session_id: str) -> Contents:
     """Count what deleting a session would remove with it."""
     return await call.engine.store.definitions.contents(session_id)
 
 
 @operation(Role.VIEWER, Reach.SERVER)
 async def list_sessions(
-    call: Call, *, limit: int = PAGE_SIZE, cursor: str | None = None
+    call: Invocation, *, limit: int = PAGE_SIZE, cursor: str | None = None
 ) -> Paged[str]:
     """List the ids of the sessions, in alphabetical order."""
     return await page_of(
@@ -99,7 +99,7 @@ async def list_sessions(
 
 @operation(Role.VIEWER, Reach.SERVER)
 async def list_session_summaries(
-    call: Call, *, limit: int = PAGE_SIZE, cursor: str | None = None
+    call: Invocation, *, limit: int = PAGE_SIZE, cursor: str | None = None
 ) -> Paged[SessionSummary]:
     """List the sessions, in the order of their ids."""
     ids, summaries = await list_sessions(call, limit=limit, cursor=cursor), []
@@ -113,14 +113,14 @@ async def list_session_summaries(
 
 
 @operation(Role.VIEWER, Reach.SESSION)
-async def get_session(call: Call, *, session_id: str) -> SessionDetails:
+async def get_session(call: Invocation, *, session_id: str) -> SessionDetails:
     """Describe a session."""
     session = await call.engine.catalogue.session(session_id)
     return SessionDetails(**_head(session), workflow_ids=list(session.workflows))
 
 
 @operation(Role.VIEWER, Reach.SESSION)
-async def get_session_config(call: Call, *, session_id: str) -> Tagged[Session]:
+async def get_session_config(call: Invocation, *, session_id: str) -> Tagged[Session]:
     """Read a session as it was saved, with literal credentials masked."""
     catalogue = call.engine.catalogue
     session = await catalogue.session(session_id)
@@ -133,7 +133,7 @@ def _head(session: Session) -> JsonObject:
     return {**fields, "tags": list(session.tags)}
 
 
-async def _etag(call: Call, session: Session) -> str:
+async def _etag(call: Invocation, session: Session) -> str:
     """It changes with a credential too, and is keyed so that it confirms no guess at one."""
     store = call.engine.store
     return f'"{await trio.to_thread.run_sync(lambda: store.keyed_hash(encode_json(session)))}"'

@@ -1,6 +1,6 @@
 """Starting runs."""
 
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Annotated, TypeAlias
 
 from msgspec import Meta
@@ -10,7 +10,7 @@ from yukta.model import Json, JsonObject, Status, Unavailable
 
 from ._access import Role
 from ._operation import Reach, View, operation
-from ._service import Call
+from ._service import Invocation
 
 Id: TypeAlias = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"\S")]
 
@@ -40,7 +40,7 @@ class Runs(View, frozen=True, kw_only=True):
 
 @operation(Role.OPERATOR, Reach.SESSION)
 async def start_run(
-    call: Call,
+    call: Invocation,
     *,
     session_id: Id,
     workflow_id: Id,
@@ -53,13 +53,8 @@ async def start_run(
         session_id, workflow_id, payload, idempotency_key=idempotency_key or None
     )
     if wait:
-        limit = (
-            nullcontext()
-            if run.is_known_to_have_ended
-            else call.service.waiting.move_on_after(wait)
-        )
         # The run exists by now, so whatever happens its caller must learn its id.
-        with limit, suppress(Unavailable):
+        with call.service.waiting.move_on_after(wait), suppress(Unavailable):
             outcome = await run.wait(_MOST_RESULTS)
             return Finished(
                 execution_id=run.id,
@@ -73,7 +68,7 @@ async def start_run(
 
 @operation(Role.OPERATOR, Reach.SESSION)
 async def start_batch(
-    call: Call,
+    call: Invocation,
     *,
     session_id: Id,
     workflow_id: Id,

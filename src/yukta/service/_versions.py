@@ -10,7 +10,7 @@ from yukta.model import Workflow, encode_json, iso_time
 
 from ._access import Role
 from ._operation import Reach, View, operation
-from ._service import Call
+from ._service import Invocation
 from ._unmasking import changed_credentials
 
 
@@ -52,7 +52,9 @@ class Noted(RolledBack, frozen=True, kw_only=True):
 
 
 @operation(Role.VIEWER, Reach.SESSION)
-async def list_versions(call: Call, *, session_id: str, workflow_id: str) -> list[SavedVersion]:
+async def list_versions(
+    call: Invocation, *, session_id: str, workflow_id: str
+) -> list[SavedVersion]:
     """List the newest 20 versions of a workflow, even of one that was removed."""
     versions = await call.engine.store.definitions.versions(session_id, workflow_id)
     if not versions:
@@ -65,7 +67,7 @@ async def list_versions(call: Call, *, session_id: str, workflow_id: str) -> lis
 
 @operation(Role.VIEWER, Reach.SESSION)
 async def diff_versions(
-    call: Call, *, session_id: str, workflow_id: str, from_: str, to: str | None = None
+    call: Invocation, *, session_id: str, workflow_id: str, from_: str, to: str | None = None
 ) -> Difference:
     """Compare a version with another or, by default, with the current definition."""
     catalogue = call.engine.catalogue
@@ -80,7 +82,9 @@ async def diff_versions(
 
 
 @operation(Role.ADMIN, Reach.SESSION, mcp_role=Role.OPERATOR)
-async def roll_back(call: Call, *, session_id: str, workflow_id: str, version: str) -> RolledBack:
+async def roll_back(
+    call: Invocation, *, session_id: str, workflow_id: str, version: str
+) -> RolledBack:
     """Save an old version as the newest. Runs that have started keep their definition."""
     async with call.service.edits.take(session_id):
         await call.engine.catalogue.roll_back(session_id, workflow_id, version)
@@ -89,7 +93,7 @@ async def roll_back(call: Call, *, session_id: str, workflow_id: str, version: s
 
 @operation(Role.ADMIN, Reach.SESSION, mcp_role=Role.OPERATOR)
 async def note_version(
-    call: Call,
+    call: Invocation,
     *,
     session_id: str,
     workflow_id: str,

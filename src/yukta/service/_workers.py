@@ -4,7 +4,7 @@ from yukta.model import iso_time
 
 from ._access import Role
 from ._operation import Reach, View, operation
-from ._service import Call
+from ._service import Invocation
 
 
 class WorkerSummary(View, frozen=True, kw_only=True):
@@ -19,7 +19,7 @@ class WorkerSummary(View, frozen=True, kw_only=True):
 
 
 @operation(Role.VIEWER, Reach.SERVER)
-async def list_workers(call: Call) -> list[WorkerSummary]:
+async def list_workers(call: Invocation) -> list[WorkerSummary]:
     """List the workers, and the tasks at work on Dask clusters, by id."""
     return [
         WorkerSummary(

@@ -21,7 +21,7 @@ from yukta.store import RunFilter
 from ._access import Role
 from ._masking import masked_workflow
 from ._operation import Reach, View, operation
-from ._service import Call
+from ._service import Invocation
 
 
 class Validation(View, frozen=True, kw_only=True):
@@ -66,7 +66,7 @@ class WorkflowGraph(View, frozen=True, kw_only=True):
 
 
 @operation(Role.ADMIN, Reach.SERVER)
-async def validate_workflow(call: Call, *, document: JsonObject) -> Validation:
+async def validate_workflow(call: Invocation, *, document: JsonObject) -> Validation:
     """Check one workflow, and store nothing."""
     found = await _inspect(call, document)
     return Validation(
@@ -79,7 +79,7 @@ async def validate_workflow(call: Call, *, document: JsonObject) -> Validation:
 
 
 @operation(Role.VIEWER, Reach.SESSION)
-async def list_workflows(call: Call, *, session_id: str) -> list[WorkflowSummary]:
+async def list_workflows(call: Invocation, *, session_id: str) -> list[WorkflowSummary]:
     """List a session's workflows."""
     summaries = []
     for workflow_id, workflow in (
@@ -100,7 +100,7 @@ async def list_workflows(call: Call, *, session_id: str) -> list[WorkflowSummary
 
 
 @operation(Role.VIEWER, Reach.SESSION)
-async def get_workflow(call: Call, *, session_id: str, workflow_id: str) -> Workflow:
+async def get_workflow(call: Invocation, *, session_id: str, workflow_id: str) -> Workflow:
     """Read a workflow as it was saved, with literal credentials masked."""
     catalogue = call.engine.catalogue
     workflow = await catalogue.current(session_id, workflow_id)
@@ -108,7 +108,7 @@ async def get_workflow(call: Call, *, session_id: str, workflow_id: str) -> Work
 
 
 @operation(Role.VIEWER, Reach.SESSION)
-async def get_graph(call: Call, *, session_id: str, workflow_id: str) -> WorkflowGraph:
+async def get_graph(call: Invocation, *, session_id: str, workflow_id: str) -> WorkflowGraph:
     """Read a workflow's nodes with their ports, its edges, and the order of the nodes."""
     catalogue = call.engine.catalogue
     try:
@@ -140,7 +140,7 @@ def _error_edges(graph: Graph) -> list[Edge]:
     return [edge for edge in edges if edge not in workflow.edges]
 
 
-async def _inspect(call: Call, document: Json) -> Inspection:
+async def _inspect(call: Invocation, document: Json) -> Inspection:
     engine = call.engine
     return await trio.to_thread.run_sync(
         inspect_workflow, document, engine.catalogue.registry, engine.settings

@@ -3,7 +3,7 @@
 from ._audit import AuditEntry
 from ._backend import Backend
 from ._commit import Commit
-from ._database import waits_out_outages
+from ._database import retries_through_outages
 from ._definitions import Contents, Version
 from ._journal import Feed, Journal, Page
 from ._runs import FAILED, IN_DOUBT, RunFilter, RunRow
@@ -27,5 +27,5 @@ __all__ = [
     "back_up",
     "backend_for",
     "open_store",
-    "waits_out_outages",
+    "retries_through_outages",
 ]

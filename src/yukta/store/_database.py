@@ -37,7 +37,7 @@ _READERS = 4
 _OUTAGES = (OperationalError, InterfaceError, InternalError)
 
 # True in the tasks of runs, which wait for the store through an outage. API requests give up.
-waits_out_outages = ContextVar("waits_out_outages", default=False)
+retries_through_outages = ContextVar("retries_through_outages", default=False)
 
 log = logging.getLogger("yukta.store")
 
@@ -84,7 +84,7 @@ class Database:
             commit.filled.set()
         return commit
 
-    def expect_more(self, ticks: int) -> None:
+    def hold_commit_open(self, ticks: int) -> None:
         """Hold the commit open for `ticks` turns of the loop, which costs less than another."""
         self.pending.ticks_to_fill = max(self.pending.ticks_to_fill, ticks)
 
@@ -101,11 +101,11 @@ class Database:
         return self.pending.size > CAPACITY
 
     @property
-    def is_swamped(self) -> bool:
+    def is_overloaded(self) -> bool:
         """Whether it is so far past full that writers who cannot wait should drop their data."""
         return self.pending.size > 16 * CAPACITY
 
-    async def make_room(self) -> None:
+    async def wait_for_capacity(self) -> None:
         """Slow the caller down to the writer's pace."""
         while self.is_full:
             commit = self.pending
@@ -121,7 +121,7 @@ class Database:
 
     async def confirm(self) -> None:
         """A barrier for API requests: it raises `Unavailable` if the commit takes too long."""
-        if not self.durable or self.newest is None or waits_out_outages.get():
+        if not self.durable or self.newest is None or retries_through_outages.get():
             await self.barrier()
         elif not await self.newest.is_done_within(_CONFIRM_TIMEOUT):
             raise Unavailable(f"The store is not taking writes: {self.outage or 'it is too slow'}")
@@ -151,11 +151,11 @@ class Database:
         """Do blocking work that reads, beside the writer."""
         while True:
             try:
-                if self.reading is not None and not waits_out_outages.get():
+                if self.reading is not None and not retries_through_outages.get():
                     return await self._read_unless_stalled(read, self.reading)
                 return await self._call(partial(_reconnecting, read), self._reader_limiter)
             except _OUTAGES as error:
-                if not waits_out_outages.get():
+                if not retries_through_outages.get():
                     raise Unavailable(f"The store cannot be read: {error.orig}") from error
             except (DataError, UnicodeEncodeError, OverflowError) as error:
                 raise Invalid(

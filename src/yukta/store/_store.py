@@ -46,7 +46,7 @@ class Store(Database):
         """Whether it is a copy, whose unfinished runs may have gone further in the original."""
         return self._identity.is_restored
 
-    def forget_restore(self) -> None:
+    def clear_restored_mark(self) -> None:
         """Become an ordinary store, with the pending commit."""
         if self.is_restored:
             self._identity = self._identity._replace(is_restored=False)

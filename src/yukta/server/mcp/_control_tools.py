@@ -8,7 +8,7 @@ from msgspec import Meta
 from yukta import commands, service
 from yukta.engine import CallCounts
 from yukta.model import Json, StopMode, as_text
-from yukta.service import Call, View
+from yukta.service import Invocation, View
 
 from ._actions import NODE_ACTIONS, RUN_ACTIONS, required
 from ._tool import ExecutionId, NodeId, SessionId, WorkflowId, tool
@@ -29,7 +29,7 @@ class Controlled(View, frozen=True, kw_only=True):
     service.send_command, "destroys", runs_nodes=True, also_takes=RUN_ACTIONS.parameters("STOP_ALL")
 )
 async def control_workflow(
-    call: Call,
+    call: Invocation,
     *,
     session_id: SessionId,
     action: str,
@@ -73,7 +73,7 @@ async def control_workflow(
     service.send_command, "destroys", runs_nodes=True, also_takes=NODE_ACTIONS.parameters("UNSKIP")
 )
 async def control_node(
-    call: Call,
+    call: Invocation,
     *,
     session_id: SessionId,
     execution_id: ExecutionId,
@@ -99,7 +99,7 @@ async def control_node(
 
 @tool(service.send_command, "adds")
 async def set_node_breakpoint(
-    call: Call,
+    call: Invocation,
     *,
     session_id: SessionId,
     execution_id: ExecutionId,
@@ -114,7 +114,7 @@ async def set_node_breakpoint(
 
 @tool(service.send_command, "destroys", runs_nodes=True)
 async def signal_node(
-    call: Call,
+    call: Invocation,
     *,
     session_id: SessionId,
     execution_id: ExecutionId,
@@ -138,7 +138,7 @@ async def signal_node(
 
 
 async def _send(
-    call: Call,
+    call: Invocation,
     session_id: str,
     execution_id: str,
     action: str,

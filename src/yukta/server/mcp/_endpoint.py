@@ -6,7 +6,7 @@ import trio
 from quart import request
 from quart_trio import QuartTrio
 
-from yukta.service import Call, Service
+from yukta.service import Invocation, Service
 
 from .._envelope import Answer
 from .._gate import CALLER
@@ -26,7 +26,7 @@ def add_mcp(app: QuartTrio, service: Service) -> None:
         async with loading:
             protocol = protocol or await trio.to_thread.run_sync(_load)
         scope: Any = request.scope
-        return await protocol.answer(Call(service, scope[CALLER]), scope, await request.data)
+        return await protocol.answer(Invocation(service, scope[CALLER]), scope, await request.data)
 
     for path in MCP_PATHS:
         app.add_url_rule(path, "mcp", view, methods=["POST"])

@@ -8,7 +8,7 @@ from yukta import service
 from yukta.graph import Policy
 from yukta.model import Invalid, JsonObject, decode_json
 from yukta.plugin import Category, options_schema
-from yukta.service import Call, PluginDetails, PluginSummary, View
+from yukta.service import Invocation, PluginDetails, PluginSummary, View
 
 from ._texts import GUIDES, TEMPLATES
 from ._tool import tool
@@ -39,7 +39,7 @@ class PluginGuide(View, frozen=True, kw_only=True):
 
 
 @tool(service.list_plugins)
-async def get_session_creation_instructions(call: Call) -> Instructions:
+async def get_session_creation_instructions(call: Invocation) -> Instructions:
     """Learn to write workflows: the format, the expression language, an example and the node types.
 
     Read this before create_session or validate_workflow.
@@ -61,14 +61,14 @@ async def get_session_creation_instructions(call: Call) -> Instructions:
 
 
 @tool(service.list_plugins)
-async def list_plugins(call: Call) -> PluginList:
+async def list_plugins(call: Invocation) -> PluginList:
     """List the node types that workflows on this server can use."""
     return PluginList(plugins=await service.list_plugins(call))
 
 
 @tool(service.get_plugin)
 async def get_plugin_details(
-    call: Call, *, type: Annotated[str, Meta(description="A node type, as in list_plugins")]
+    call: Invocation, *, type: Annotated[str, Meta(description="A node type, as in list_plugins")]
 ) -> PluginDetails:
     """Describe a node type: what it emits, its ports, and the schema of its `config`."""
     return await service.get_plugin(call, type=type)
@@ -76,7 +76,7 @@ async def get_plugin_details(
 
 @tool(service.list_plugins)
 async def get_plugin_creation_guide(
-    call: Call,
+    call: Invocation,
     *,
     template_type: Annotated[str, Meta(description="trigger, processor, terminal or all")] = "all",
 ) -> PluginGuide:

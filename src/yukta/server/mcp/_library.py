@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from yukta import service
-from yukta.service import Call
+from yukta.service import Invocation
 
 from ._log_tools import MOST_LINES, read_log
 from ._tool import tool
@@ -37,7 +37,7 @@ PAGES = {
 
 
 @tool(service.get_log)
-async def execution_logs(call: Call, *, session_id: str, execution_id: str) -> str:
+async def execution_logs(call: Invocation, *, session_id: str, execution_id: str) -> str:
     """The log of a run, as text."""
     log = await read_log(call, session_id, execution_id, tail=MOST_LINES)
     left_out = log.total_lines - log.returned_lines

@@ -11,7 +11,7 @@ from yukta import service
 from yukta.engine import Log
 from yukta.expressions import ParseError, compile_regex
 from yukta.model import Invalid, iso_time, now
-from yukta.service import Call, View
+from yukta.service import Invocation, View
 
 from ._tool import AfterCursor, ExecutionId, SessionId, tool
 
@@ -32,7 +32,7 @@ class LogLines(View, frozen=True, kw_only=True):
 
 @tool(service.get_log)
 async def get_execution_logs(
-    call: Call,
+    call: Invocation,
     *,
     session_id: SessionId,
     execution_id: ExecutionId,
@@ -48,7 +48,7 @@ async def get_execution_logs(
 
 
 async def read_log(
-    call: Call,
+    call: Invocation,
     session_id: str,
     execution_id: str,
     after: int = 0,
@@ -86,8 +86,8 @@ class _Selection:
         self._most = min(tail or MOST_LINES, MOST_LINES)
         self._characters = 0
 
-    def add(self, stretch: Log) -> None:
-        for entry in stretch.entries:
+    def add(self, page: Log) -> None:
+        for entry in page.entries:
             line = str(entry)
             if self._pattern is None or self._pattern.search(line):
                 self.total += 1

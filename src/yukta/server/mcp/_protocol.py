@@ -23,7 +23,7 @@ from yukta.model import (
     quoted,
     read_json,
 )
-from yukta.service import Call, Operation
+from yukta.service import Invocation, Operation
 
 from .._envelope import JSON, Answer
 from ._library import LOGS_URI, PAGES, PROMPTS, execution_logs, log_address
@@ -39,7 +39,7 @@ Named = TypeVar("Named")
 class _Exchange:
     """One request, as the SDK's ASGI application sees it, and what came of it."""
 
-    call: Call
+    call: Invocation
     request: bytes | None
     message: Json  # The request as we read it. The SDK would round its long decimals.
     structured: bytes | None = None  # A tool's result, which the SDK would write them in as text.
@@ -68,7 +68,7 @@ class _Exchange:
         body = encode_json(reply)
         return Answer(body, self.status, self.headers | {"content-length": str(len(body))})
 
-    def admit(self, rule: Operation[..., Any], session_id: object) -> Call:
+    def admit(self, rule: Operation[..., Any], session_id: object) -> Invocation:
         """A key that may not do this is refused by HTTP, whatever the SDK answers."""
         try:
             admit(rule, self.call.caller, session_id)
@@ -99,7 +99,7 @@ class Protocol:
             on_read_resource=_read_resource,
         )
 
-    async def answer(self, call: Call, scope: Mapping[str, Any], body: bytes) -> Answer:
+    async def answer(self, call: Invocation, scope: Mapping[str, Any], body: bytes) -> Answer:
         """Takes an ASGI scope. Raises `Forbidden` for what the caller's key may not do."""
         try:
             message = read_json(body, unique_keys=True)

@@ -10,7 +10,7 @@ from msgspec import Meta, structs
 from yukta import service
 from yukta.engine import Approval, NodeOutput, Results, RunSummary, Snapshot
 from yukta.model import Invalid, Json, JsonObject, Status, now
-from yukta.service import Call, PluginSummary, RunQuery, View
+from yukta.service import Invocation, PluginSummary, RunQuery, View
 
 from ._tool import AfterCursor, Cursor, ExecutionId, Limit, NodeId, SessionId, WorkflowId, tool
 
@@ -59,7 +59,7 @@ class ServerStatus(View, frozen=True, kw_only=True):
 
 @tool(service.start_run, "adds", runs_nodes=True)
 async def start_workflow(
-    call: Call,
+    call: Invocation,
     *,
     session_id: SessionId,
     workflow_id: WorkflowId,
@@ -84,7 +84,7 @@ async def start_workflow(
 
 @tool(service.get_run)
 async def get_workflow_status(
-    call: Call, *, session_id: SessionId, execution_id: ExecutionId
+    call: Invocation, *, session_id: SessionId, execution_id: ExecutionId
 ) -> Snapshot:
     """Read the status of a run and of each node. A failed node says why in `metadata.error`."""
     return await service.get_run(call, session_id=session_id, execution_id=execution_id)
@@ -92,7 +92,7 @@ async def get_workflow_status(
 
 @tool(service.get_results)
 async def get_execution_result(
-    call: Call,
+    call: Invocation,
     *,
     session_id: SessionId,
     execution_id: ExecutionId,
@@ -111,7 +111,7 @@ async def get_execution_result(
 
 @tool(service.get_node_output)
 async def get_node_output(
-    call: Call,
+    call: Invocation,
     *,
     session_id: SessionId,
     execution_id: ExecutionId,
@@ -132,7 +132,7 @@ async def get_node_output(
 
 @tool(service.list_history)
 async def get_workflow_history(
-    call: Call,
+    call: Invocation,
     *,
     session_id: SessionId,
     workflow_id: WorkflowId | None = None,
@@ -161,7 +161,7 @@ async def get_workflow_history(
 
 @tool(service.list_approvals)
 async def list_pending_approvals(
-    call: Call, *, session_id: SessionId, cursor: Cursor | None = None
+    call: Invocation, *, session_id: SessionId, cursor: Cursor | None = None
 ) -> ApprovalList:
     """List the messages that wait for a signal, oldest first. signal_node answers one."""
     page = await service.list_approvals(call, session_id=session_id, cursor=cursor)
@@ -170,7 +170,7 @@ async def list_pending_approvals(
 
 @tool(service.list_runs)
 async def get_control_bus_status(
-    call: Call,
+    call: Invocation,
     *,
     filter_type: Annotated[str, Meta(description=f"Only one of: {', '.join(_FILTERS)}")]
     | None = None,
@@ -193,7 +193,7 @@ async def get_control_bus_status(
     )
 
 
-async def _activity(call: Call) -> list[SessionActivity]:
+async def _activity(call: Invocation) -> list[SessionActivity]:
     """The busiest first, and then a page of the idle ones."""
     counts = Counter(dict.fromkeys((await service.list_sessions(call)).items, 0))
     counts.update(row.session_id for row in call.service.unfinished_runs())
@@ -203,7 +203,7 @@ async def _activity(call: Call) -> list[SessionActivity]:
     ]
 
 
-def _health(call: Call) -> Health:
+def _health(call: Invocation) -> Health:
     unit = 1 if sys.platform == "darwin" else 1024
     return Health(
         uptime_seconds=int(now() - call.service.started_at),

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from yukta import service
-from yukta.service import ArmedSchedule, Call, View
+from yukta.service import ArmedSchedule, Invocation, View
 
 from ._tool import SessionId, WorkflowId, tool
 
@@ -18,14 +18,14 @@ class ScheduleList(View, frozen=True, kw_only=True):
 
 
 @tool(service.list_schedules)
-async def list_schedules(call: Call, *, session_id: SessionId) -> ScheduleList:
+async def list_schedules(call: Invocation, *, session_id: SessionId) -> ScheduleList:
     """List the workflows whose SCHEDULE_TRIGGER has `runPerTick`, with the next tick of each."""
     return ScheduleList(schedules=await service.list_schedules(call, session_id=session_id))
 
 
 @tool(service.suspend_schedule, "destroys", runs_nodes=True)
 async def control_schedule(
-    call: Call, *, session_id: SessionId, workflow_id: WorkflowId, action: ScheduleAction
+    call: Invocation, *, session_id: SessionId, workflow_id: WorkflowId, action: ScheduleAction
 ) -> ArmedSchedule:
     """Suspend or resume a schedule. Ticks that fall due in between are never made up."""
     act = service.suspend_schedule if action is ScheduleAction.SUSPEND else service.resume_schedule

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from yukta import service
 from yukta.model import JsonObject, Session, Workflow
-from yukta.service import Call, Difference, Noted, RolledBack, SavedVersion, Validation, View
+from yukta.service import Difference, Invocation, Noted, RolledBack, SavedVersion, Validation, View
 
 from ._tool import Cursor, SessionId, WorkflowId, tool
 
@@ -42,7 +42,7 @@ class VersionList(View, frozen=True, kw_only=True):
 
 
 @tool(service.list_session_summaries)
-async def list_sessions(call: Call, *, cursor: Cursor | None = None) -> SessionList:
+async def list_sessions(call: Invocation, *, cursor: Cursor | None = None) -> SessionList:
     """List the sessions. A session is a named set of workflows."""
     page = await service.list_session_summaries(call, cursor=cursor)
     sessions = [
@@ -54,7 +54,7 @@ async def list_sessions(call: Call, *, cursor: Cursor | None = None) -> SessionL
 
 @tool(service.get_session)
 async def get_session_details(
-    call: Call,
+    call: Invocation,
     *,
     session_id: SessionId,
     include_config: Annotated[bool, Meta(description="Also return the whole session")] = False,
@@ -73,7 +73,7 @@ async def get_session_details(
 
 @tool(service.get_workflow)
 async def get_workflow_details(
-    call: Call, *, session_id: SessionId, workflow_id: WorkflowId
+    call: Invocation, *, session_id: SessionId, workflow_id: WorkflowId
 ) -> Workflow:
     """Read a workflow's nodes and edges. A credential shows as ******, and saving that keeps it."""
     return await service.get_workflow(call, session_id=session_id, workflow_id=workflow_id)
@@ -81,7 +81,7 @@ async def get_workflow_details(
 
 @tool(service.validate_workflow)
 async def validate_workflow(
-    call: Call,
+    call: Invocation,
     *,
     workflow: Annotated[JsonObject, Meta(description="One workflow: its `nodes` and `edges`")],
 ) -> Validation:
@@ -91,7 +91,7 @@ async def validate_workflow(
 
 @tool(service.apply_session, "destroys")
 async def create_session(
-    call: Call,
+    call: Invocation,
     *,
     config: Annotated[
         JsonObject,
@@ -118,7 +118,7 @@ async def create_session(
 
 @tool(service.list_versions)
 async def list_workflow_versions(
-    call: Call, *, session_id: SessionId, workflow_id: WorkflowId
+    call: Invocation, *, session_id: SessionId, workflow_id: WorkflowId
 ) -> VersionList:
     """List the last 20 saved versions of a workflow, newest first."""
     versions = await service.list_versions(call, session_id=session_id, workflow_id=workflow_id)
@@ -127,7 +127,7 @@ async def list_workflow_versions(
 
 @tool(service.diff_versions)
 async def diff_workflow_versions(
-    call: Call,
+    call: Invocation,
     *,
     session_id: SessionId,
     workflow_id: WorkflowId,
@@ -146,7 +146,7 @@ async def diff_workflow_versions(
 
 @tool(service.roll_back, "destroys")
 async def rollback_workflow(
-    call: Call, *, session_id: SessionId, workflow_id: WorkflowId, version: Version
+    call: Invocation, *, session_id: SessionId, workflow_id: WorkflowId, version: Version
 ) -> RolledBack:
     """Make an earlier version the current definition. Runs that have started keep theirs."""
     return await service.roll_back(
@@ -156,7 +156,7 @@ async def rollback_workflow(
 
 @tool(service.note_version, "adds")
 async def note_workflow_version(
-    call: Call,
+    call: Invocation,
     *,
     session_id: SessionId,
     workflow_id: WorkflowId,

@@ -10,7 +10,15 @@ from msgspec import Meta
 
 from yukta import service
 from yukta.model import Invalid, Json, JsonObject, NotFound, Problem, Refusal, did_you_mean
-from yukta.service import REQUIRED, Call, Caller, Operation, Reach, parameters_of, read_arguments
+from yukta.service import (
+    REQUIRED,
+    Caller,
+    Invocation,
+    Operation,
+    Reach,
+    parameters_of,
+    read_arguments,
+)
 
 from .._envelope import report_fault
 
@@ -63,7 +71,7 @@ class Tool:
     def output_schema(self) -> JsonObject:
         return _schema(get_type_hints(self.function)["return"])
 
-    async def run(self, call: Call, given: Mapping[str, Json]) -> Any:
+    async def run(self, call: Invocation, given: Mapping[str, Json]) -> Any:
         known = self._parameters
         if unknown := [key for key in given if key not in known]:
             problems = [

@@ -9,9 +9,9 @@ import trio
 from cachetools import LRUCache
 
 from yukta import service as ops
-from yukta.engine import Turns
 from yukta.model import Edge, Node, Workflow
-from yukta.service import Call
+from yukta.plugin import KeyedLock
+from yukta.service import Invocation
 
 from ._layout import COLUMN, Layout, Pair, Point, lay_out
 
@@ -57,11 +57,11 @@ class Drawings:
         self._layouts = LRUCache[tuple[int, tuple[Pair, ...]], Layout](
             _NODES_CACHED, lambda each: len(each.centres)
         )
-        self._turns = Turns()
+        self._turns = KeyedLock()
         self._one_process = trio.Lock()
 
     async def saved(
-        self, call: Call, content_hash: str, read: Callable[[], Awaitable[Workflow]]
+        self, call: Invocation, content_hash: str, read: Callable[[], Awaitable[Workflow]]
     ) -> Drawing:
         """The caller has had the hash from an operation, and so may see the definition."""
         async with self._turns.take(content_hash):
@@ -71,7 +71,9 @@ class Drawings:
                 drawing = self._drawings[content_hash] = await self.draft(call, workflow, ports)
             return drawing
 
-    async def draft(self, call: Call, workflow: Workflow, ports: dict[str, list[str]]) -> Drawing:
+    async def draft(
+        self, call: Invocation, workflow: Workflow, ports: dict[str, list[str]]
+    ) -> Drawing:
         """Its node ids are distinct, and its edges are between them."""
         numbers = {node.node_id: number for number, node in enumerate(workflow.nodes)}
         pairs = tuple(sorted({(numbers[e.source], numbers[e.target]) for e in workflow.edges}))

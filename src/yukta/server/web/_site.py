@@ -12,7 +12,14 @@ from quart import Quart, Response, request
 
 from yukta import service as ops
 from yukta.model import Invalid, Refusal
-from yukta.service import Call, Parameter, Service, Unidentified, parameters_of, read_arguments
+from yukta.service import (
+    Invocation,
+    Parameter,
+    Service,
+    Unidentified,
+    parameters_of,
+    read_arguments,
+)
 
 from .._envelope import report_fault
 from .._guard import Guard
@@ -85,7 +92,9 @@ class _Endpoint:
             caller = self._guard.identify(scope, dict(scope["headers"]))
         except Unidentified:
             return await _ask_for_a_key(_here())
-        visit = Visit(Call(self._service, caller), self._drawings, "x-refresh" in request.headers)
+        visit = Visit(
+            Invocation(self._service, caller), self._drawings, "x-refresh" in request.headers
+        )
         inbox = []
         try:
             page = await self._view(visit, **await self._arguments(from_path))

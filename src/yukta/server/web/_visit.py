@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from yukta.model import Forbidden
-from yukta.service import Call, Operation
+from yukta.service import Invocation, Operation
 
 from ._drawings import Drawings
 
@@ -14,7 +14,7 @@ from ._drawings import Drawings
 class Visit:
     """One request for a page."""
 
-    call: Call
+    call: Invocation
     drawings: Drawings
     is_refresh: bool  # The page is open already, and wants only the parts that change.
 

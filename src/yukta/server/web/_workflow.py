@@ -21,7 +21,7 @@ _RESULTS_SEARCHED = 2000
 
 
 class Messages(NamedTuple):
-    """A stretch of a node's output or a run's results, and where the stretches around it begin."""
+    """A page of a node's output or a run's results, and where the pages around it begin."""
 
     items: list[RecordedMessage] | list[ResultEvent]
     total: int

@@ -1,0 +1,71 @@
+"""The parts of one node in one run, and what it needs from that run."""
+
+from ._clocks import Activity, Clock, ClockGroup, ran_out
+from ._errors import (
+    Abandoned,
+    CutOffEarlier,
+    DidNotHappen,
+    EngineFault,
+    as_the_engine,
+    cause_of,
+    checking_result,
+    contains,
+    explain,
+    interruption_in,
+    is_interruption,
+    kinds_of,
+    primary_error,
+    timed_out,
+    unwrap_group,
+)
+from ._failure_policy import may_retry, retry_delay, routes_as_doubt, spend_budget
+from ._host import ChildRequest, ChildResult
+from ._node import LiveNode
+from ._outbox import Subscriber
+from ._phase import Cause, Phase
+from ._services import Heartbeat, Series, Services
+from ._shared import Resource, SharedResources
+from ._signals import deliver_signal, take_early_signal
+from ._valve import field_reader
+from ._wait import Wait
+
+__all__ = [
+    "Abandoned",
+    "Activity",
+    "Cause",
+    "ChildRequest",
+    "ChildResult",
+    "Clock",
+    "ClockGroup",
+    "CutOffEarlier",
+    "DidNotHappen",
+    "EngineFault",
+    "Heartbeat",
+    "LiveNode",
+    "Phase",
+    "Resource",
+    "Series",
+    "Services",
+    "SharedResources",
+    "Subscriber",
+    "Wait",
+    "as_the_engine",
+    "cause_of",
+    "checking_result",
+    "contains",
+    "deliver_signal",
+    "explain",
+    "field_reader",
+    "interruption_in",
+    "is_interruption",
+    "kinds_of",
+    "may_retry",
+    "primary_error",
+    "ran_out",
+    "retry_delay",
+    "routes_as_doubt",
+    "spend_budget",
+    "take_early_signal",
+    "timed_out",
+    "unwrap_group",
+]

@@ -1,0 +1,58 @@
+"""What the nodes of all runs share."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple, TypeAlias
+
+import trio
+from cachetools import LRUCache
+
+from yukta.plugin import KeyedLock, RateLimiter
+from yukta.settings import Settings
+from yukta.store import Store
+
+from ._clocks import DeadlineUpdater
+from ._errors import contains
+from ._shared import SharedResources
+
+_PLUGIN_THREADS = 512
+_HEARTBEATS_KEPT = 10_000
+
+Series: TypeAlias = tuple[str, tuple[tuple[str, str], ...]]  # A counter's name and labels.
+
+
+class Heartbeat(NamedTuple):
+    """The last time that a node said it was alive."""
+
+    execution_id: str
+    time: float
+
+
+class Services:
+    """It knows of no run. `all_runs` is the scope in which they execute."""
+
+    def __init__(
+        self, store: Store, settings: Settings, shared: SharedResources, all_runs: trio.CancelScope
+    ) -> None:
+        self.store = store
+        self.settings = settings
+        self.shared = shared
+        self.threads = trio.CapacityLimiter(_PLUGIN_THREADS)
+        self.rate_limiter = RateLimiter()
+        self.entry_locks = KeyedLock()
+        self.updater = DeadlineUpdater()
+        self.retries = Counter[str]()  # By node type.
+        self.counters = defaultdict[Series, float](float)
+        self.heartbeats = LRUCache[tuple[str, str, str], Heartbeat](_HEARTBEATS_KEPT)
+        self.is_closing = False  # No new run or call begins.
+        self.is_halting = False  # Runs are cancelled, to go on at the next boot.
+        self._all_runs = all_runs
+
+    def halt(self) -> None:
+        """Suspend every run where it stands."""
+        self.is_halting = self.is_closing = True
+        self._all_runs.cancel()
+
+    def halt_if_interrupted(self, error: BaseException) -> None:
+        """At once, so that no run takes the cancellations that follow a Ctrl-C for its end."""
+        if contains(error, KeyboardInterrupt):
+            self.halt()

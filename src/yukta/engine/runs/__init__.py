@@ -1,0 +1,8 @@
+"""One run's nursery and its end, and the runs that are in this process."""
+
+from ._admission import Admission, Limits
+from ._directory import Directory
+from ._launcher import Launcher
+from ._run import Environment, Run, Runs
+
+__all__ = ["Admission", "Directory", "Environment", "Launcher", "Limits", "Run", "Runs"]

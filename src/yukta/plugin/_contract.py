@@ -97,7 +97,7 @@ class Context(Protocol):
         """Add to the metadata of the node's status."""
 
     def report_doubt(self, reason: str) -> None:
-        """List this call as in doubt without failing it, as raising `InDoubt` would."""
+        """List this call as in doubt, and go on. Raising `InDoubt` lists it and also fails it."""
 
     def heartbeat(self) -> None:
         """Say that long, silent work is still alive. It restarts the idle clock."""

@@ -113,9 +113,11 @@ class RequestDispatcher:
                 caller.end_waits(1)
 
     def answer_query(self, request: Request) -> Reply:
-        value: Json = self._placed.definition
+        value: Json
         try:
             match request.what:
+                case frames.GetDefinition():
+                    value = self._placed.definition
                 case frames.GetStartPayload():
                     value = self._context.start_payload
                 case frames.Tally(name, added):
@@ -123,6 +125,8 @@ class RequestDispatcher:
                 case frames.GetSecret(name):
                     self._placed.require_may_read(name)
                     value = self._context.secret(name)
+                case _:
+                    raise TypeError(f"{type(request.what).__name__} is not a query")
         except Exception as error:
             return Reply(request.number, request.id, fault=Fault.of(error))
         return Reply(request.number, request.id, value)

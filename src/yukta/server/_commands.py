@@ -15,7 +15,8 @@ RUN_COMMANDS: tuple[type[Command], ...] = tuple(
     if isinstance(kind, type)
     and issubclass(kind, Command)
     and not kind.__subclasses__()
-    and not issubclass(kind, commands.ServerCommand | commands.TellNode)  # For administrators.
+    # These are left out, since they have operations of their own.
+    and not issubclass(kind, commands.ServerCommand | commands.TellNode)
 )
 
 # These make a new run, and can be tried with `dryRun`.

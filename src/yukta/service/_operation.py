@@ -30,7 +30,7 @@ class Reach(Enum):
 
 
 class Operation(Generic[Arguments, Answer]):
-    """Call it with a `Call` and keyword arguments."""
+    """Call it with an `Invocation` and keyword arguments."""
 
     def __init__(
         self,

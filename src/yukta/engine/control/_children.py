@@ -15,7 +15,7 @@ from yukta.engine.journal import (
 )
 from yukta.engine.node import ChildRequest, ChildResult, Clock, LiveNode
 from yukta.engine.repair import Repair, calls_of_child, copy_run, load_for_repair, plan_repair
-from yukta.engine.runs import Launcher, Run, Runs
+from yukta.engine.runs import Launcher, Run, RunDirectory
 from yukta.graph import OnDoubt
 from yukta.model import (
     UNFINISHED,
@@ -36,7 +36,7 @@ MOST_RESULTS = 100_000
 
 
 class ChildRuns:
-    def __init__(self, directory: Runs, launcher: Launcher) -> None:
+    def __init__(self, directory: RunDirectory, launcher: Launcher) -> None:
         self._directory, self._launcher = directory, launcher
 
     async def run(self, parent: Run, caller: LiveNode, request: ChildRequest) -> ChildResult:

@@ -18,9 +18,9 @@ from yukta.commands import (
     SetLimits,
     StopWorkflow,
 )
-from yukta.engine.journal import Dismissal, storable
+from yukta.engine.journal import Dismissal, RunRecord, storable
 from yukta.engine.queries import CallCounts
-from yukta.engine.runs import Admission, Limits, Runs
+from yukta.engine.runs import Admission, Limits, RunDirectory
 from yukta.model import (
     FAILED_ITSELF,
     UNFINISHED,
@@ -72,7 +72,7 @@ Reviewer: TypeAlias = Callable[[Review], Awaitable[str | None] | str | None]
 class CommandBus:
     """Commands for one run apply in the order they were sent."""
 
-    def __init__(self, directory: Runs, admission: Admission, reruns: Reruns) -> None:
+    def __init__(self, directory: RunDirectory, admission: Admission, reruns: Reruns) -> None:
         self.reviewers: list[Reviewer] = []
         self.observers: list[Callable[[AuditEntry], None]] = []
         self.server_commands: dict[type, Callable[[Any], Awaitable[None]]] = {
@@ -107,7 +107,7 @@ class CommandBus:
         async with self._directory.locks.take(execution_id):
             row = await self._directory.current_row(execution_id)
             if record := self._directory.unloadable.get(row.id):
-                raise Conflict(f"Only its root can be stopped for now. {record.detail.error}")
+                raise _only_a_stop(record)
             return await self._reruns.count_calls(row, command)
 
     async def _review_and_apply(self, review: Review) -> Reply:
@@ -193,8 +193,7 @@ class CommandBus:
     def _stop_unloadable(self, row: RunRow, command: Command) -> None:
         unloadable = self._directory.unloadable
         if not isinstance(command, StopWorkflow) or row.root_id != row.id:
-            cause = unloadable[row.id].detail.error
-            raise Conflict(f"Only its root can be stopped for now. {cause}")
+            raise _only_a_stop(unloadable[row.id])
         tree = [record for record in unloadable.values() if record.row.root_id == row.id]
         end_unloaded(self._directory, tree, Status.STOPPED, command.reason)
 
@@ -232,3 +231,10 @@ def _checked(command: Command) -> Command:
         return msgspec.convert(copy_json(command), type(command))
     except (BadInput, msgspec.ValidationError) as error:
         raise Invalid(f"{type(command).__name__} is invalid: {error}") from error
+
+
+def _only_a_stop(record: RunRecord) -> Conflict:
+    return Conflict(
+        f"Execution {record.id} could not be loaded, so the only command is to stop its root run. "
+        f"{record.detail.error}"
+    )

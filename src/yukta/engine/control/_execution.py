@@ -3,7 +3,7 @@
 import math
 
 from yukta.engine.journal import RunEnd, find_row, outcome_of, stored_ending
-from yukta.engine.runs import Runs
+from yukta.engine.runs import RunDirectory
 from yukta.model import UNFINISHED, Outcome, Unavailable
 from yukta.store import RunRow
 
@@ -13,7 +13,7 @@ class Execution:
 
     __slots__ = ("_ending", "_store", "id", "is_new")
 
-    def __init__(self, directory: Runs, execution_id: str, *, is_new: bool = False) -> None:
+    def __init__(self, directory: RunDirectory, execution_id: str, *, is_new: bool = False) -> None:
         record = directory.here(execution_id)
         self.id = execution_id
         self.is_new = is_new  # Made by this start, rather than found by its idempotency key.

@@ -24,7 +24,7 @@ from yukta.engine.journal import (
     load_ledgers,
     load_record,
 )
-from yukta.engine.runs import Admission, Launcher, Runs
+from yukta.engine.runs import Admission, Launcher, RunDirectory
 from yukta.graph import Graph, OnDoubt
 from yukta.model import Invalid, NotFound, Status, StopMode, Workflow, reach
 from yukta.plugin import threads_are_busy
@@ -52,7 +52,9 @@ class _Loaded(NamedTuple):
     doubts: list[Doubt]
 
 
-async def recover(directory: Runs, admission: Admission, launcher: Launcher, mode: str) -> None:
+async def recover(
+    directory: RunDirectory, admission: Admission, launcher: Launcher, mode: str
+) -> None:
     """`mode` is the setting `recovery.mode`."""
     store = directory.store
     rows = await store.runs.unfinished()
@@ -98,7 +100,7 @@ async def _load(
         )
 
 
-def _decide(directory: Runs, launcher: Launcher, tree: list[_Loaded], mode: str) -> None:
+def _decide(directory: RunDirectory, launcher: Launcher, tree: list[_Loaded], mode: str) -> None:
     root = tree[0].record
     refusal = next((each.graph for each in tree if isinstance(each.graph, Invalid)), None)
     is_damaged = any(isinstance(each.graph, Damaged) for each in tree)
@@ -157,7 +159,7 @@ def _list_doubts(tree: list[_Loaded]) -> None:
             record = records.get(record.detail.parent_id or "")
 
 
-def _end(directory: Runs, tree: list[_Loaded], status: Status, why: str | None) -> None:
+def _end(directory: RunDirectory, tree: list[_Loaded], status: Status, why: str | None) -> None:
     for record, graph, *_ in tree:
         directory.unloadable[record.id] = record  # Observers look it up there as it ends.
         for vertex in graph.vertices.values() if isinstance(graph, Graph) else ():
@@ -165,7 +167,9 @@ def _end(directory: Runs, tree: list[_Loaded], status: Status, why: str | None) 
     end_unloaded(directory, [each.record for each in tree], status, why)
 
 
-def end_unloaded(directory: Runs, tree: list[RunRecord], status: Status, why: str | None) -> None:
+def end_unloaded(
+    directory: RunDirectory, tree: list[RunRecord], status: Status, why: str | None
+) -> None:
     """End runs that are not live, given root first."""
     for record in reversed(tree):
         own = Status.CANCELLED if status is Status.STOPPED and record is not tree[0] else status
@@ -176,7 +180,7 @@ def end_unloaded(directory: Runs, tree: list[RunRecord], status: Status, why: st
     log.warning("Run %s is %s: %s", tree[0].id, status, why)
 
 
-def _keep_unloadable(directory: Runs, tree: list[_Loaded], refusal: Invalid) -> None:
+def _keep_unloadable(directory: RunDirectory, tree: list[_Loaded], refusal: Invalid) -> None:
     why = f"The run is kept until it can be loaded again. {refusal}"
     log.error("Run %s cannot go on. %s", tree[0].record.id, why)
     for record, *_ in tree:
@@ -184,7 +188,7 @@ def _keep_unloadable(directory: Runs, tree: list[_Loaded], refusal: Invalid) -> 
         record.detail.error = why
 
 
-def _go_on(directory: Runs, launcher: Launcher, tree: list[_Loaded]) -> None:
+def _go_on(directory: RunDirectory, launcher: Launcher, tree: list[_Loaded]) -> None:
     for record, graph, ledgers, _ in tree:
         assert isinstance(graph, Graph)
         parent = directory.live.get(record.detail.parent_id or "")
@@ -194,7 +198,7 @@ def _go_on(directory: Runs, launcher: Launcher, tree: list[_Loaded]) -> None:
             launcher.launch([run])
 
 
-async def _let_waits_reopen(directory: Runs) -> None:
+async def _let_waits_reopen(directory: RunDirectory) -> None:
     """So that the first request after a boot finds every approval that was open."""
     fewest, stalled = None, 0
     while stalled < _POLLS_WITHOUT_PROGRESS:

@@ -20,7 +20,7 @@ from yukta.engine.repair import (
     plan_repair,
     upstream,
 )
-from yukta.engine.runs import Admission, Launcher, Run, Runs
+from yukta.engine.runs import Admission, Launcher, Run, RunDirectory
 from yukta.model import (
     FAILED_ITSELF,
     UNFINISHED,
@@ -46,7 +46,7 @@ class Reruns:
     """Only the newest run of a chain can be continued, since the others lack its calls."""
 
     def __init__(
-        self, directory: Runs, admission: Admission, launcher: Launcher, starter: Starter
+        self, directory: RunDirectory, admission: Admission, launcher: Launcher, starter: Starter
     ) -> None:
         self._directory, self._admission, self._launcher = directory, admission, launcher
         self._starter = starter
@@ -189,7 +189,7 @@ class Reruns:
         return await load_for_repair(self._directory, await self._directory.row(row.id))
 
 
-async def require_newest(directory: Runs, row: RunRow) -> None:
+async def require_newest(directory: RunDirectory, row: RunRow) -> None:
     if row.continued_by is not None:
         newest = row.continued_by
         with suppress(NotFound):

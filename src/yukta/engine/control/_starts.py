@@ -15,7 +15,7 @@ from yukta.engine.journal import (
     decode_input,
     only_line,
 )
-from yukta.engine.runs import Admission, Launcher, Run, Runs
+from yukta.engine.runs import Admission, Launcher, Run, RunDirectory
 from yukta.expressions import Expression
 from yukta.model import (
     BadInput,
@@ -62,7 +62,7 @@ class Starter:
     """A run's id is returned only once the run is stored."""
 
     def __init__(
-        self, directory: Runs, admission: Admission, launcher: Launcher, settings: Settings
+        self, directory: RunDirectory, admission: Admission, launcher: Launcher, settings: Settings
     ) -> None:
         self._directory, self._admission, self._launcher = directory, admission, launcher
         self._store = directory.store

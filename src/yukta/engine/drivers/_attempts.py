@@ -28,10 +28,10 @@ from yukta.engine.node import (
     interruption_in,
     is_interruption,
     primary_error,
-    ran_out,
     retry_delay,
     routes_as_doubt,
     timed_out,
+    timeout_text,
 )
 from yukta.graph import OnError
 from yukta.model import BadInput, Json, YuktaError, now
@@ -142,7 +142,7 @@ class Attempts:
         call, doubts = self.call, self.call.doubts
         with Clock(limit, call.node.run.deadlines):
             return await self._step.perform(call.node.plugin.effect, self._call_plugin, inline)
-        why = ran_out("element timeout", limit, "engine.elementTimeoutMs")
+        why = timeout_text("element timeout", limit, "engine.elementTimeoutMs")
         raise timed_out(why, call.doubts > doubts)
 
     async def _call_plugin(self, inline: InlineResult | None) -> None:

@@ -37,7 +37,7 @@ class Call(Struct, eq=False):
     calls_of_children: dict[str, int] = {}  # By step, of children that were cut off with no note.
     failed_below: int = 0  # The messages that its child runs routed or dropped.
     task: trio.lowlevel.Task | None = None
-    has_spare_turn: bool = False  # At the rate limit: an attempt's first step uses the attempt's.
+    has_spare_turn: bool = False  # The attempt passed the rate limit, so its first step need not.
     _steps: StepHistory | None = None
 
     def find(self, name: str) -> Note | None:
@@ -86,6 +86,7 @@ class Call(Struct, eq=False):
 
     @property
     def is_paused(self) -> bool:
+        """A call is exempt if a step released it, or if it was admitted before a breakpoint."""
         return self.node.clocks.frozen and self.place >= self.node.valve.state.finishing
 
     async def wait_while_paused(self) -> None:
@@ -95,7 +96,7 @@ class Call(Struct, eq=False):
 
     @contextmanager
     def steppable(self) -> Iterator[None]:
-        """Around a wait after which a pause would hold it, so that a step releases it."""
+        """Mark the call as waiting, so that `StepNode` counts it as a message and releases it."""
         waiting = [] if self.node.is_trigger else self.node.valve.waiting_calls
         waiting.append(self.place)
         try:

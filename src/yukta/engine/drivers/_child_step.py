@@ -10,7 +10,7 @@ import msgspec
 from msgspec import structs
 
 from yukta.engine.journal import ChildFailed, ChildStarted, StepDone
-from yukta.engine.node import Abandoned, ChildRequest, may_retry, ran_out, timed_out
+from yukta.engine.node import Abandoned, ChildRequest, may_retry, timed_out, timeout_text
 from yukta.model import (
     InDoubt,
     JsonObject,
@@ -54,7 +54,7 @@ async def run_child(step: Step, workflow_id: str, payload: JsonObject, timeout: 
 
     child_id, started = outcome.execution_id, step.note
     assert isinstance(started, ChildStarted)
-    why = ran_out(f"time for child run {child_id}", timeout, "the node's timeoutSeconds")
+    why = timeout_text(f"time for child run {child_id}", timeout, "the node's timeoutSeconds")
     failure = ChildFailed(
         child_id, started.request, call.attempt, outcome, calls, why if is_timed_out else None
     )

@@ -14,7 +14,7 @@ from yukta.engine.node import (
     contains,
     explain,
     primary_error,
-    ran_out,
+    timeout_text,
 )
 from yukta.model import Status
 
@@ -42,7 +42,7 @@ async def run_node(node: LiveNode) -> None:
         log.exception("Node %s of run %s broke", node.id, node.run.id)
         why = node.factory.mask(explain(primary_error(error)))
         node.end_early(Cause.HALT, Verdict(Status.ERROR, why))
-    if node.phase in (Phase.FLUSHING, Phase.FINISHING_CALLS_THEN_FLUSHING):
+    if node.verdict and node.phase in (Phase.FLUSHING, Phase.FINISHING_CALLS_THEN_FLUSHING):
         node.idle, node.phase = None, Phase.FLUSHING
         with trio.CancelScope(deadline=node.ends_by) as node.scope:
             await node.outbox.send()
@@ -82,10 +82,10 @@ def _own_verdict(node: LiveNode) -> Verdict:
     """Of a node that nothing else has given one."""
     state, valve = node.state, node.valve.state
     if node.idle and node.idle.ran_out and not valve.stop:
-        why = ran_out("node idle timeout", node.idle.limit, "the node's timeoutSeconds")
+        why = timeout_text("node idle timeout", node.idle.limit, "the node's timeoutSeconds")
         return Verdict(Status.TIMED_OUT, why)
     if node.deadline and node.deadline.ran_out:
-        why = ran_out("node deadline", node.deadline.limit, "engine.deadlineMs")
+        why = timeout_text("node deadline", node.deadline.limit, "engine.deadlineMs")
         return Verdict(Status.TIMED_OUT, why)
     if node.inbox.is_broken:
         return Verdict(Status.UPSTREAM_FAILED)

@@ -7,7 +7,7 @@ import msgspec
 import trio
 from msgspec import structs
 
-from yukta.engine.node import Clock, cause_of, checking_result, explain, ran_out, timed_out
+from yukta.engine.node import Clock, cause_of, checking_result, explain, timed_out, timeout_text
 from yukta.model import InDoubt, Json, Message, copy_json, digest, encode_json
 from yukta.plugin import DROP, KEEP, Configured, Context, Fallback, Many, Output
 
@@ -34,7 +34,7 @@ async def run_processor(
         with clock, step.activity:
             value = await run_step(step, work, processor.effect, room, if_settled)
             return msgspec.convert(value, list[Output])
-        why = ran_out("idle timeout", clock.limit, f"{processor.type.name}'s timeout")
+        why = timeout_text("idle timeout", clock.limit, f"{processor.type.name}'s timeout")
         raise step.write_failure(timed_out(why, call.doubts > doubts))
 
 
@@ -68,7 +68,7 @@ async def _outputs_of(
         add(fallback.output)
     except Exception as error:
         # Its caller would take this for a call that did not happen, and ask under a new key.
-        if not isinstance(error, InDoubt) and node.run.record.doubts(step.key):
+        if not isinstance(error, InDoubt) and node.run.record.is_in_doubt(step.key):
             raise InDoubt(f"{explain(error)}. An earlier try may have happened") from error
         raise
     with checking_result(processor.effect):

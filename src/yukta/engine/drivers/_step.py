@@ -109,10 +109,10 @@ class Step(Struct, eq=False):
                     return
 
     async def prepare(self, effect: Effect) -> None:
-        """Make durable all that the call is about to reveal, and for a `once` call, its intent."""
+        """Write a `once` call's intent, and wait until all that led to the call is on disk."""
         call, node = self.call, self.call.node
         if node.is_ending:
-            await trio.sleep_forever()
+            await trio.sleep_forever()  # Until the node's end, or the shutdown, cancels it.
         try:
             if effect == "once":
                 envelope, index = call.message.envelope, call.message.index
@@ -123,7 +123,7 @@ class Step(Struct, eq=False):
             await trio.lowlevel.checkpoint_if_cancelled()
             if node.services.is_closing:
                 self.write(AttemptPending(call.attempt))
-                await trio.sleep_forever()
+                await trio.sleep_forever()  # Until the shutdown cancels it.
         except trio.Cancelled:
             self.write(AttemptPending(call.attempt))
             raise

@@ -156,7 +156,7 @@ class StepHistory:
                     "the server with the old code, or stop the run with CANCEL and retry it with "
                     "the old options"
                 )
-                with node.run.held(node.id, why):
+                with node.run.showing_blocked(node.id, why):
                     while self._first_unvisited():
                         await node.wait_for_change()
 

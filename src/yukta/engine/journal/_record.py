@@ -55,8 +55,6 @@ decode_detail = json_decoder(RunDetail).decode
 class RunEnd:
     """The little that waiting for a run needs, so that a waiter does not keep the run alive."""
 
-    __slots__ = ("commit", "doubts", "error", "known", "results", "states", "status")
-
     def __init__(self) -> None:
         self.known = trio.Event()
         self.status: Status | None = None  # Stays unset if the engine closed first.
@@ -64,6 +62,8 @@ class RunEnd:
         self.error: str | None = None
         self.doubts: Sequence[Doubt] = ()
         self.states: dict[str, NodeState] = {}
+        self.report: JsonObject = {}  # What its terminals have said of it.
+        self.failed_messages = 0
         self.results: list[bytes] | None = []  # Its results' lines, unless too many to keep.
 
 
@@ -234,7 +234,7 @@ class RunRecord:
         self._publish(Logged(now(), node_id, level, stream, storable(text)))
         self._events.trim(self._recorder.retention.max_node_output)
 
-    def doubts(self, call_key: str) -> bool:
+    def is_in_doubt(self, call_key: str) -> bool:
         """Whether that call is in doubt, in this run or in one that it continues."""
         listed = (doubt.call_key for doubt in self.detail.in_doubt)
         return call_key in self.detail.repeating or call_key in listed
@@ -262,8 +262,9 @@ class RunRecord:
         self.row.ended_at = time = now()
         self.ending.doubts = self.detail.in_doubt
         self.detail.error = self.ending.error = error and storable(error)
-        self.detail.failed_messages = failed_messages(self.states)
-        if isinstance(outcome := terminals_report(self.states).get("outcome"), str):
+        self.detail.failed_messages = self.ending.failed_messages = failed_messages(self.states)
+        self.ending.report = terminals_report(self.states)
+        if isinstance(outcome := self.ending.report.get("outcome"), str):
             self.detail.outcome = outcome
         self.journal.drop_states()
         self.journal[NODES].append(encode_json(self.states))

@@ -21,7 +21,7 @@ from ._keys import blank_message, call_key
 from ._ledger import Ledger
 from ._notes import Intent
 from ._record import Recorder, RunEnd, RunRecord, decode_detail, terminals_report
-from ._state import Doubt, InputId, NodeState, failed_messages
+from ._state import Doubt, InputId, NodeState
 
 RUNS_AT_ONCE = 500
 
@@ -112,6 +112,7 @@ async def stored_ending(store: Store, row: RunRow) -> RunEnd:
     detail = decode_detail(row.detail)
     ending.status, ending.error, ending.doubts = row.status, detail.error, detail.in_doubt
     ending.states, ending.results = await final_states(store.new_journal(row.id)), None
+    ending.report, ending.failed_messages = terminals_report(ending.states), detail.failed_messages
     ending.known.set()
     return ending
 
@@ -138,8 +139,8 @@ async def outcome_of(store: Store, execution_id: str, ending: RunEnd, limit: flo
         results=results[: int(limit)] if len(results) > limit else results,
         has_more=trimmed or len(results) > limit,
         error=ending.error,
-        report=terminals_report(ending.states),
-        failed_messages=failed_messages(ending.states),
+        report=dict(ending.report),
+        failed_messages=ending.failed_messages,
         in_doubt=bool(ending.doubts),
     )
 

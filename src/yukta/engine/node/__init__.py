@@ -1,6 +1,6 @@
 """The parts of one node in one run, and what it needs from that run."""
 
-from ._clocks import Activity, Clock, ClockGroup, ran_out
+from ._clocks import Activity, Clock, ClockGroup, timeout_text
 from ._errors import (
     Abandoned,
     CutOffEarlier,
@@ -61,11 +61,11 @@ __all__ = [
     "kinds_of",
     "may_retry",
     "primary_error",
-    "ran_out",
     "retry_delay",
     "routes_as_doubt",
     "spend_budget",
     "take_early_signal",
     "timed_out",
+    "timeout_text",
     "unwrap_group",
 ]

@@ -115,7 +115,7 @@ class Clock(Struct, eq=False):
             self.scope.deadline = self._deadline = deadline
 
 
-def ran_out(clock: str, seconds: float, option: str) -> str:
+def timeout_text(clock: str, seconds: float, option: str) -> str:
     """Every timeout's error names its clock and what sets it."""
     return f"The {clock} of {seconds:g} s ran out; {option} sets it"
 

@@ -68,7 +68,7 @@ class Host(Protocol):
     def resolve_doubts(self, keys: Collection[str]) -> None:
         """These calls, which were in doubt in an earlier run, have now succeeded."""
 
-    def held(self, node_id: str, why: str) -> AbstractContextManager[None]:
+    def showing_blocked(self, node_id: str, why: str) -> AbstractContextManager[None]:
         """Show why a node cannot go on, for the length of the block."""
 
     def cleanup(self) -> AbstractContextManager[None]:

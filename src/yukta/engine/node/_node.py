@@ -60,7 +60,7 @@ class LiveNode:
         self.is_trigger = not vertex.inbound
         self.is_terminal = not vertex.outbound
 
-        self.inbox = Inbox.of(vertex, state)
+        self.inbox = Inbox.of(vertex, state, services.spare_channels)
         self.outbox = Outbox(record.journal[OUTPUT + vertex.id], state, services.store.durable)
         self.ledger: Ledger = ledger or Ledger(record.journal, LEDGER + vertex.id)
         self.factory = MessageFactory.of(vertex, record.origin_of(vertex.id), run.secrets)
@@ -84,7 +84,7 @@ class LiveNode:
         self.waits: dict[str, Wait] = {}
         self.abandons_waits = False
         self.is_sending = False
-        self.may_have_spilled = ledger is not None  # Before a restart.
+        self.may_have_spilled = ledger is not None  # In an earlier process or run.
         self._abandonable: dict[trio.CancelScope, None] = {}  # An empty set is much larger.
         self._waiters: trio.lowlevel.ParkingLot | None = None
         if self.is_trigger and not state.is_settled(START):
@@ -167,7 +167,7 @@ class LiveNode:
                 feed.trim(kept, self.outbox.needed_from)
 
     def write_intent(self, input_id: InputId, name: str, intent: Intent) -> None:
-        """A call's first note goes with the node's state, unless a plugin's state would too.
+        """Keep it in the node's state, if it is the call's first note and that state is small.
 
         That spares most calls a row in the ledger, and a durable run a fifth of its time.
         """

@@ -1,6 +1,6 @@
 """What the nodes of all runs share."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from typing import NamedTuple, TypeAlias
 
 import trio
@@ -12,10 +12,12 @@ from yukta.store import Store
 
 from ._clocks import DeadlineUpdater
 from ._errors import contains
+from ._inbox import Channel
 from ._shared import SharedResources
 
 _PLUGIN_THREADS = 512
 _HEARTBEATS_KEPT = 10_000
+_SPARE_CHANNELS = 1024
 
 Series: TypeAlias = tuple[str, tuple[tuple[str, str], ...]]  # A counter's name and labels.
 
@@ -40,6 +42,7 @@ class Services:
         self.rate_limiter = RateLimiter()
         self.entry_locks = KeyedLock()
         self.updater = DeadlineUpdater()
+        self.spare_channels = deque[Channel](maxlen=_SPARE_CHANNELS)
         self.retries = Counter[str]()  # By node type.
         self.counters = defaultdict[Series, float](float)
         self.heartbeats = LRUCache[tuple[str, str, str], Heartbeat](_HEARTBEATS_KEPT)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from yukta.engine.journal import RUNS_AT_ONCE, InputId, WaitOpened, load_ledgers
-from yukta.engine.runs import Run, Runs
+from yukta.engine.runs import Run, RunDirectory
 from yukta.store import RunRow
 
 
@@ -34,7 +34,7 @@ def live_waits(runs: Iterable[Run], session_id: str | None = None) -> list[OpenW
     ]
 
 
-async def stored_waits(directory: Runs, session_id: str | None) -> list[OpenWait]:
+async def stored_waits(directory: RunDirectory, session_id: str | None) -> list[OpenWait]:
     """Those of runs that are live on another server."""
     unfinished = await directory.store.runs.unfinished()
     rows = [row for row in unfinished if session_id in (None, row.session_id)]

@@ -25,7 +25,7 @@ from yukta.engine.journal import (
     timed_messages,
 )
 from yukta.engine.repair import load_for_repair
-from yukta.engine.runs import Runs
+from yukta.engine.runs import RunDirectory
 from yukta.model import COMPLETED, UNFINISHED, NotFound, Status, iso_time, make_cursor, read_cursor
 from yukta.store import Page, RunFilter, RunRow
 
@@ -57,7 +57,7 @@ _MOST_BYTES = 8 * 2**20  # In one answer, unless a single page is larger.
 class History:
     """With `wait`, a read that would find nothing new waits until there is, or the run ends."""
 
-    def __init__(self, directory: Runs) -> None:
+    def __init__(self, directory: RunDirectory) -> None:
         self._directory = directory
         self._store = directory.store
         self._timelines = LRUCache[str, Timeline](_TIMELINES_CACHED)

@@ -11,11 +11,11 @@ from yukta.engine.journal import (
     StepDone,
     load_ledgers,
 )
-from yukta.engine.runs import Runs
+from yukta.engine.runs import RunDirectory
 from yukta.model import Invalid, NotFound
 
 
-async def calls_by_node(directory: Runs, record: RunRecord) -> dict[str, int]:
+async def calls_by_node(directory: RunDirectory, record: RunRecord) -> dict[str, int]:
     """Those that succeeded, in steps and child runs too. The run may be live."""
     await directory.store.confirm()
     journal = (await directory.store.journals([record.id]))[record.id]
@@ -29,7 +29,7 @@ async def calls_by_node(directory: Runs, record: RunRecord) -> dict[str, int]:
     return counts
 
 
-async def _nodes_that_act(directory: Runs, record: RunRecord) -> set[str]:
+async def _nodes_that_act(directory: RunDirectory, record: RunRecord) -> set[str]:
     try:
         graph = await directory.catalogue.graph(record.row.content_hash)
     except Invalid:  # Its plugins are gone, so any node might have.
@@ -37,7 +37,7 @@ async def _nodes_that_act(directory: Runs, record: RunRecord) -> set[str]:
     return {name for name, vertex in graph.vertices.items() if vertex.plugin.effect == "once"}
 
 
-async def _in_hand(directory: Runs, ledger: Ledger, acts: bool) -> int:
+async def _in_hand(directory: RunDirectory, ledger: Ledger, acts: bool) -> int:
     count = 0
     for input_id in ledger.notes:
         for _, note in [(MAIN, ledger.find(input_id, MAIN)), *ledger.steps(input_id)]:
@@ -53,7 +53,7 @@ async def _in_hand(directory: Runs, ledger: Ledger, acts: bool) -> int:
     return count
 
 
-async def calls_of_child(directory: Runs, execution_id: str) -> int:
+async def calls_of_child(directory: RunDirectory, execution_id: str) -> int:
     try:
         record = await directory.record(await directory.newest(await directory.row(execution_id)))
     except NotFound:

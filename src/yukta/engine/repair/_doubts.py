@@ -8,12 +8,12 @@ from yukta.engine.journal import (
     decode_detail,
     load_ledgers,
 )
-from yukta.engine.runs import Runs
+from yukta.engine.runs import RunDirectory
 from yukta.model import NotFound
 from yukta.store import RunRow
 
 
-async def load_for_repair(directory: Runs, row: RunRow) -> RunRecord:
+async def load_for_repair(directory: RunDirectory, row: RunRow) -> RunRecord:
     """The run's record. If it has ended, its list of doubts is brought up to date."""
     record = await directory.record(row)
     if record.has_ended and row.continued_by is None:
@@ -21,7 +21,7 @@ async def load_for_repair(directory: Runs, row: RunRow) -> RunRecord:
     return record
 
 
-async def current_doubts(directory: Runs, record: RunRecord) -> list[Doubt]:
+async def current_doubts(directory: RunDirectory, record: RunRecord) -> list[Doubt]:
     """Its own, and for each child that it still waits for, those of that child's newest run."""
     doubts = {doubt.call_key: doubt for doubt in record.detail.in_doubt}
     if not record.has_ended:

@@ -39,7 +39,7 @@ from yukta.engine.journal import (
     inputs_of,
     load_ledgers,
 )
-from yukta.engine.runs import Launcher, Runs
+from yukta.engine.runs import Launcher, RunDirectory
 from yukta.graph import Graph, OnDoubt
 from yukta.model import (
     COMPLETED,
@@ -103,7 +103,9 @@ class Plan(Struct, kw_only=True):
         return [doubt for doubt in self.old.detail.in_doubt if is_left(doubt.call_key)]
 
 
-async def plan_repair(directory: Runs, launcher: Launcher, old: RunRecord, repair: Repair) -> Plan:
+async def plan_repair(
+    directory: RunDirectory, launcher: Launcher, old: RunRecord, repair: Repair
+) -> Plan:
     """Raises `Conflict` for an edit that the run cannot take, and `NotFound` for trimmed input."""
     row, catalogue = old.row, directory.catalogue
     if repair.latest:
@@ -122,7 +124,9 @@ async def plan_repair(directory: Runs, launcher: Launcher, old: RunRecord, repai
 
 
 class _Planner:
-    def __init__(self, directory: Runs, launcher: Launcher, plan: Plan, repair: Repair) -> None:
+    def __init__(
+        self, directory: RunDirectory, launcher: Launcher, plan: Plan, repair: Repair
+    ) -> None:
         self._directory, self._launcher = directory, launcher
         self._plan, self._repair, self._old = plan, repair, plan.old
         states = plan.old.states

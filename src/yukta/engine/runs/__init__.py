@@ -3,6 +3,6 @@
 from ._admission import Admission, Limits
 from ._directory import Directory
 from ._launcher import Launcher
-from ._run import Environment, Run, Runs
+from ._run import Environment, Run, RunDirectory
 
-__all__ = ["Admission", "Directory", "Environment", "Launcher", "Limits", "Run", "Runs"]
+__all__ = ["Admission", "Directory", "Environment", "Launcher", "Limits", "Run", "RunDirectory"]

@@ -23,7 +23,7 @@ from yukta.engine.node import (
     LiveNode,
     Services,
     Subscriber,
-    ran_out,
+    timeout_text,
 )
 from yukta.expressions import Secrets
 from yukta.graph import Graph
@@ -166,7 +166,7 @@ class Run:
             self.record.move(Status.RUNNING)
         else:
             self._environment.admission.rejections["queue_timeout"] += 1
-            why = ran_out("queue wait", limit, "yukta.execution.queue-timeout")
+            why = timeout_text("queue wait", limit, "yukta.execution.queue-timeout")
             self.halt(Verdict(Status.TIMED_OUT, why))
 
     def _deadline(self) -> tuple[float | None, str]:
@@ -184,7 +184,7 @@ class Run:
             await self._run_nodes()
             return
         if trio.current_time() < self.termination.ends_by:  # Otherwise a drain ran out first.
-            self.halt(Verdict(Status.TIMED_OUT, ran_out("run deadline", limit, option)))
+            self.halt(Verdict(Status.TIMED_OUT, timeout_text("run deadline", limit, option)))
 
     async def _run_nodes(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -218,6 +218,8 @@ class Run:
             del self.parent.children[self.id]
             if self.deadlines.frozen:
                 self.parent.spread_steering()
+        for node in self.nodes.values():
+            node.inbox.release(self.services.spare_channels)
         self.caller = None
         self._nodes = {}  # They point back here, and a cycle would have to wait for the collector.
 
@@ -358,7 +360,7 @@ class Run:
                 run.record.save()
 
     @contextmanager
-    def held(self, node_id: str, why: str) -> Iterator[None]:
+    def showing_blocked(self, node_id: str, why: str) -> Iterator[None]:
         self.record.log(node_id, "ERROR", why)
         for run in self.lineage():
             run.record.hold_reasons.append(why)
@@ -369,4 +371,4 @@ class Run:
                 run.record.hold_reasons.remove(why)
 
 
-Runs: TypeAlias = Directory[Run]
+RunDirectory: TypeAlias = Directory[Run]

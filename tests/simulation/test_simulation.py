@@ -3,7 +3,9 @@
 import pytest
 
 from contrib.simulator import Block, Fault, Outage, Scenario, draw, shrink, simulate
-from yukta.engine import _children, _effects, _repair, _step_history
+from yukta.engine.drivers import _child_step, _step_history
+from yukta.engine.node import LiveNode
+from yukta.engine.repair import _plan
 
 SEEDS = range(300)
 PIECES = 10
@@ -23,11 +25,14 @@ def test_a_seed_decides_every_call_and_key():
 
 
 def forget_the_intent(monkeypatch):
-    monkeypatch.setattr(_effects.Node, "note_intent", lambda *arguments: None)
+    monkeypatch.setattr(LiveNode, "write_intent", lambda *arguments: None)
 
 
 def start_a_failed_child_anew(monkeypatch):
-    monkeypatch.setattr(_children._Request, "_order_from", lambda self, note: None)
+    async def none(step, asked_for):
+        return None
+
+    monkeypatch.setattr(_child_step, "_child_to_retry", none)
 
 
 def retry_a_handled_failure(monkeypatch):
@@ -38,7 +43,7 @@ def retry_a_handled_failure(monkeypatch):
 
 
 def keep_the_key_of_an_edited_call(monkeypatch):
-    monkeypatch.setattr(_repair, "KEY", "unused:")
+    monkeypatch.setattr(_plan, "KEY", "unused:")
 
 
 def first_failure():

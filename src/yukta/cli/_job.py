@@ -7,7 +7,7 @@ import msgspec
 from yukta import commands
 from yukta.engine import Engine, Execution, Snapshot
 from yukta.model import Json, JsonObject, Status, Workflow, to_builtins
-from yukta.store import RunFilter
+from yukta.store import RunFilter, RunRow
 
 from ._doubts import HOW_TO_SETTLE, Settlements
 from ._output import say
@@ -26,7 +26,7 @@ class Job:
 
     async def begin(self, engine: Engine) -> Execution:
         session_id = self.session["sessionId"]
-        unfinished = self._unfinished(engine, session_id)
+        unfinished = await self._unfinished(engine, session_id)
         await engine.apply(self.session)
         if unfinished:
             return unfinished
@@ -45,18 +45,21 @@ class Job:
             raise click.ClickException("There is no aborted run to recover in this --data-dir.")
         return await engine.start(session_id, self.workflow.workflow_id, self.payload)
 
-    def _unfinished(self, engine: Engine, session_id: str) -> Execution | None:
+    async def _unfinished(self, engine: Engine, session_id: str) -> Execution | None:
         same = None
-        for record in engine.live_runs():
-            if record.detail.parent_id is not None:
+        for row in reversed(await engine.store.runs.unfinished(RunFilter())):
+            if row.parent_id is not None:
                 continue
-            started_as = (record.row.session_id, record.workflow, record.input.payload)
-            if same is None and started_as == (session_id, self.workflow, self.payload):
-                say(f"Continuing the unfinished run {record.id}")
-                same = engine.execution(record.id)
+            if same is None and row.session_id == session_id and await self._is_like(engine, row):
+                say(f"Continuing the unfinished run {row.id}")
+                same = engine.execution(row.id)
             else:
-                say(f"The unfinished run {record.id} goes on meanwhile", label="warning")
+                say(f"The unfinished run {row.id} goes on meanwhile", label="warning")
         return same
+
+    async def _is_like(self, engine: Engine, row: RunRow) -> bool:
+        record = await engine.history.record(row)
+        return (record.workflow, record.input.payload) == (self.workflow, self.payload)
 
     async def _aborted(self, engine: Engine, session_id: str) -> Snapshot | None:
         """The workflow's newest run, if it is waiting to be recovered."""

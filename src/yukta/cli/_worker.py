@@ -17,7 +17,7 @@ from ._local import Configurable, config_option, plugin_option, settings_from
     "--server",
     metavar="URL",
     multiple=True,
-    help="Whom to work for. Repeat it for a standby.",
+    help="Whom to work for. Repeat it to name others to try.",
 )
 @click.option("--pool", metavar="NAME", multiple=True, help="May be repeated. Default: default.")
 @click.option(

@@ -105,6 +105,7 @@ class Snapshot(_Run):
     definitionVersion: str
     inDoubt: list[Doubt]
     paused: NotRequired[bool]
+    waitingFor: NotRequired[str]
     error: NotRequired[str]
     recoveredBy: NotRequired[str]
     children: NotRequired[list[str]]

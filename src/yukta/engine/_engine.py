@@ -1,7 +1,7 @@
 """The engine's front door, and its lifetime."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import NamedTuple
 
 import trio
@@ -12,10 +12,11 @@ from yukta.engine.control import (
     ChildRuns,
     CommandBus,
     Execution,
+    Recovery,
     Reruns,
     Starter,
     StartRequest,
-    recover,
+    Waker,
 )
 from yukta.engine.definitions import Applied, Catalogue
 from yukta.engine.journal import Recorder, RunRecord
@@ -31,11 +32,12 @@ from yukta.engine.node import (
     unwrap_group,
 )
 from yukta.engine.queries import Approval, CallCounts, History, Snapshot
-from yukta.engine.runs import Admission, Directory, Environment, Launcher, Limits, Run
+from yukta.engine.runs import Admission, Directory, Environment, Launcher, Limits, Parker, Run
 from yukta.graph import Registry
-from yukta.model import Invalid, Json, JsonObject
+from yukta.model import Conflict, Invalid, Json, JsonObject
+from yukta.peers import Network, Peers, open_network
 from yukta.settings import Settings
-from yukta.store import Backend, Store, open_store, retries_through_outages
+from yukta.store import Backend, Store, backend_for, open_store
 
 MOST_IN_A_BATCH = 1000
 
@@ -43,8 +45,7 @@ MOST_IN_A_BATCH = 1000
 class Figures(NamedTuple):
     """What an engine holds now, and what it has counted since it was opened."""
 
-    running: int
-    queued: int
+    running: int  # The runs in this process that hold a slot.
     rejections: Mapping[str, int]  # By reason.
     retries: Mapping[str, int]  # By node type.
     dropped_log_lines: int
@@ -54,30 +55,49 @@ class Figures(NamedTuple):
 class Engine:
     """Applies sessions, starts runs and steers them. Whatever it answers is already durable."""
 
-    def __init__(self, services: Services, registry: Registry, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, services: Services, registry: Registry, peers: Peers, nursery: trio.Nursery
+    ) -> None:
         self.settings = settings = services.settings
         self.store = services.store
         self.catalogue = Catalogue(self.store, registry, settings)
         self.heartbeats = services.heartbeats  # The last of each session, workflow and node.
-        self.leading = trio.Event()  # Set once this engine owns the store and has recovered.
+        self.peers = peers
         self._services = services
         self._recorder = Recorder(self.store, settings)
         # Told of each event at once, before it is durable.
         self.observers = self._recorder.observers
-        self._directory = directory = Directory[Run](self._recorder, self.catalogue)
-        self._admission = admission = Admission(services)
-        environment = Environment(services, directory, admission, self._run_child)
-        self._launcher = launcher = Launcher(environment, nursery)
+        self._nursery = nursery
+        self._directory = directory = Directory[Run](services, self._recorder, self.catalogue)
+        self._admission = admission = Admission(services, directory.live)
+        self._parker = parker = Parker(services, admission)
+        environment = Environment(services, directory, admission, parker, self._run_child)
+        self._launcher = launcher = Launcher(environment, parker, nursery)
         self._children = ChildRuns(directory, launcher)
         self._starter = Starter(directory, admission, launcher, settings)
+        recovery = Recovery(directory, admission, launcher, settings.recovery.mode)
+        self._waker = waker = Waker(directory, admission, recovery)
+        reruns = Reruns(directory, admission, launcher, self._starter)
         self.history = History(directory)
-        self.control = CommandBus(
-            directory, admission, Reruns(directory, admission, launcher, self._starter)
-        )
+        self.control = CommandBus(directory, admission, parker, waker, recovery, reruns, peers)
 
     async def apply(self, session: Json) -> Applied:
         """Check a session and store it in place of any with its id. Raises `Invalid`."""
         return await self.catalogue.apply(session)
+
+    async def delete_session(self, session_id: str) -> None:
+        """With its versions, runs and entries. Raises `Conflict` while a run is unfinished."""
+
+        async def require_idle() -> None:
+            holding_keys = await self.store.queue.run_ids_of(session_id)  # They were aborted.
+            stored = (await self.store.runs.count_unfinished(session_id)).get(session_id)
+            if count := stored or sum(r.row.session_id == session_id for r in self.live_runs()):
+                raise Conflict(
+                    f"The session {session_id} has unfinished runs ({count}); stop them first"
+                )
+            self._admission.leave(holding_keys)
+
+        await self.catalogue.delete(session_id, require_idle)
 
     async def start(
         self,
@@ -149,6 +169,7 @@ class Engine:
 
     async def wind_down(self) -> None:
         """Refuse new runs, begin no new calls, and wait for those in flight, as closing does."""
+        self._waker.is_closing = True
         await self._launcher.wind_down()
 
     def halt(self) -> None:
@@ -156,14 +177,16 @@ class Engine:
         self._services.halt()
 
     @trio.lowlevel.enable_ki_protection
-    async def _lead(self) -> None:
-        """Take up the store's unfinished runs. A standby does so when it takes over."""
-        await self.store.owned.wait()
-        retries_through_outages.set(self.store.is_standby)
-        await self.control.restore_limits()
-        await recover(self._directory, self._admission, self._launcher, self.settings.recovery.mode)
-        self.store.is_standby = False
-        self.leading.set()
+    async def _boot(self) -> None:
+        """Take up the runs that have work to do."""
+        nursery = self._nursery
+        nursery.start_soon(self._services.updater.update_forever)
+        nursery.start_soon(self._parker.park_forever)
+        nursery.start_soon(self._directory.poll_forever)
+        await self._admission.load_limits()
+        await self._waker.boot()
+        nursery.start_soon(self._waker.wake_forever)
+        nursery.start_soon(self.peers.serve)
 
     async def _run_child(self, parent: Run, caller: LiveNode, request: ChildRequest) -> ChildResult:
         return await self._children.run(parent, caller, request)
@@ -178,7 +201,6 @@ class Engine:
         services, admission = self._services, self._admission
         return Figures(
             running=admission.running,
-            queued=admission.queued,
             rejections=admission.rejections,
             retries=services.retries,
             dropped_log_lines=self._recorder.dropped_log_lines,
@@ -195,9 +217,6 @@ class Engine:
     def unfinished_run(self, execution_id: str) -> RunRecord | None:
         """A run that is live, or that is kept until it can be loaded again."""
         return self._directory.here(execution_id)
-
-    def unfinished_runs(self) -> list[RunRecord]:
-        return [*self.live_runs(), *self._directory.unloadable.values()]
 
     def family(self, execution_id: str) -> list[str]:
         """The ids of a live run and of all below it."""
@@ -217,27 +236,33 @@ async def running_engine(
     registry: Registry,
     *,
     backend: Backend | None = None,
+    network: Network | None = None,
     before_recovery: Callable[[Engine], None] | None = None,
-    may_stand_by: bool = False,
+    waits_for_database: bool = False,
 ) -> AsyncIterator[Engine]:
-    """Open the store and take up its unfinished runs. They go on again at the next opening.
+    """Open the store and take up its unfinished runs. At the end they go back to the store.
 
     Leaving the block lets calls in flight finish. A cancellation or an error cuts them off.
     """
+    backend = backend or backend_for(settings)
+    listening = (
+        open_network(settings) if backend.is_shared and not network else nullcontext(network)
+    )
     try:
         async with (
-            open_store(settings, backend, may_stand_by=may_stand_by) as store,
+            listening as network,
+            open_store(
+                settings, backend, endpoint=network, waits_for_database=waits_for_database
+            ) as store,
             trio.open_nursery() as nursery,
         ):
+            peers = Peers(store, network)
             with trio.CancelScope(shield=True):  # A cancelled `start` would wait for it for ever.
-                engine: Engine = await nursery.start(_host, store, settings, registry)
+                engine: Engine = await nursery.start(_host, store, settings, registry, peers)
             try:
                 if before_recovery is not None:
                     before_recovery(engine)
-                if store.is_standby:
-                    nursery.start_soon(engine._lead)
-                else:
-                    await engine._lead()
+                await engine._boot()
                 yield engine
                 await engine.wind_down()
             finally:
@@ -254,14 +279,19 @@ async def running_engine(
 
 @trio.lowlevel.enable_ki_protection
 async def _host(
-    store: Store, settings: Settings, registry: Registry, *, task_status: trio.TaskStatus[Engine]
+    store: Store,
+    settings: Settings,
+    registry: Registry,
+    peers: Peers,
+    *,
+    task_status: trio.TaskStatus[Engine],
 ) -> None:
     """The runs are shielded, so that only `Engine.halt` cancels them and they know why."""
     async with trio.open_nursery() as resources:
         shared = SharedResources(settings, resources)
         async with trio.open_nursery() as runs:
             services = Services(store, settings, shared, runs.cancel_scope)
-            task_status.started(Engine(services, registry, runs))
+            task_status.started(Engine(services, registry, peers, runs))
             resources.cancel_scope.shield = True
             await trio.sleep_forever()
         await shared.close()

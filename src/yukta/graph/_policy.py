@@ -51,6 +51,7 @@ class Concurrency:
     limit: int = option(at_least=1, doc="Runs at once, for each value of the key")
     key: Expression | None = option(None, doc="Groups runs by their start payload")
     on_limit: OnLimit = option(OnLimit.QUEUE, doc="What a further start does")
+    max_queued: int = option(1000, at_least=0, doc="Runs that may wait for one value of the key")
 
 
 @attrs.frozen

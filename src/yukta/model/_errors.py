@@ -83,7 +83,7 @@ class Overloaded(Refusal):
 
 
 class Unavailable(Refusal):
-    """The store is full, away or owned by another server."""
+    """The store is full or away, or the server that has the run is."""
 
     status = 503
 

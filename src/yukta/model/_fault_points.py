@@ -11,6 +11,8 @@ FaultPoint: TypeAlias = Literal[
     "call.returned",
     "child.started",
     "child.ended",
+    "start.admitted",
+    "run.parking",
     "run.ending",
     "continuation.copied",
     "continuation.launched",

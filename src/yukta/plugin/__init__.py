@@ -18,7 +18,7 @@ from ._entries import Entry
 from ._keyed_lock import KeyedLock
 from ._options import COMMON_KEYS, OptionError, declared_options, option
 from ._output import DROP, KEEP, Fallback, Many, Marker, Output
-from ._rate_limiter import RateLimiter
+from ._rate_limiter import RateLimiter, open_rate_limiter
 from ._schemas import describe_options, options_schema
 from ._signals import Question, Signal
 from ._stream import Stream
@@ -55,6 +55,7 @@ __all__ = [
     "declared_options",
     "describe_options",
     "in_thread",
+    "open_rate_limiter",
     "option",
     "options_schema",
     "problems_in",

@@ -279,6 +279,10 @@ class NodeType:
             room=self.room(options) if self.room else None,
         )
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.handler.__module__.startswith("yukta.")
+
 
 @attrs.frozen(kw_only=True, eq=False, slots=False)
 class Configured:

@@ -1,11 +1,13 @@
 """Rate limits, which space calls evenly across all the tasks that share one."""
 
 import math
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager
 
 import trio
 from cachetools import LRUCache
+
+from yukta.settings import Settings
 
 from ._keyed_lock import KeyedLock
 
@@ -14,9 +16,15 @@ _CATCH_UP = 0.01  # Timers fire late, and making up for this much keeps high rat
 
 
 class RateLimiter:
-    """A limit for each key, first come first served."""
+    """A limit for each key, first come first served.
 
-    def __init__(self) -> None:
+    `wait_for_others` is given a key and its interval, if the limits hold beyond this process.
+    """
+
+    def __init__(
+        self, wait_for_others: Callable[[Hashable, float], Awaitable[None]] | None = None
+    ) -> None:
+        self._wait_for_others = wait_for_others
         self._locks = KeyedLock()
         self._next = LRUCache[Hashable, float](_LIMITS_REMEMBERED)
 
@@ -32,13 +40,23 @@ class RateLimiter:
             if due > trio.current_time():
                 await trio.sleep_until(due)
             if interval >= _CATCH_UP:
+                if self._wait_for_others:
+                    await self._wait_for_others(key, interval)
                 yield
             time = trio.current_time()
             self._next[key] = (due if time - due < _CATCH_UP else time) + interval
         if interval < _CATCH_UP:
+            if self._wait_for_others:
+                await self._wait_for_others(key, interval)
             yield
 
     def expected_wait(self, key: Hashable, per_second: float) -> float:
         """Seconds for which `turn` would now wait, if those ahead leave their blocks at once."""
         until_next = max(0.0, self._next.get(key, -math.inf) - trio.current_time())
         return until_next + self._locks.queue_length(key) / per_second
+
+
+@asynccontextmanager
+async def open_rate_limiter(_: Settings) -> AsyncIterator[RateLimiter]:
+    """For `context.shared`. On a server it gives the engine's own, which spans all servers."""
+    yield RateLimiter()

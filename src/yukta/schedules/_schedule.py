@@ -21,7 +21,7 @@ class Progress(Struct, frozen=True):
 
 
 class Schedule:
-    """`changed` wakes its task, and `lock` is held while it fires or is suspended."""
+    """`changed` wakes its task. Another server may have changed what is stored of it."""
 
     def __init__(
         self, session_id: str, workflow_id: str, progress: Progress, settings: Settings
@@ -33,7 +33,6 @@ class Schedule:
         self.options = _options_of(progress.trigger, settings)
         self.is_armed = True
         self.changed = trio.lowlevel.ParkingLot()
-        self.lock = trio.Lock()
         self._settings = settings
 
     @property
@@ -49,6 +48,12 @@ class Schedule:
         """Earlier than `progress.after` if the clock has been set back."""
         progress = self.progress
         return settled_until(self.options.schedule, progress.after, progress.origin, now())
+
+    def adopt(self, progress: Progress) -> None:
+        if progress.trigger != self.progress.trigger:
+            self.options = _options_of(progress.trigger, self._settings)
+        self.progress = progress
+        self.changed.unpark_all()
 
     def redefine(self, trigger: Node) -> None:
         """Take a new trigger. If its times differ the schedule restarts, but stays suspended."""

@@ -1,14 +1,15 @@
 """The schedules of one engine, with a task for each.
 
 A schedule is stored in the same commit as its session, and a tick in the same commit as its run.
-So after a crash either both exist or neither does, and no tick is started twice.
+So after a crash either both exist or neither does, and no tick is started twice. Every server arms
+every schedule, and reads it anew under its lock before it changes it.
 """
 
 import logging
 import math
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import msgspec
@@ -29,7 +30,6 @@ from yukta.model import (
     now,
 )
 from yukta.nodes import runs_per_tick
-from yukta.store import retries_through_outages
 
 from ._schedule import Progress, Schedule
 
@@ -49,15 +49,13 @@ class Scheduler:
         self._store = engine.store
         self._nursery = nursery
         self._armed = defaultdict[str, dict[str, Schedule]](dict)  # By session and workflow.
-        self._restored = trio.Event()
-        self._early_changes: dict[str, Session | None] = {}  # Made as a standby was taking over.
         engine.control.server_commands |= {
             SuspendSchedule: self._apply_command,
             ResumeSchedule: self._apply_command,
         }
 
     async def of_session(self, session_id: str) -> list[Schedule]:
-        """The session's schedules, read from the store so that a standby can answer too."""
+        """The session's schedules, as they are stored."""
         triggers = _triggers_of(await self._engine.catalogue.session(session_id))
         await self._store.confirm()
         found = [await self._load(session_id, workflow_id) for workflow_id in triggers]
@@ -71,14 +69,14 @@ class Scheduler:
         return await self._armed_one(session_id, workflow_id)
 
     async def _apply_command(self, command: ScheduleCommand) -> None:
-        schedule = await self._armed_one(command.session_id, command.workflow_id)
         suspended = isinstance(command, SuspendSchedule)
-        async with schedule.lock:
+        async with self._holding(command.session_id, command.workflow_id):
+            schedule = await self._armed_one(command.session_id, command.workflow_id)
             if (old := schedule.progress).suspended != suspended:
                 self._save(schedule, replace(old, suspended=suspended, after=max(old.after, now())))
+            await self._store.members.announce("schedules", command.session_id)
 
     async def _armed_one(self, session_id: str, workflow_id: str) -> Schedule:
-        await self._restored.wait()
         schedule = self._armed.get(session_id, {}).get(workflow_id)
         if schedule is None:
             # This raises if the workflow is unknown.
@@ -87,27 +85,42 @@ class Scheduler:
         return schedule
 
     async def restore(self) -> None:
-        """Arm what is stored, once this engine leads."""
-        await self._engine.leading.wait()
-        for session_id, workflow_id in await self._store.entries.get(*_INDEX) or ():
-            if schedule := await self._load(session_id, workflow_id):
-                self._arm(schedule)
-                if schedule.options.catch_up == "none" and (schedule.next_tick or math.inf) < now():
-                    self._save(schedule, replace(schedule.progress, after=now()))
-        self._restored.set()
-        for change in self._early_changes.items():
-            self.follow(*change)
+        """Arm what is stored."""
+        for session_id, workflow_id in await self._index():
+            await self._refresh(session_id, workflow_id)
 
-    def follow(self, session_id: str, session: Session | None) -> None:
-        """Arm, change and disarm, as the session is saved or deleted."""
-        if not self._restored.is_set():
-            self._early_changes[session_id] = session
-            return
-        before = dict(self._armed.get(session_id, {}))
+    async def refresh_session(self, session_id: str) -> None:
+        """After another server has changed it."""
+        stored = [workflow_id for each, workflow_id in await self._index() if each == session_id]
+        for workflow_id in dict.fromkeys([*stored, *self._armed.get(session_id, ())]):
+            await self._refresh(session_id, workflow_id)
+
+    @asynccontextmanager
+    async def following(self, session_id: str, session: Session | None) -> AsyncIterator[None]:
+        """Arm, change and disarm, once the block has saved or deleted the session."""
         triggers = _triggers_of(session) if session else {}
+        stored = [workflow_id for each, workflow_id in await self._index() if each == session_id]
+        if not (triggers or stored):
+            yield
+            return
+        async with AsyncExitStack() as locks:
+            await locks.enter_async_context(self._store.locks.take(_INDEX))
+            for workflow_id in sorted({*triggers, *stored}):
+                await locks.enter_async_context(self._holding(session_id, workflow_id))
+            others = [entry for entry in await self._index() if entry[0] != session_id]
+            yield
+            self._follow(session_id, triggers)
+            if triggers.keys() != set(stored):
+                self._store.entries.put(
+                    *_INDEX, [*others, *([session_id, each] for each in triggers)]
+                )
+
+    def _follow(self, session_id: str, triggers: dict[str, Node]) -> None:
+        before = dict(self._armed.get(session_id, {}))
         for workflow_id, schedule in before.items():
             if workflow_id not in triggers:
                 self._disarm(schedule)
+                self._store.entries.put(_SPACE, schedule.name, None)
         for workflow_id, trigger in triggers.items():
             if workflow_id in before:
                 (schedule := before[workflow_id]).redefine(trigger)
@@ -117,12 +130,39 @@ class Scheduler:
                     schedule := Schedule(session_id, workflow_id, fresh, self._engine.settings)
                 )
             self._save(schedule, schedule.progress)
-        if before.keys() != triggers.keys():
-            index = [(name, each) for name, armed in self._armed.items() for each in armed]
-            self._store.entries.put(*_INDEX, index)
+
+    @asynccontextmanager
+    async def _holding(self, session_id: str, workflow_id: str) -> AsyncIterator[None]:
+        async with self._store.locks.take((_SPACE, session_id, workflow_id)):
+            if self._store.locks.has_had_company:
+                await self._refresh(session_id, workflow_id)
+            yield
+
+    async def _index(self) -> list[list[str]]:
+        return list(await self._store.entries.get(*_INDEX) or ())
+
+    async def _refresh(self, session_id: str, workflow_id: str) -> None:
+        """Make what is armed agree with the store, unless this server changes it meanwhile."""
+
+        def current() -> tuple[Schedule | None, Progress | None]:
+            schedule = self._armed.get(session_id, {}).get(workflow_id)
+            return schedule, schedule.progress if schedule else None
+
+        while True:
+            before, stored = current(), await self._load(session_id, workflow_id)
+            if current() == before:
+                break
+        if (armed := before[0]) and stored:
+            armed.adopt(stored.progress)
+        elif armed:
+            self._disarm(armed)
+        elif stored:
+            self._arm(stored)
 
     async def _load(self, session_id: str, workflow_id: str) -> Schedule | None:
         stored = await self._store.entries.get(_SPACE, f"{session_id}/{workflow_id}")
+        if stored is None:
+            return None
         try:
             progress = msgspec.convert(stored, Progress)
             return Schedule(session_id, workflow_id, progress, self._engine.settings)
@@ -141,7 +181,6 @@ class Scheduler:
             del self._armed[schedule.session_id]
         schedule.is_armed = False
         schedule.changed.unpark_all()
-        self._store.entries.put(_SPACE, schedule.name, None)
 
     def _save(self, schedule: Schedule, progress: Progress) -> None:
         if schedule.is_armed:
@@ -151,45 +190,47 @@ class Scheduler:
 
     async def _run_schedule(self, schedule: Schedule) -> None:
         while schedule.is_armed and not self._engine.is_closing:
-            if (after := schedule.settled_until) < schedule.progress.after:
-                log.warning("The clock was set back, so %s goes on from now", schedule.name)
-                self._save(schedule, replace(schedule.progress, after=after))
             due = schedule.next_tick
-            if due is None or due > now():
+            if schedule.settled_until >= schedule.progress.after and (due is None or due > now()):
                 wait = math.inf if due is None else min(due - now(), _LONGEST_SLEEP)
                 with trio.move_on_after(max(0, wait)):
                     await schedule.changed.park()
                 continue
             try:
-                async with schedule.lock:
-                    if schedule.is_armed and schedule.next_tick == due:
-                        await self._fire(schedule)
+                async with self._holding(schedule.session_id, schedule.workflow_id):
+                    if schedule.is_armed:
+                        await self._advance(schedule)
             except (Overloaded, Unavailable):
                 await trio.sleep(_RETRY_DELAY)
+
+    async def _advance(self, schedule: Schedule) -> None:
+        progress, due = schedule.progress, schedule.next_tick or math.inf
+        if (after := schedule.settled_until) < progress.after:
+            log.warning("The clock was set back, so %s goes on from now", schedule.name)
+            self._save(schedule, replace(progress, after=after))
+        elif due < self._store.members.uptime.since and schedule.options.catch_up == "none":
+            self._save(schedule, replace(progress, after=now()))
+        elif due <= now():
+            await self._fire(schedule)
 
     async def _fire(self, schedule: Schedule) -> None:
         """Ticks that have fallen due meanwhile count as this one."""
         before, time = schedule.progress, now()
         fired = replace(before, after=time, ticks=before.ticks + 1, last_tick=time)
-
-        def move(old: Progress, new: Progress) -> None:
-            if schedule.progress.origin == old.origin:  # Unless it has started afresh meanwhile.
-                self._save(schedule, replace(new, trigger=schedule.progress.trigger))
-
         try:
             await self._engine.start(
                 schedule.session_id,
                 schedule.workflow_id,
                 {"tick": fired.ticks, "firedAt": iso_time(time)},
-                in_same_commit=partial(move, before, fired),
+                in_same_commit=partial(self._save, schedule, fired),
             )
         except (Overloaded, Unavailable):
-            if schedule.progress.ticks == fired.ticks:  # Its run was cancelled before it could act.
-                move(fired, before)
+            if schedule.progress == fired:  # Its run was cancelled before it could act.
+                self._save(schedule, before)
             raise
         except Refusal as refusal:
             log.error("The schedule %s could not start its run: %s", schedule.name, refusal)
-            move(before, replace(before, after=time))
+            self._save(schedule, replace(before, after=time))
 
 
 def _triggers_of(session: Session) -> dict[str, Node]:
@@ -200,23 +241,21 @@ def _triggers_of(session: Session) -> dict[str, Node]:
     }
 
 
-async def _restore_through_outages(scheduler: Scheduler) -> None:
-    retries_through_outages.set(True)
-    await scheduler.restore()
-
-
 @asynccontextmanager
 async def scheduling(engine: Engine) -> AsyncIterator[Scheduler]:
     """Within this block the engine's schedules fire. Enter it before any session is applied."""
     async with trio.open_nursery() as nursery:
         scheduler = Scheduler(engine, nursery)
-        if engine.leading.is_set():
-            await scheduler.restore()
-        else:
-            nursery.start_soon(_restore_through_outages, scheduler)
-        engine.catalogue.observers.append(scheduler.follow)
+        members = engine.store.members
+        listeners = [members.listeners["session"], members.listeners["schedules"]]
+        for each in listeners:
+            each.append(scheduler.refresh_session)
+        engine.catalogue.hooks.append(scheduler.following)
         try:
+            await scheduler.restore()
             yield scheduler
         finally:
-            engine.catalogue.observers.remove(scheduler.follow)
+            engine.catalogue.hooks.remove(scheduler.following)
+            for each in listeners:
+                each.remove(scheduler.refresh_session)
         nursery.cancel_scope.cancel()

@@ -72,8 +72,7 @@ def make_app(service: Service, guard: Guard) -> QuartTrio:
 
     async def health() -> Response:
         is_up = service.engine.store.outage is None and not service.following.is_cancelled
-        role = {"standby": True} if service.engine.store.is_standby else {}
-        body = encode_json({"status": "UP" if is_up else "DOWN", **role})
+        body = encode_json({"status": "UP" if is_up else "DOWN"})
         return app.response_class(body, 200 if is_up else 503, content_type=JSON)
 
     registry = service.engine.catalogue.registry

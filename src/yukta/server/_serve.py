@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 import trio
 from hypercorn.typing import ASGIFramework
 
-from yukta.engine import Engine
 from yukta.graph import Registry
 from yukta.model import Json
 from yukta.schedules import scheduling
@@ -40,7 +39,7 @@ async def serve(
         shutdown.protect_calls()
 
     engine = observed_engine(
-        settings, registry, watchers, before_recovery=before_recovery, may_stand_by=True
+        settings, registry, watchers, before_recovery=before_recovery, waits_for_database=True
     )
     with structured_logs(settings.logging):
         async with (
@@ -50,10 +49,8 @@ async def serve(
             scheduling(supervision.engine) as schedules,
             trio.open_nursery() as nursery,
         ):
-            if supervision.engine.store.is_standby:
-                nursery.start_soon(_apply, supervision.engine, sessions)
-            else:
-                await _apply(supervision.engine, sessions)
+            for document in sessions:
+                await supervision.engine.apply(document)
             service = Service(supervision, meters[0], schedules, nursery)
             app = make_app(service, guard)
             door = await _door_for_workers(service)
@@ -76,9 +73,3 @@ async def _door_for_workers(service: Service) -> ASGIFramework | None:
     from ._workers import open_door
 
     return await open_door(service)
-
-
-async def _apply(engine: Engine, sessions: Sequence[Json]) -> None:
-    await engine.leading.wait()
-    for document in sessions:
-        await engine.apply(document)

@@ -47,8 +47,8 @@ class WorkerDoor:
         if scope["scheme"] != "wss" and not ip_address(scope["client"][0]).is_loopback:
             raise Forbidden("A worker on another machine needs TLS: set server.certfile")
         self._token.identify(key_in(dict(scope["headers"])))
-        if self._service.engine.store.is_standby or self._service.waiting.is_cancelled:
-            raise Unavailable("This server is standing by, or shutting down")
+        if self._service.waiting.is_cancelled:
+            raise Unavailable("This server is shutting down")
 
 
 class _Socket:

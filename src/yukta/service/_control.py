@@ -10,7 +10,7 @@ from msgspec import Meta, structs
 from yukta import commands
 from yukta.engine import CallCounts, Limits
 from yukta.model import Conflict, Forbidden, Json, JsonObject, NotFound, Status, StopMode, iso_time
-from yukta.store import RunRow
+from yukta.store import RunFilter, RunRow
 
 from ._access import Role
 from ._operation import Reach, View, operation
@@ -100,7 +100,7 @@ async def stop_workflow(
     reason: str | None = None,
 ) -> Runs:
     """Stop every unfinished run of a workflow. It is refused if reviewers veto them all."""
-    active = _active_runs(call, session_id, workflow_id)
+    active = await _active_runs(call, session_id, workflow_id)
     if not active:
         await call.engine.catalogue.current(session_id, workflow_id)
     stopped: set[str] = set()
@@ -186,7 +186,7 @@ async def tell_node(
     session_id: str | None = None,
 ) -> NodeReply:
     """Hand an object to a node of the workflow's newest active run. Its type gives it meaning."""
-    active = _active_runs(call, session_id, workflow_id)
+    active = await _active_runs(call, session_id, workflow_id, limit=1)
     if not active:
         raise NotFound(f"The workflow {workflow_id} has no active run")
     newest = active[0].id
@@ -210,11 +210,11 @@ async def _for_each(command: Callable[[str], Awaitable[None]], execution_ids: li
         raise group.exceptions[0] from None
 
 
-def _active_runs(call: Invocation, session_id: str | None, workflow_id: str) -> list[RunRow]:
+async def _active_runs(
+    call: Invocation, session_id: str | None, workflow_id: str, limit: int | None = None
+) -> list[RunRow]:
     """Newest first."""
-    rows = [
-        row
-        for row in call.service.unfinished_runs()
-        if row.workflow_id == workflow_id and session_id in (None, row.session_id)
-    ]
-    return sorted(rows, key=lambda row: row.started_at, reverse=True)
+    store = call.engine.store
+    await store.confirm()
+    wanted = RunFilter(session_id=session_id, workflow_id=workflow_id)
+    return await store.runs.unfinished(wanted, limit)

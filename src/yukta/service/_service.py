@@ -9,7 +9,6 @@ from yukta.engine import Engine
 from yukta.model import now
 from yukta.plugin import KeyedLock
 from yukta.schedules import Scheduler
-from yukta.store import RunRow
 from yukta.supervisors import Supervision
 from yukta.telemetry import Meters
 
@@ -37,9 +36,6 @@ class Service:
         self.edits = KeyedLock()  # By session, from reading the old one to saving the new.
         self.following = WaitScope()  # For streams.
         self.waiting = WaitScope()  # For callers who wait for a run's end.
-
-    def unfinished_runs(self) -> list[RunRow]:
-        return [record.row for record in self.engine.unfinished_runs()]
 
     async def wind_down(self) -> None:
         """End the streams, let calls in flight land, and then answer those who still wait."""

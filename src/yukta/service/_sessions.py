@@ -8,7 +8,7 @@ import trio
 from msgspec import Struct
 
 from yukta.engine import Applied
-from yukta.model import Conflict, Invalid, JsonObject, NotFound, Session, Stale, encode_json
+from yukta.model import Invalid, JsonObject, NotFound, Session, Stale, encode_json
 from yukta.store import Contents
 
 from ._access import Role
@@ -70,15 +70,8 @@ async def apply_session(
 @operation(Role.ADMIN, Reach.SESSION)
 async def delete_session(call: Invocation, *, session_id: str) -> None:
     """Delete a session with its versions, runs and entries. Refused while a run is unfinished."""
-
-    def require_idle() -> None:
-        if count := sum(row.session_id == session_id for row in call.service.unfinished_runs()):
-            raise Conflict(
-                f"The session {session_id} has unfinished runs ({count}); stop them first"
-            )
-
     async with call.service.edits.take(session_id):
-        await call.engine.catalogue.delete(session_id, require_idle)
+        await call.engine.delete_session(session_id)
 
 
 @operation(Role.VIEWER, Reach.SESSION)

@@ -36,8 +36,20 @@ class ServerSettings:
     port: Port = setting(8080, doc="Port to listen on; 0 takes a free one")
     certfile: Path | None = setting(None, doc="Certificate chain in PEM, which turns TLS on")
     keyfile: Path | None = setting(None, doc="The certificate's private key in PEM")
+    processes: Positive = setting(1, doc="Processes that serve the one port")
+    peer_address: str | None = setting(
+        None,
+        doc="Where other servers reach this one; when unset, `server.address` or, if that is "
+        "`0.0.0.0`, this machine's address on the way to the database",
+    )
+    peer_port: Port = setting(
+        0, doc="Port for other servers, with the next for each further process; 0 takes a free one"
+    )
+    lease: Duration = setting(10.0, doc="Silence after which the others take a server's runs over")
 
     def __attrs_post_init__(self) -> None:
+        if self.lease < 1:
+            raise ValueError("the lease must be at least 1s")
         if (self.certfile is None) != (self.keyfile is None):
             raise ValueError("TLS needs both certfile and keyfile")
 
@@ -135,17 +147,18 @@ class SessionMemorySettings:
 
 @attrs.frozen(kw_only=True)
 class ExecutionSettings:
-    max_concurrent: int = setting(0, doc="Active runs on the server; 0 is no limit")
+    max_concurrent: int = setting(0, doc="Active runs, on all servers; 0 is no limit")
     max_concurrent_per_workflow: int = setting(0, doc="Active runs of a workflow; 0 is no limit")
     max_concurrent_per_session: int = setting(0, doc="Active runs of a session; 0 is no limit")
     on_limit: Literal["QUEUE", "REJECT"] = setting(
         "QUEUE", doc="Whether a start past a limit waits (`QUEUE`) or is refused (`REJECT`)"
     )
-    queue_capacity: int = setting(100, doc="Starts that may wait on the server; 0 is no queue")
+    queue_capacity: int = setting(100, doc="Starts that may wait for a slot; 0 is no queue")
     queue_capacity_per_workflow: int = setting(
         0, doc="Starts that may wait for one workflow; 0 is no limit"
     )
     queue_timeout: Duration = setting(0.0, doc="Longest wait in the queue; 0 is no limit")
+    park_after: Duration = setting(2.0, doc="Time that a run only waits before it leaves memory")
     shutdown_timeout: Duration | None = setting(
         None, doc="Time that calls in flight get at shutdown; when unset, their own timeout"
     )

@@ -1,18 +1,12 @@
 """The little that differs between databases. All of it blocks, so it runs on a thread."""
 
-import os
-import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import ColumnElement, Connection, Engine
 
 from yukta.model import Unavailable
-
-
-class Owned(Unavailable):
-    """Another server owns the store, and this one could stand by for it."""
 
 
 class Unreachable(Unavailable):
@@ -20,27 +14,31 @@ class Unreachable(Unavailable):
 
 
 class Backend(ABC):
-    """A database with one owner, who writes to it on one connection."""
+    """A database, to which each server writes on one connection."""
 
     durable: ClassVar[bool] = True
-    lease: ClassVar[float | None] = None  # An owner that is silent for this long loses the store.
+    is_shared = False  # Whether other servers may have it open too.
+    poll = 0.1  # Seconds between two looks at what other servers have done.
+    commit_options: tuple[ColumnElement[Any], ...] = ()  # Evaluated as each commit is fenced.
     engine: Engine
 
     @abstractmethod
     def open(self) -> None:
-        """Become the owner and upgrade the format. Raises `Unavailable` with the reason."""
-
-    def take_over(self) -> bool:
-        """After `open` raised `Owned`: become the owner, if that has now become possible."""
-        raise NotImplementedError
+        """Connect, and upgrade the format. Raises `Unavailable` with the reason."""
 
     @abstractmethod
     def close(self) -> None:
-        """Give up ownership and close the connections. It may be called after `open` failed."""
+        """It may be called after `open` failed."""
 
     @abstractmethod
     def commit(self, number: int, write: Callable[[Connection], None]) -> None:
-        """Make the changes durable, all or none, and once however often this is repeated."""
+        """Make the changes durable, all or none. Those of the boot have the number 0."""
+
+    def exclude_others(self, connection: Connection) -> None:  # noqa: B027
+        """Wait for, and then hold off, the other servers' commits that call this."""
+
+    def end_stalled_commits(self) -> None:  # noqa: B027
+        """Roll back what a frozen server has begun, if the database does not do so by itself."""
 
     @abstractmethod
     def used_bytes(self) -> int:
@@ -49,8 +47,3 @@ class Backend(ABC):
     @abstractmethod
     def reclaim(self) -> bool:
         """Give some freed space back, and say whether there is more."""
-
-
-def this_process() -> str:
-    """How an owner is named to a second server."""
-    return f"process {os.getpid()} on {socket.gethostname()}"

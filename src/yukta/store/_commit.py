@@ -1,19 +1,19 @@
 """The changes that go to the database in one transaction."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import trio
 from sqlalchemy import Connection, Executable, Table, bindparam, delete
 
-from ._schema import entries, journal, runs
+from ._schema import entries, journal, runs, waits
+
+Result = TypeVar("Result")
+Values = tuple[object, ...]
 
 _ROWS_PER_STATEMENT = 100
-_ENTRY_KEY = [column.name for column in entries.primary_key]
-_REMOVE_ENTRY = delete(entries).where(*(entries.c[name] == bindparam(name) for name in _ENTRY_KEY))
-Values = tuple[object, ...]
 
 
 class StoredEntry(NamedTuple):
@@ -21,6 +21,21 @@ class StoredEntry(NamedTuple):
 
     value: bytes
     expires_at: float | None
+
+
+class Decision(Generic[Result]):
+    """Work that reads and writes, in a commit that no other server's decisions run beside.
+
+    It runs on the writer's thread, and again if the commit is tried again, so it must change
+    nothing but the database. Once it is durable, `then` gets its result on the event loop.
+    """
+
+    result: Result
+
+    def __init__(
+        self, work: Callable[[Connection], Result], then: Callable[[Result], None] | None
+    ) -> None:
+        self.work, self.then = work, then
 
 
 class Commit:
@@ -32,7 +47,9 @@ class Commit:
         self.before_seal: list[Callable[[], None]] = []  # These may still add rows.
         self.rows: list[Values] = []
         self.entries: dict[tuple[str, str, str], StoredEntry | None] = {}  # `None` removes one.
+        self.waits: dict[tuple[str], Values | None] = {}
         self.statements: list[Executable] = []
+        self.decisions: list[Decision[Any]] = []
         self.size = 0
         self.ticks_to_fill = 0  # How much longer it stays open, once it is wanted.
         self.filled = trio.Event()  # It has its first change.
@@ -72,24 +89,38 @@ class Commit:
         _upsert(connection, runs, list(self.runs.values()))
         _upsert(connection, journal, self.rows)
         if self.entries:
-            self._write_entries(connection)
+            _put_or_remove(connection, entries, self.entries)
+        if self.waits:
+            _put_or_remove(connection, waits, self.waits)
         for statement in self.statements:
             connection.execute(statement)
+        for decision in self.decisions:
+            decision.result = decision.work(connection)
 
     def finish(self) -> None:
         # Runs keep a reference to their last commit, which must not keep its rows alive.
-        self.runs, self.rows, self.entries, self.statements = {}, [], {}, []
+        self.runs, self.rows, self.entries, self.waits, self.statements = {}, [], {}, {}, []
         self.done.set()
         if self._first_wait_over is not None:
             self._first_wait_over.set()  # So that all wake in one tick, and share the next commit.
+        decisions, self.decisions = self.decisions, []
+        for decision in decisions:
+            if decision.then is not None:
+                decision.then(decision.result)
 
-    def _write_entries(self, connection: Connection) -> None:
-        changes = self.entries.items()
-        _upsert(connection, entries, [(*key, *entry) for key, entry in changes if entry])
-        if removed := [
-            dict(zip(_ENTRY_KEY, key, strict=True)) for key, entry in changes if not entry
-        ]:
-            connection.execute(_REMOVE_ENTRY, removed)
+
+def _put_or_remove(
+    connection: Connection, table: Table, changes: Mapping[Any, Values | None]
+) -> None:
+    _upsert(connection, table, [(*key, *rest) for key, rest in changes.items() if rest])
+    names = table.primary_key.columns.keys()
+    if removed := [dict(zip(names, key, strict=True)) for key, rest in changes.items() if not rest]:
+        connection.execute(_removal(table), removed)
+
+
+@cache
+def _removal(table: Table) -> Executable:
+    return delete(table).where(*(column == bindparam(column.name) for column in table.primary_key))
 
 
 def _upsert(connection: Connection, table: Table, rows: Sequence[Values]) -> None:

@@ -8,7 +8,7 @@ A database that has frozen gives no error, so a write that takes too long counts
 """
 
 import logging
-import time
+import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
@@ -16,13 +16,14 @@ from functools import partial
 from typing import Any, TypeVar
 
 import trio
-from sqlalchemy import Executable, Row
-from sqlalchemy.exc import DataError, DBAPIError, InterfaceError, InternalError, OperationalError
+from sqlalchemy import Connection, Executable, Row
+from sqlalchemy.exc import DataError, InterfaceError, InternalError, OperationalError
 
 from yukta.model import Invalid, Unavailable
 
 from ._backend import Backend
-from ._commit import Commit
+from ._commit import Commit, Decision
+from ._fence import Fence
 from ._gil import GilYielder
 
 Result = TypeVar("Result")
@@ -50,7 +51,8 @@ class Database:
         self.durable = backend.durable
         self.gil_yielder = GilYielder()
         self.reading: trio.Nursery | None = None  # For reads that their callers may abandon.
-        self.is_standby = False  # Another server writes, so what is read can change under us.
+        self.fence: Fence | None = None  # A store that is not shared needs none.
+        self.last_write = -math.inf  # When the newest commit that is durable was begun.
         self.failed_commits = 0
         self.pending = Commit(1)
         self._taken = Commit(0)
@@ -58,7 +60,6 @@ class Database:
         self.newest: Commit | None = None  # The last commit that was given any change.
         self._failure: str | None = None
         self._writer_calls: dict[object, float] = {}  # When each unfinished call began, in order.
-        self._last_write = time.monotonic()
         self._writer_limiter = trio.CapacityLimiter(1)
         self._reader_limiter = trio.CapacityLimiter(_READERS)
 
@@ -90,6 +91,26 @@ class Database:
 
     def submit(self, *statements: Executable) -> None:
         self.change(0).statements.extend(statements)
+
+    def decide(
+        self, work: Callable[[Connection], Result], then: Callable[[Result], None] | None = None
+    ) -> Decision[Result]:
+        """Add a decision to the pending commit. It comes after all the commit's other changes."""
+        commit = self.change(0)
+        commit.decisions.append(decision := Decision(work, then))
+        commit.wanted.set()
+        return decision
+
+    async def decided(self, work: Callable[[Connection], Result]) -> Result:
+        """Like `decide`, and wait for the result as `confirm` does."""
+        decision = self.decide(work)
+        await self.confirm_decisions()
+        return decision.result
+
+    async def confirm_decisions(self) -> None:
+        """Like `confirm`, which in memory does not wait for changes to be made."""
+        self._write_if_in_memory()
+        await self.confirm()
 
     @property
     def uncommitted(self) -> tuple[Commit, Commit]:
@@ -126,9 +147,13 @@ class Database:
         elif not await self.newest.is_done_within(_CONFIRM_TIMEOUT):
             raise Unavailable(f"The store is not taking writes: {self.outage or 'it is too slow'}")
 
+    async def confirm_lease(self) -> None:
+        """After a freeze, find out whether this server still owns its runs, before it acts."""
+        while self.fence and trio.current_time() - self.last_write > self.fence.lease / 2:
+            self.change(0)
+            await self.barrier()
+
     def require_available(self) -> None:
-        if self.is_standby:
-            raise Unavailable("This server is a standby, and only answers reads")
         if self.outage is not None:
             raise Unavailable(f"The store is not taking writes: {self.outage}")
 
@@ -136,10 +161,7 @@ class Database:
         self, query: Executable, given: Mapping[str, object] | None = None
     ) -> Sequence[Row[*tuple[Any, ...]]]:
         """What has been committed. Call `barrier` first to see your own changes."""
-        if not self.durable and self.newest is self.pending:
-            commit = self._take_pending()
-            self._write(commit)
-            commit.finish()
+        self._write_if_in_memory()
 
         def read() -> Sequence[Row[*tuple[Any, ...]]]:
             with self.backend.engine.connect() as connection:
@@ -178,16 +200,6 @@ class Database:
         finally:
             del self._writer_calls[use]
 
-    async def try_to_take_over(self) -> bool:
-        """A standby writes nothing, so this is also how it learns of an outage."""
-        try:
-            is_owner = await self.maintain(self.backend.take_over)
-        except DBAPIError as error:
-            self._failure = str(error.orig)
-            return False
-        self._failure = None
-        return is_owner
-
     async def write_forever(self) -> None:
         while True:
             await self.pending.filled.wait()
@@ -199,20 +211,27 @@ class Database:
                     break
                 self.pending.ticks_to_fill -= 1
                 await trio.lowlevel.checkpoint()
-            await self._commit(self._take_pending())
+            if self.newest is self.pending:  # In memory, a read may have written it meanwhile.
+                await self._commit(self._take_pending())
 
     async def renew_lease_forever(self, lease: float) -> None:
-        """Write an empty commit when idle, so the database does not take the owner for frozen."""
+        """Write an empty commit when idle, so that no other server takes this one for frozen."""
         was_stalled = False
         while True:
-            await trio.sleep(lease / 4)
+            await trio.sleep(lease / 10)
             if self._stall and not was_stalled:
                 log.error("The store is not taking writes, so runs wait: %s", self._stall)
             elif was_stalled and not self._stall:
                 log.warning("The store answers again")
             was_stalled = bool(self._stall)
-            if time.monotonic() - self._last_write > lease / 5:  # The database keeps real time.
+            if trio.current_time() - self.last_write > lease / 20:
                 self.change(0)
+
+    def _write_if_in_memory(self) -> None:
+        if not self.durable and self.newest is self.pending:
+            commit = self._take_pending()
+            self._write(commit)
+            commit.finish()
 
     def _take_pending(self) -> Commit:
         commit = self._taken = self.pending
@@ -223,6 +242,7 @@ class Database:
 
     async def _commit(self, commit: Commit) -> None:
         while True:
+            began = trio.current_time()
             try:
                 await self.maintain(partial(self._write, commit))
             except _OUTAGES as error:
@@ -234,13 +254,18 @@ class Database:
             else:
                 if self._failure is not None:
                     log.warning("The store is taking writes again")
-                self._failure = None
+                self._failure, self.last_write = None, began
                 commit.finish()
                 return
 
     def _write(self, commit: Commit) -> None:
-        self.backend.commit(commit.number, commit.write)
-        self._last_write = time.monotonic()
+        def write(connection: Connection) -> None:
+            if self.fence is None or self.fence.advance(connection, commit.number):
+                if commit.decisions:
+                    self.backend.exclude_others(connection)
+                commit.write(connection)
+
+        self.backend.commit(commit.number, write)
 
     async def _read_unless_stalled(
         self, read: Callable[[], Result], nursery: trio.Nursery

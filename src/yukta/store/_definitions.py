@@ -76,7 +76,7 @@ class Definitions:
             select(func.count()).where(*conditions).scalar_subquery()
             for conditions in (
                 [versions.c.session_id == session_id],
-                [runs.c.session_id == session_id],
+                [runs.c.session_id == session_id, runs.c.status.is_not(None)],
                 [entries.c.session_id == session_id, is_alive],
             )
         ]
@@ -112,8 +112,10 @@ class Definitions:
         forgotten = [version.id for version in earlier[VERSIONS_KEPT - 1 :]]
         row = select(literal(content_hash), literal(encode_json(workflow)))
         is_new = ~exists().where(definitions.c.content_hash == content_hash)
+        # As a decision, since another server may be adding or removing the same definition.
+        add = insert(definitions).from_select(["content_hash", "body"], row.where(is_new))
+        self._database.decide(lambda connection: connection.execute(add).close())
         self._database.submit(
-            insert(definitions).from_select(["content_hash", "body"], row.where(is_new)),
             insert(versions).values(
                 session_id=session_id,
                 workflow_id=workflow.workflow_id,

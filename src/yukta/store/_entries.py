@@ -3,15 +3,17 @@
 import math
 
 from cachetools import LRUCache
-from sqlalchemy import bindparam, delete, func, or_, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select
 
 from yukta.model import Json, decode_json, digest, encode_json, now
 
 from ._commit import StoredEntry
 from ._database import Database
+from ._locks import Locks
 from ._schema import entries
 
 _THE_SERVER = ""
+_TURNS = "turns"  # Other spaces are digests, so no plugin can name this one.
 _SPACES_COUNTED = 4096
 _UNCOUNTED = 2**62
 _OVERHEAD = 100
@@ -34,16 +36,18 @@ class Entries:
     def __init__(
         self,
         database: Database,
+        locks: Locks,
         session_id: str = _THE_SERVER,
         upper_bounds: LRUCache[tuple[str, str], int] | None = None,
     ) -> None:
         self._database = database
+        self._locks = locks
         self._session_id = session_id
         # By session and space: its last count, plus one for each value put since.
         self._upper_bounds = LRUCache(_SPACES_COUNTED) if upper_bounds is None else upper_bounds
 
     def of(self, session_id: str) -> "Entries":
-        return Entries(self._database, session_id, self._upper_bounds)
+        return Entries(self._database, self._locks, session_id, self._upper_bounds)
 
     async def get(self, space: str, key: str) -> Json:
         """The value, or `None`."""
@@ -60,6 +64,8 @@ class Entries:
     async def has_room(self, space: str, most: int) -> bool:
         """Whether the space has fewer than `most` keys. It is counted only when near that."""
         name = (self._session_id, space)
+        if self._locks.has_had_company:  # Other servers may have added keys.
+            self._upper_bounds.pop(name, None)
         if (before := self._upper_bounds.setdefault(name, _UNCOUNTED)) < most:
             return True
         await self._database.barrier()
@@ -77,6 +83,21 @@ class Entries:
                 self._upper_bounds[name] += 1
         commit = self._database.change(_OVERHEAD + (len(entry.value) if entry else 0))
         commit.entries[self._session_id, digest(space), digest(key)] = entry
+
+    async def reserve_turn(self, key: str, interval: float) -> float:
+        """The next free time in a series that all servers share, spaced by `interval` seconds."""
+        place, time = {"session_id": _THE_SERVER, "space": _TURNS, "key": digest(key)}, now()
+        named = [entries.c[name] == value for name, value in place.items()]
+
+        def reserve(connection: Connection) -> float:
+            taken = connection.scalar(delete(entries).where(*named).returning(entries.c.expires_at))
+            turn = max(time, taken or 0)
+            connection.execute(
+                insert(entries), {**place, "value": b"0", "expires_at": turn + interval}
+            )
+            return turn
+
+        return await self._database.decided(reserve)
 
     def clear(self) -> None:
         """Delete them all. This runs last in the pending commit, so it also covers its puts."""

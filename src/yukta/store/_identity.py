@@ -1,7 +1,7 @@
-"""A store's secret key, and whether it is a restored copy.
+"""What a store knows of itself: its secret key, its downtime, and whether it is a restored copy.
 
-Both are entries of the server. They are written while the store is opened or copied, so they are
-durable before anything depends on them. The functions here block.
+All are entries of the server, written as the store is opened, closed or copied. The functions here
+block.
 """
 
 import secrets
@@ -14,29 +14,41 @@ from yukta.model import Json, decode_json, encode_json
 from ._schema import entries
 
 _SPACE = "store"  # Other spaces are digests, so no plugin can name this one.
-_KEY, _RESTORED, _LOCATION = "key", "restored", "home"
+_KEY, _RESTORED, _LOCATION, _UPTIME = "key", "restored", "home", "uptime"
 
 
-class Identity(NamedTuple):
+class Uptime(NamedTuple):
+    """The store is up while any server has it open."""
+
+    since: float
+    downtime: float  # In all, before that.
+    last_noted: float
+
+
+def read_key(connection: Connection) -> bytes:
     """A copy has the key of its original, so its version ids stay what they were."""
-
-    key: bytes
-    is_restored: bool
-
-
-def new_identity() -> Identity:
-    return Identity(secrets.token_bytes(32), is_restored=False)
-
-
-def read_identity(connection: Connection) -> Identity | None:
-    """`None` until an owner has given the store a key."""
-    key = _get(connection, _KEY)
-    return Identity(bytes.fromhex(key), bool(_get(connection, _RESTORED))) if key else None
+    return bytes.fromhex(_get(connection, _KEY))
 
 
 def ensure_key(connection: Connection) -> None:
     if _get(connection, _KEY) is None:
-        _set(connection, _KEY, new_identity().key.hex())
+        _set(connection, _KEY, secrets.token_hex(32))
+
+
+def read_uptime(connection: Connection, time: float) -> Uptime:
+    return Uptime(*_get(connection, _UPTIME) or (time, 0, time))
+
+
+def note_uptime(connection: Connection, time: float) -> None:
+    _set(connection, _UPTIME, [*read_uptime(connection, time)._replace(last_noted=time)])
+
+
+def count_downtime(connection: Connection, time: float) -> Uptime:
+    """At a boot."""
+    _, downtime, last_noted = read_uptime(connection, time)
+    uptime = Uptime(time, downtime + max(0, time - last_noted), time)
+    _set(connection, _UPTIME, [*uptime])
+    return uptime
 
 
 def record_location(connection: Connection, location: str) -> None:
@@ -52,6 +64,14 @@ def mark_restored(connection: Connection) -> None:
     _set(connection, _RESTORED, True)
 
 
+def is_restored(connection: Connection) -> bool:
+    return bool(_get(connection, _RESTORED))
+
+
+def take_restored_mark(connection: Connection) -> bool:
+    return bool(connection.execute(delete(entries).where(_named(_RESTORED))).rowcount)
+
+
 def _get(connection: Connection, name: str) -> Json:
     value = connection.scalar(select(entries.c.value).where(_named(name)))
     return None if value is None else decode_json(value)
@@ -65,6 +85,3 @@ def _set(connection: Connection, name: str, value: Json) -> None:
 
 def _named(name: str) -> ColumnElement[bool]:
     return and_(entries.c.session_id == "", entries.c.space == _SPACE, entries.c.key == name)
-
-
-UNMARK_RESTORED = delete(entries).where(_named(_RESTORED))

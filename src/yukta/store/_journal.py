@@ -29,7 +29,7 @@ from sqlalchemy import (
 from yukta.model import BadInput, encode_json
 
 from ._database import Database
-from ._schema import journal
+from ._schema import journal, runs
 
 # SQLite's driver binds a bytearray as it is, but looks for an adapter for bytes and for None.
 _NEWLINE = bytearray(b"\n")
@@ -63,6 +63,14 @@ def _pages_query() -> Executable:
 
 
 _PAGES = _pages_query()  # Building it takes longer than running it.
+_ENDS = select(
+    runs.c.id,
+    select(journal.c.position + journal.c["count"])
+    .where(journal.c.run_id == runs.c.id, journal.c.feed == bindparam("feed"))
+    .order_by(journal.c.position.desc())
+    .limit(1)
+    .scalar_subquery(),
+).where(runs.c.id.in_(bindparam("ids", expanding=True)), runs.c.ended_at.is_(None))
 
 
 class Page(NamedTuple):
@@ -232,6 +240,12 @@ class Journal(dict[str, Feed]):
         if (feed := self.pop(name, None)) is not None:
             self._database.submit(delete(journal).where(feed._rows))
 
+    def wake_readers(self) -> None:
+        """Set every feed's `grown`, when it will grow no further in this process."""
+        for feed in self.values():
+            if feed._grown is not None:
+                feed._grown.set()
+
     def drop_states(self) -> None:
         """Stop writing the feeds' states, when the run will never be resumed from them."""
         for feed in self.values():
@@ -272,6 +286,14 @@ async def load_journals(database: Database, run_ids: Collection[str]) -> dict[st
         feed.state = Raw(state) if state else None
     await _preload(database, {k: v for k, v in journals.items() if v.size < _SMALL_JOURNAL})
     return journals
+
+
+async def feed_ends(database: Database, run_ids: Collection[str], name: str) -> dict[str, float]:
+    """Where that feed ends, for each of these runs that is unfinished."""
+    return {
+        run_id: end or 0
+        for run_id, end in await database.fetch(_ENDS, {"ids": [*run_ids], "feed": name})
+    }
 
 
 async def _preload(database: Database, journals: dict[str, Journal]) -> None:

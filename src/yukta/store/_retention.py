@@ -1,7 +1,7 @@
 """Removing ended runs by age and by size, in pieces small enough not to hold up the writer.
 
 A run is first hidden, which is atomic, and then cleared out. Whatever a crash leaves hidden is
-cleared out after the next boot.
+cleared out by the next sweep.
 """
 
 import logging
@@ -16,6 +16,7 @@ from sqlalchemy import (
     Select,
     and_,
     delete,
+    exists,
     func,
     or_,
     select,
@@ -28,8 +29,9 @@ from yukta.model import Status, Unavailable, now
 from yukta.settings import Settings
 
 from ._database import Database
+from ._locks import Locks
 from ._runs import IN_DOUBT, IS_UNFINISHED
-from ._schema import audit, definitions, entries, journal, runs, versions
+from ._schema import audit, definitions, entries, journal, runs, servers, versions
 
 _SWEEPS_PER_AGE = 30
 _RUNS_AT_ONCE = 200
@@ -47,8 +49,9 @@ log = logging.getLogger("yukta.store")
 class Retention:
     """Never removes a run that is unfinished, or unresolved and aborted or in doubt."""
 
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, locks: Locks, settings: Settings) -> None:
         self._database = database
+        self._locks = locks
         self._max_age = settings.retention.max_age
         self._max_size = settings.retention.max_size
         if not database.durable:
@@ -57,19 +60,13 @@ class Retention:
         self._began = math.inf
         self._is_too_large = False  # Whether the last sweep left it above `retention.max-size`.
 
-    async def hidden_runs(self) -> list[str]:
-        hidden = select(runs.c.id).where(runs.c.status.is_(None))
-        return [row.id for row in await self._database.fetch(hidden)]
-
-    async def sweep_forever(self, hidden: Sequence[str]) -> None:
+    async def sweep_forever(self) -> None:
         """Sweep daily under the default age limit, and whenever the store has grown by a tenth."""
         self._began = now()
         while True:
             try:
-                while hidden:
-                    await self.clear_out(hidden[:_RUNS_AT_ONCE])
-                    hidden = hidden[_RUNS_AT_ONCE:]
-                await self.sweep()
+                async with self._locks.take("retention"):
+                    await self.sweep()
             except (Unavailable, OperationalError, sqlite3.OperationalError) as error:
                 log.warning("Retention will try again: %s", error)
             pause = max(1.0, self._max_age / _SWEEPS_PER_AGE or math.inf)
@@ -77,12 +74,11 @@ class Retention:
                 await self._database.growth(self._max_size // 10 or _MOST_IN_MEMORY)
 
     async def sweep(self) -> None:
-        removed = await self._remove_old() + await self._remove_excess()
-        if removed:
+        await self._remove_hidden()
+        if await self._remove_old() + await self._remove_excess():
             used = select(versions.c.content_hash).union(select(runs.c.content_hash))
-            self._database.submit(
-                delete(definitions).where(definitions.c.content_hash.not_in(used))
-            )
+            unused = delete(definitions).where(definitions.c.content_hash.not_in(used))
+            self._database.decide(lambda connection: connection.execute(unused).close())
             await self._database.barrier()
         while await self._database.maintain(self._database.backend.reclaim):
             await trio.lowlevel.checkpoint()
@@ -107,6 +103,13 @@ class Retention:
             await trio.lowlevel.checkpoint()
         self._database.submit(delete(runs).where(runs.c.id.in_(run_ids)))
         await self._database.barrier()
+
+    async def _remove_hidden(self) -> None:
+        """A root that was never shown may hold a ticket, so it first goes to whoever claims it."""
+        is_abandoned = runs.c.parent_id.is_not(None) & runs.c.owner.not_in(select(servers.c.epoch))
+        await self._remove_oldest(
+            runs.c.status.is_(None), runs.c.ended_at.is_not(None) | is_abandoned
+        )
 
     async def _remove_old(self) -> int:
         await self._delete_any(entries.c.expires_at, before=now())
@@ -140,17 +143,19 @@ class Retention:
         chain = func.coalesce(runs.c.chain_id, runs.c.root_id)
         is_in_doubt = and_(runs.c.unresolved.is_not(None), runs.c.unresolved == IN_DOUBT)
         aborted = of_runs(runs.c.id, is_in_doubt, runs.c.status == Status.ABORTED.value)
+        root = runs.alias("root")
+        has_open_root = exists().where(root.c.id == runs.c.root_id, root.c.ended_at.is_(None))
         read_by = now() - _READING_TIME
         # A repair of its chain continues a child that failed, and cannot if that is gone.
         may_be_continued = chain.in_(of_runs(chain, is_in_doubt)) | and_(
-            chain.in_(of_runs(chain, IS_UNFINISHED)),
             runs.c.parent_id.is_not(None),
             runs.c.ended_at > now() - _RETRYING_TIME,
+            has_open_root | chain.in_(of_runs(chain, IS_UNFINISHED, runs.c.chain_id.is_not(None))),
         )
         return [
             runs.c.ended_at.is_not(None),
             or_(
-                runs.c.root_id.not_in(of_runs(runs.c.id, IS_UNFINISHED)),
+                ~has_open_root,
                 runs.c.ended_at < (read_by if self._began < read_by else 0),
             ),
             runs.c.unresolved.is_distinct_from(IN_DOUBT),

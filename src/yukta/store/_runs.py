@@ -1,7 +1,7 @@
 """The table of runs: one row each, rewritten whenever the run as a whole changes."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from sqlalchemy import (
     bindparam,
     func,
     select,
+    text,
     tuple_,
     update,
 )
@@ -22,7 +23,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from yukta.model import UNFINISHED, Status, new_id, read_cursor
 
 from ._database import Database
-from ._schema import runs
+from ._schema import OPEN_CHILD, OPEN_ROOT, runs
 
 # Why a run is unresolved. Retention keeps one that is in doubt, or aborted.
 FAILED = "FAILED"
@@ -46,18 +47,18 @@ _CONDITIONS: dict[str, ColumnElement[bool]] = {
     "last_id": tuple_(runs.c.started_at, runs.c.id)
     < tuple_(bindparam("last_start"), bindparam("last_id")),
 }
-_NEWEST = (
-    select(runs)
-    .where(runs.c.status.is_not(None))
-    .order_by(runs.c.started_at.desc(), runs.c.id.desc())
-)
+_IS_SHOWN = runs.c.status.is_not(None)
+_NEWEST = select(runs).where(_IS_SHOWN).order_by(runs.c.started_at.desc(), runs.c.id.desc())
 _ONE = _NEWEST.where(_CONDITIONS["id"])
 IS_UNFINISHED = runs.c.status.in_([status.value for status in UNFINISHED])
-_UNFINISHED = _NEWEST.where(IS_UNFINISHED)
+_NAMED = select(runs).where(runs.c.id.in_(bindparam("ids", expanding=True)))
+_BELOW = select(runs).where(
+    text(OPEN_CHILD), runs.c.root_id.in_(bindparam("ids", expanding=True)), _IS_SHOWN
+)
 _KEYED = (
     select(runs)
     .where(runs.c.idempotency_key > bindparam("first"), runs.c.idempotency_key < bindparam("end"))
-    .where(runs.c.status.is_not(None))
+    .where(_IS_SHOWN)
     .order_by(runs.c.idempotency_key)
 )
 
@@ -78,6 +79,9 @@ class RunRow(Struct, kw_only=True):
     parent_id: str | None = None
     chain_id: str | None = None
     unresolved: str | None = None
+    owner: int | None = None
+    wake_at: float | None = None
+    abort_reason: str | None = None
     size: int = 0
     detail: bytes = b""
 
@@ -111,12 +115,16 @@ class Runs:
         tree = update(runs).where(_CONDITIONS["unresolved"], runs.c.root_id == root_id)
         self._database.submit(tree.values(unresolved=None))
 
+    def discard(self, run_id: str, time: float) -> None:
+        """Leave a run that was never shown to retention."""
+        self._database.submit(update(runs).where(runs.c.id == run_id).values(ended_at=time))
+
     def forget_keys(self, run_ids: Collection[str]) -> None:
         keyed = update(runs).where(runs.c.id.in_(run_ids))
         self._database.submit(keyed.values(idempotency_key=None))
 
     async def count_unresolved(self) -> int:
-        query = select(func.count()).where(_CONDITIONS["unresolved"], runs.c.status.is_not(None))
+        query = select(func.count()).where(_CONDITIONS["unresolved"], _IS_SHOWN)
         return int((await self._database.fetch(query))[0][0])
 
     async def get(self, run_id: str) -> RunRow | None:
@@ -126,9 +134,28 @@ class Runs:
         """The runs whose idempotency key is `key/<place>`, in the order of their places."""
         return await self._fetch(_KEYED, {"first": f"{key}/", "end": f"{key}0"})
 
-    async def unfinished(self) -> list[RunRow]:
-        """Oldest first."""
-        return (await self._fetch(_UNFINISHED, {}))[::-1]
+    async def trees(self, root_ids: Collection[str]) -> list[RunRow]:
+        """These roots, hidden or not, and the unfinished runs below them."""
+        given = {"ids": [*root_ids]}
+        return await self._fetch(_NAMED, given) + await self._fetch(_BELOW, given)
+
+    async def unfinished(self, wanted: RunFilter, limit: int | None = None) -> list[RunRow]:
+        """Newest first."""
+        given = _values_of(wanted)
+        conditions = (_Likely(_CONDITIONS[name]) for name in given)
+        return await self._fetch(_NEWEST.where(IS_UNFINISHED, *conditions).limit(limit), given)
+
+    async def count_unfinished(self, session_id: str | None = None) -> dict[str, int]:
+        """By session, for those that have any."""
+        query = select(runs.c.session_id, func.count()).where(IS_UNFINISHED)
+        if session_id is not None:
+            query = query.where(_Likely(runs.c.session_id == session_id))
+        query = query.group_by(runs.c.session_id)
+        return {row[0]: row[1] for row in await self._database.fetch(query)}
+
+    async def count_parked(self) -> int:
+        query = select(func.count()).where(text(OPEN_ROOT), runs.c.owner == 0)
+        return int((await self._database.fetch(query))[0][0])
 
     async def page(self, wanted: RunFilter, limit: int, after: str | None = None) -> list[RunRow]:
         """Newest first, from the one that follows the run whose `cursor` is `after`."""
@@ -140,13 +167,14 @@ class Runs:
         return await self._fetch(query, {**given, "limit": limit})
 
     async def _fetch(self, query: Executable, given: Mapping[str, object]) -> list[RunRow]:
-        rows = [
-            RunRow(**dict(zip(RunRow.__struct_fields__, values, strict=True)))
-            for values in await self._database.fetch(query, given)
-        ]
-        for row in rows:
-            row.status = Status(row.status)
-        return rows
+        return as_rows(await self._database.fetch(query, given))
+
+
+def as_rows(found: Iterable[Sequence[Any]]) -> list[RunRow]:
+    rows = [RunRow(**dict(zip(RunRow.__struct_fields__, each, strict=True))) for each in found]
+    for row in rows:
+        row.status = Status(row.status or Status.PENDING)
+    return rows
 
 
 def _values_of(wanted: RunFilter) -> dict[str, object]:
@@ -156,11 +184,11 @@ def _values_of(wanted: RunFilter) -> dict[str, object]:
         given["status"] = str(wanted.status)
     if given.pop("unresolved", None) is not None:
         given["unresolved" if wanted.unresolved else "resolved"] = True
-    text = given.pop("text", "").lower()
-    if len(text) >= _ID_LENGTH:
-        given["id"] = text
-    elif text:
-        given["text"] = _LIKE_SPECIAL.sub(r"/\g<0>", text)
+    part = given.pop("text", "").lower()
+    if len(part) >= _ID_LENGTH:
+        given["id"] = part
+    elif part:
+        given["text"] = _LIKE_SPECIAL.sub(r"/\g<0>", part)
     return given
 
 

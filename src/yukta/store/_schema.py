@@ -6,6 +6,7 @@ NUL all survive. Times are seconds since 1970. Every change here needs a migrati
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     Double,
     Index,
@@ -25,12 +26,44 @@ metadata = MetaData()
 Id = Text().with_variant(Text(collation="C"), "postgresql")
 Serial = BigInteger().with_variant(Integer(), "sqlite")
 
-owner = Table(
-    "owner",
+
+def _index_where(condition: str, name: str, *columns: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
+
+
+servers = Table(
+    "servers",
     metadata,
-    Column("name", Text, nullable=False),
-    Column("epoch", BigInteger, nullable=False),
+    Column("epoch", Serial, primary_key=True),
+    Column("instance", Id, nullable=False),  # A restored database may give an epoch out again.
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("address", Text),
+    Column("url", Text),
+    Column("started_at", Double, nullable=False),
+    Column("renewed_at", Double, nullable=False),
     Column("last_commit", BigInteger, nullable=False),
+    Column("last_notice", BigInteger, nullable=False),
+    Column("is_ready", Boolean, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+notices = Table(
+    "notices",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("sender", BigInteger, nullable=False),
+    Column("topic", Id, nullable=False),
+    Column("subject", Text, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+locks = Table(
+    "locks",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("name", Id, nullable=False, index=True),
+    Column("owner", BigInteger, nullable=False),
 )
 
 sessions = Table(
@@ -58,13 +91,10 @@ versions = Table(
     Column("note", LargeBinary),
 )
 
-
-def _index_where_set(name: str, column: str, *others: str) -> Index:
-    is_set = text(f"{column} IS NOT NULL")
-    return Index(name, column, *others, sqlite_where=is_set, postgresql_where=is_set)
-
-
-_UNRESOLVED = text("unresolved IS NOT NULL")
+# SQLite uses a partial index only for a query that repeats its condition.
+OPEN_ROOT = "ended_at IS NULL AND parent_id IS NULL"
+OPEN_CHILD = "ended_at IS NULL AND parent_id IS NOT NULL"
+WANTS_A_SLOT = "stage < 2"
 
 runs = Table(
     "runs",
@@ -82,15 +112,20 @@ runs = Table(
     Column("parent_id", Id),
     Column("chain_id", Id),  # The first of the runs that its root continues, if it continues any.
     Column("unresolved", Id),
+    Column("owner", BigInteger),  # These three are explained in `_ownership.py`.
+    Column("wake_at", Double),
+    Column("abort_reason", Id),
     Column("size", BigInteger, nullable=False),
     Column("detail", LargeBinary, nullable=False),
     Index("runs_by_time", "started_at"),
     Index("runs_by_session", "session_id", "started_at"),
     Index("runs_by_workflow", "session_id", "workflow_id", "started_at"),
     Index("runs_by_status", "status", "started_at"),
-    _index_where_set("runs_by_key", "idempotency_key"),
-    _index_where_set("runs_by_parent", "parent_id", "started_at"),
-    Index("runs_unresolved", "started_at", sqlite_where=_UNRESOLVED, postgresql_where=_UNRESOLVED),
+    _index_where("idempotency_key IS NOT NULL", "runs_by_key", "idempotency_key"),
+    _index_where("parent_id IS NOT NULL", "runs_by_parent", "parent_id", "started_at"),
+    _index_where("unresolved IS NOT NULL", "runs_unresolved", "started_at"),
+    _index_where(OPEN_ROOT, "runs_by_owner", "owner", "wake_at"),
+    _index_where(OPEN_CHILD, "runs_by_root", "root_id"),
     info={
         "fixed": {
             "session_id",
@@ -100,8 +135,50 @@ runs = Table(
             "started_at",
             "parent_id",
             "chain_id",
+            "owner",
+            "wake_at",
+            "abort_reason",
         }
     },
+)
+
+waits = Table(
+    "waits",
+    metadata,
+    Column("place", Id, primary_key=True),  # Its run's id, a dot, and its order within that run.
+    Column("session_id", Id, nullable=False),
+    Column("since", Double, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("waits_by_time", "since", "place"),
+    Index("waits_by_session", "session_id", "since", "place"),
+)
+
+tickets = Table(
+    "tickets",
+    metadata,
+    Column("run_id", Id, nullable=False),
+    Column("session_id", Id, nullable=False),
+    Column("workflow_id", Id, nullable=False),
+    Column("lane", Id),
+    Column("lane_limit", BigInteger, nullable=False),
+    Column("rank", Double, nullable=False),
+    Column("stage", Integer, nullable=False),
+    Column("displaced_by", Id),
+    Column("arrival", Serial, primary_key=True),
+    Index("tickets_by_run", "run_id", unique=True),
+    _index_where("lane IS NOT NULL", "tickets_by_lane", "lane", "stage", "rank", "arrival"),
+    _index_where(
+        WANTS_A_SLOT, "tickets_for_slot", "session_id", "workflow_id", "rank", "stage", "arrival"
+    ),
+)
+
+ticket_counts = Table(
+    "ticket_counts",
+    metadata,
+    Column("session_id", Id, primary_key=True),
+    Column("workflow_id", Id, primary_key=True),
+    Column("stage", Integer, primary_key=True),
+    Column("count", BigInteger, nullable=False),
 )
 
 journal = Table(

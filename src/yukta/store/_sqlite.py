@@ -1,8 +1,11 @@
 """SQLite: one file in the data folder, or the same tables in memory."""
 
+import fcntl
+import os
+import socket
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import cast
 
@@ -12,12 +15,13 @@ from sqlalchemy.exc import DatabaseError
 
 from yukta.model import Conflict, NotFound, Unavailable
 
-from ._backend import Backend, this_process
-from ._identity import mark_restored
+from ._backend import Backend
+from ._identity import ensure_key, mark_restored
 from ._schema import metadata
 from ._upgrade import stored_revision, upgrade
 
 FILE_NAME = "yukta.db"
+_NO_TURNS = nullcontext()
 _PAGES_PER_RECLAIM = 512
 _LARGEST_CHECKED = 256 * 2**20  # The check reads every page, which would hold up a larger boot.
 _WRITER_PRAGMAS = """
@@ -35,7 +39,6 @@ _MEMORY_PRAGMAS = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA secure_delete = OFF"
 class _Sqlite(Backend):
     _writer: Connection
     _driver: sqlite3.Connection
-    _last_commit: int
 
     def __init__(self, location: str, pool: type[QueuePool | StaticPool]) -> None:
         self.engine = _engine(location, pool)
@@ -45,12 +48,10 @@ class _Sqlite(Backend):
         self._held.close()
 
     def commit(self, number: int, write: Callable[[Connection], None]) -> None:
-        if number > self._last_commit:
-            with self._writer.begin():
-                # The driver's own would leave a migration's DDL outside the transaction.
-                self._driver.execute("BEGIN")
-                write(self._writer)
-            self._last_commit = number
+        with self._writer.begin():
+            # The driver's own would leave a migration's DDL outside the transaction.
+            self._driver.execute("BEGIN IMMEDIATE")
+            write(self._writer)
 
     def used_bytes(self) -> int:
         return (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma(
@@ -68,17 +69,22 @@ class _Sqlite(Backend):
         self._held.callback(self.engine.dispose)
         self._writer = self._held.enter_context(self.engine.connect())
         self._driver = cast(sqlite3.Connection, self._writer.connection.driver_connection)
-        self._last_commit = -1  # Number 0 makes the tables.
 
     def _pragma(self, name: str) -> int:
         return int(self._driver.execute(f"PRAGMA {name}").fetchall()[0][0])
 
 
 class SqliteFile(_Sqlite):
-    """The default store. Once any of it is found damaged, nothing more is written to it."""
+    """The default store. Once any of it is found damaged, nothing more is written to it.
 
-    def __init__(self, folder: Path) -> None:
+    Processes that share it take turns to write by a lock on the folder. That wakes the next one at
+    once, where SQLite's own handler would sleep.
+    """
+
+    def __init__(self, folder: Path, is_shared: bool = False) -> None:
         super().__init__(str(folder / FILE_NAME), QueuePool)
+        self.is_shared = is_shared
+        self._turns = -1  # A descriptor of the folder, once it is open.
         self._folder = folder
         self._file = folder / FILE_NAME
         self._damage: str | None = None
@@ -88,8 +94,9 @@ class SqliteFile(_Sqlite):
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._take_folder()
-            if not self._file.exists():
-                self._create()
+            with self._turn():
+                if not self._file.exists():
+                    self._create()
             size = _require_contents(self._file)
             self._connect()
             with self._writer.begin():  # Before the pragmas, which write.
@@ -97,7 +104,8 @@ class SqliteFile(_Sqlite):
                     raise _damaged(self._file, "it holds none of a store's tables")
                 if size <= _LARGEST_CHECKED:
                     _check_pages(self._writer, self._file)
-            self._driver.executescript(_WRITER_PRAGMAS)
+            with self._turn():
+                self._driver.executescript(_WRITER_PRAGMAS)
             self.commit(0, upgrade)
         except (OSError, DatabaseError, sqlite3.Error) as error:
             cause = getattr(error, "orig", error)
@@ -106,11 +114,13 @@ class SqliteFile(_Sqlite):
     def commit(self, number: int, write: Callable[[Connection], None]) -> None:
         if self._damage is not None:
             raise _damaged(self._file, self._damage)
-        super().commit(number, write)
+        with self._turn() if self.is_shared else _NO_TURNS:
+            super().commit(number, write)
 
     def reclaim(self) -> bool:
         try:
-            return self._damage is None and super().reclaim()
+            with self._turn():
+                return self._damage is None and super().reclaim()
         except sqlite3.DatabaseError as error:
             self._refuse_damage(error)
             raise
@@ -136,19 +146,33 @@ class SqliteFile(_Sqlite):
 
     def _take_folder(self) -> None:
         """The lock goes with the process, so a crash leaves none behind."""
-        import filelock
-
-        owner_file = self._folder / "owner"
+        owner_file, kind = (
+            self._folder / "owner",
+            fcntl.LOCK_SH if self.is_shared else fcntl.LOCK_EX,
+        )
         try:
-            lock = filelock.FileLock(self._folder / "lock", blocking=False, thread_local=False)
-            self._held.enter_context(lock)
-        except filelock.Timeout:
+            fcntl.flock(self._descriptor(self._folder / "lock", os.O_CREAT), kind | fcntl.LOCK_NB)
+        except BlockingIOError:
             holder = owner_file.read_text() if owner_file.exists() else "another process"
             raise Unavailable(
                 f"The data folder {self._folder} is in use by {holder}. "
                 "Stop that one, or choose another folder."
             ) from None
-        owner_file.write_text(this_process())
+        owner_file.write_text(f"process {os.getpid()} on {socket.gethostname()}")
+        self._turns = self._descriptor(self._folder)
+
+    def _descriptor(self, path: Path, flags: int = 0) -> int:
+        descriptor = os.open(path, os.O_RDONLY | flags, 0o600)
+        self._held.callback(os.close, descriptor)
+        return descriptor
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        fcntl.flock(self._turns, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._turns, fcntl.LOCK_UN)
 
 
 class SqliteInMemory(_Sqlite):
@@ -163,6 +187,7 @@ class SqliteInMemory(_Sqlite):
         self._connect()
         self._driver.executescript(_MEMORY_PRAGMAS)
         self.commit(0, metadata.create_all)
+        self.commit(0, ensure_key)
 
 
 def back_up(folder: Path, target: Path) -> None:

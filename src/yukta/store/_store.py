@@ -10,19 +10,21 @@ import trio
 from yukta.settings import Settings
 
 from ._audit import Audit
-from ._backend import Backend, Owned, Unreachable
+from ._backend import Backend, Unreachable
 from ._database import Database
 from ._definitions import Definitions
 from ._entries import Entries
-from ._identity import UNMARK_RESTORED, Identity, new_identity, read_identity
-from ._journal import Journal, load_journals
+from ._identity import read_key
+from ._journal import Journal, feed_ends, load_journals
+from ._locks import Locks
+from ._membership import Endpoint, Membership
 from ._retention import Retention
 from ._runs import Runs
 from ._sqlite import SqliteFile, SqliteInMemory
-from ._upgrade import stored_revision
+from ._tickets import Queue
+from ._waits import Waits
 
 _LAST_WRITE_TIMEOUT = 5.0
-_TAKEOVER_POLL = 0.5
 _LONGEST_WAIT_TO_OPEN = 5.0
 
 log = logging.getLogger("yukta.store")
@@ -33,36 +35,27 @@ class Store(Database):
 
     def __init__(self, backend: Backend, settings: Settings) -> None:
         super().__init__(backend)
-        self.owned = trio.Event()
         self.definitions = Definitions(self)
         self.runs = Runs(self)
+        self.waits = Waits(self)
+        self.queue = Queue(self)
         self.audit = Audit(self)
-        self.entries = Entries(self)
-        self.retention = Retention(self, settings)
-        self._identity = new_identity()  # Until `load_identity` finds a stored one.
-
-    @property
-    def is_restored(self) -> bool:
-        """Whether it is a copy, whose unfinished runs may have gone further in the original."""
-        return self._identity.is_restored
-
-    def clear_restored_mark(self) -> None:
-        """Become an ordinary store, with the pending commit."""
-        if self.is_restored:
-            self._identity = self._identity._replace(is_restored=False)
-            self.submit(UNMARK_RESTORED)
+        self.locks = Locks(self)
+        self.entries = Entries(self, self.locks)
+        self.members = Membership(self, self.locks, settings)
+        self.retention = Retention(self, self.locks, settings)
+        self._key = b""
 
     def keyed_hash(self, content: bytes) -> str:
         """A hash that may be shown: without the store's key, it confirms no guess at `content`."""
-        return blake2b(content, key=self._identity.key, digest_size=16).hexdigest()
+        return blake2b(content, key=self._key, digest_size=16).hexdigest()
 
-    async def load_identity(self) -> None:
-        def read() -> Identity | None:
+    async def load_key(self) -> None:
+        def read() -> bytes:
             with self.backend.engine.connect() as connection:
-                return read_identity(connection) if stored_revision(connection) else None
+                return read_key(connection)
 
-        if self.durable and (stored := await self.read(read)):
-            self._identity = stored
+        self._key = await self.read(read)
 
     def new_journal(self, run_id: str) -> Journal:
         return Journal(self, run_id)
@@ -70,59 +63,64 @@ class Store(Database):
     async def journals(self, run_ids: Collection[str]) -> dict[str, Journal]:
         return await load_journals(self, run_ids)
 
+    async def feed_ends(self, run_ids: Collection[str], name: str) -> dict[str, float]:
+        return await feed_ends(self, run_ids, name)
+
 
 def backend_for(settings: Settings) -> Backend:
     """The backend that the settings name, not yet opened."""
     if settings.database_url:
         from ._postgres import Postgres
 
-        return Postgres(settings.database_url)
+        return Postgres(settings.database_url, settings.server.lease)
     if settings.session.store_type == "in-memory":
         return SqliteInMemory()
-    return SqliteFile(settings.data_dir)
+    return SqliteFile(settings.data_dir, is_shared=settings.server.processes != 1)
 
 
 @asynccontextmanager
 async def open_store(
-    settings: Settings, backend: Backend | None = None, *, may_stand_by: bool = False
+    settings: Settings,
+    backend: Backend | None = None,
+    *,
+    endpoint: Endpoint | None = None,
+    waits_for_database: bool = False,
 ) -> AsyncIterator[Store]:
-    """Own the store for the length of the block, and commit what is pending at its end.
-
-    With `may_stand_by`, a database that is down is waited for, and one that has an owner is only
-    read, until `store.owned` is set.
-    """
+    """Be one of the store's servers for the length of the block. Its end releases every run."""
     store = Store(backend or backend_for(settings), settings)
     writing = trio.CancelScope(shield=True)  # Runs still write while they are being cancelled.
+    last_write = trio.CancelScope(shield=True)
 
     @trio.lowlevel.enable_ki_protection
     async def write() -> None:
-        with writing:
-            await store.write_forever()
+        try:
+            with writing:
+                await store.write_forever()
+        finally:
+            last_write.cancel()
 
     if store.durable:
         trio.lowlevel.add_instrument(store.gil_yielder)
     try:
-        try:
-            await _open(store, may_wait=may_stand_by)
-        except Owned as refusal:
-            if not may_stand_by:
-                raise
-            log.warning("%s, so this server stands by", refusal)
-            store.is_standby = True
-        await store.load_identity()
+        await _open(store, waits_for_database)
+        await store.load_key()
+        await store.members.join(endpoint)
         async with trio.open_nursery() as nursery:
-            if store.backend.lease is not None:  # A remote database can freeze amid a read.
-                store.reading = nursery
             nursery.start_soon(write)
-            nursery.start_soon(_run_owner_tasks, store, nursery)
             try:
-                if not store.is_standby:
-                    await store.owned.wait()
+                if store.backend.is_shared:
+                    store.reading = nursery  # A shared database can freeze amid a read.
+                    nursery.start_soon(store.renew_lease_forever, settings.server.lease)
+                    nursery.start_soon(store.members.watch_forever)
+                await store.members.become_ready()
+                nursery.start_soon(store.retention.sweep_forever)
                 yield store
             finally:
                 store.reading = None
                 nursery.cancel_scope.cancel()
-                with trio.move_on_after(_LAST_WRITE_TIMEOUT, shield=True):
+                store.members.leave()
+                last_write.relative_deadline = _LAST_WRITE_TIMEOUT
+                with last_write:
                     await store.barrier()
                 writing.cancel()
     finally:
@@ -145,16 +143,3 @@ async def _open(store: Store, may_wait: bool) -> None:
                 log.error("Waiting for the database. %s", refusal)
         await trio.sleep(delay)
         delay = min(2 * delay, _LONGEST_WAIT_TO_OPEN)
-
-
-async def _run_owner_tasks(store: Store, nursery: trio.Nursery) -> None:
-    """Wait to become the owner, and then renew the lease and apply retention for ever."""
-    while store.is_standby and not await store.try_to_take_over():  # noqa: ASYNC110
-        await trio.sleep(_TAKEOVER_POLL)
-    if store.backend.lease is not None:
-        nursery.start_soon(store.renew_lease_forever, store.backend.lease)
-    if store.is_standby:
-        await store.load_identity()
-    hidden = await store.retention.hidden_runs()
-    store.owned.set()
-    await store.retention.sweep_forever(hidden)

@@ -14,7 +14,9 @@ _VERSION_TABLE = "alembic_version"
 
 def stored_revision(connection: Connection) -> str | None:
     """The store's format, or `None` for an empty one. Writes nothing."""
-    tables = {*metadata.tables, _VERSION_TABLE}.intersection(inspect(connection).get_table_names())
+    tables = {*metadata.tables, _VERSION_TABLE, "owner"}.intersection(
+        inspect(connection).get_table_names()
+    )
     if not tables:
         return None
     query = text(f"SELECT version_num FROM {_VERSION_TABLE}")

@@ -14,7 +14,7 @@ import trio
 from cachetools import LRUCache
 
 from yukta.engine import Engine, Event, Logged, RunChanged
-from yukta.model import UNFINISHED, Refusal, Status
+from yukta.model import Refusal
 from yukta.store import AuditEntry, RunRow
 
 from ._events import FeedEvent, control_outcome, log_lines, node_changed, run_changed
@@ -79,7 +79,6 @@ class EventFeed:
         self._dropped_earlier = 0
         self._backlog = deque[_Happening]()
         self._pump = trio.lowlevel.ParkingLot()
-        self._statuses: dict[str, Status] = {}  # Of unfinished runs: steering repeats them.
         self._modules = LRUCache[str, dict[str, str]](_NODES_CACHED, len)
 
     @property
@@ -110,8 +109,6 @@ class EventFeed:
                 self._stop_listening()
 
     async def run(self) -> NoReturn:
-        if self._subscriptions:
-            self._note_statuses()  # Recovery brings runs back without a word.
         while True:
             if not self._backlog:
                 await self._pump.park()
@@ -120,25 +117,14 @@ class EventFeed:
             await self._hand_out(durable)
 
     def _listen(self) -> None:
-        self._note_statuses()
         self._engine.observers.append(self._observe)
         self._engine.control.observers.append(self._keep)
 
     def _stop_listening(self) -> None:
         self._engine.observers.remove(self._observe)
         self._engine.control.observers.remove(self._keep)
-        self._statuses = {}
-
-    def _note_statuses(self) -> None:
-        self._statuses = {run.id: run.row.status for run in self._engine.live_runs()}
 
     def _observe(self, row: RunRow, event: Event) -> None:
-        if isinstance(event, RunChanged):
-            earlier = self._statuses.pop(row.id, None)
-            if event.status in UNFINISHED:
-                self._statuses[row.id] = event.status
-            if event.status is earlier:
-                return
         self._keep((row, event))
 
     def _keep(self, happening: _Happening) -> None:

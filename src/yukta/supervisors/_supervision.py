@@ -119,7 +119,7 @@ async def supervised_engine(
     *,
     backend: Backend | None = None,
     before_recovery: Callable[[Supervision], None] | None = None,
-    may_stand_by: bool = False,
+    waits_for_database: bool = False,
 ) -> AsyncIterator[Supervision]:
     """`running_engine`, with these watchers and the rule file's. They see what recovery does."""
     everyone = list(watchers)
@@ -140,7 +140,7 @@ async def supervised_engine(
                 registry,
                 backend=backend,
                 before_recovery=attach,
-                may_stand_by=may_stand_by,
+                waits_for_database=waits_for_database,
             ),
             trio.open_nursery() as nursery,
         ):

@@ -22,7 +22,14 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _STORE_PATIENCE = 1.0
 _BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 3600.0, 86_400.0)
-_REJECTIONS = ("shutdown", "limit", "queue_full", "workflow_queue_full", "queue_timeout")
+_REJECTIONS = (
+    "shutdown",
+    "limit",
+    "queue_full",
+    "workflow_queue_full",
+    "key_queue_full",
+    "queue_timeout",
+)
 _OUTCOMES = ("applied", "rejected", "recorded", "rate_limited")
 
 Value = TypeVar("Value")
@@ -57,7 +64,7 @@ class Meters:
         self._node_times = defaultdict[str, Timer](Timer)
         self._run_times = defaultdict[Status, Timer](Timer)
         self._queue_waits = Timer()
-        self._queued: set[str] = set()
+        self._queued = 0
         self._stored_bytes = 0
         self._unresolved = 0
         self._engine.observers.append(self._observe)
@@ -75,10 +82,8 @@ class Meters:
             self._observe_run(row, event)
 
     def _observe_run(self, row: RunRow, event: RunChanged) -> None:
-        if event.status is Status.QUEUED:
-            self._queued.add(row.id)
-        elif row.id in self._queued:
-            self._queued.remove(row.id)
+        run = self._engine.unfinished_run(row.id)
+        if run is not None and run.previous_status is Status.QUEUED:
             self._queue_waits.add(event.time - row.started_at)
         if event.status not in UNFINISHED:
             self._run_times[event.status].add(event.time - row.started_at)
@@ -91,6 +96,7 @@ class Meters:
         # The last figures will do: in an outage the other meters are wanted most.
         with trio.move_on_after(_STORE_PATIENCE), suppress(SQLAlchemyError, Unavailable):
             if store.outage is None:
+                self._queued = await store.queue.length()
                 self._unresolved = await store.runs.count_unresolved()
                 self._stored_bytes = await store.maintain(store.backend.used_bytes)
         return generate_latest(self)
@@ -141,7 +147,7 @@ class Meters:
         figures, capacities = self._engine.figures(), self.worker_capacities()
         return {
             "yukta.executions.running": ("Runs that hold a slot", figures.running),
-            "yukta.executions.queued": ("Runs that wait for a slot", figures.queued),
+            "yukta.executions.queued": ("Runs that wait for a slot", self._queued),
             "yukta.executions.unresolved": (
                 "Runs that need a repair or a dismissal",
                 self._unresolved,
@@ -153,10 +159,6 @@ class Meters:
             "yukta.checkpoint.bytes": ("Size of the store", self._stored_bytes),
             "yukta.workers": ("Workers that are connected", len(capacities)),
             "yukta.worker.slots": ("Attempts that they can make at once", sum(capacities)),
-            "yukta.leader": (
-                "1 on the server that owns the store",
-                int(not self._engine.store.is_standby),
-            ),
         }
 
     def _timers(self) -> dict[str, tuple[str, list[tuple[_Labels, Timer]]]]:

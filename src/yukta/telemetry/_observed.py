@@ -26,7 +26,7 @@ async def observed_engine(
     *,
     backend: Backend | None = None,
     before_recovery: Callable[[Supervision], None] | None = None,
-    may_stand_by: bool = False,
+    waits_for_database: bool = False,
 ) -> AsyncIterator[Supervision]:
     """`supervised_engine`, whose runs are also traced if the settings ask for it."""
     endpoint = settings.tracing.endpoint
@@ -45,7 +45,7 @@ async def observed_engine(
             watchers,
             backend=backend,
             before_recovery=attach,
-            may_stand_by=may_stand_by,
+            waits_for_database=waits_for_database,
         ) as supervision:
             yield supervision
     finally:

@@ -13,7 +13,7 @@ from yukta.engine.journal import (
     outcome_of,
     stored_ending,
 )
-from yukta.engine.node import ChildRequest, ChildResult, Clock, LiveNode
+from yukta.engine.node import ChildRequest, ChildResult, LiveNode
 from yukta.engine.repair import Repair, calls_of_child, copy_run, load_for_repair, plan_repair
 from yukta.engine.runs import Launcher, Run, RunDirectory
 from yukta.graph import OnDoubt
@@ -26,6 +26,7 @@ from yukta.model import (
     Outcome,
     Status,
     derived_id,
+    now,
     reach,
     without_reserved_keys,
 )
@@ -33,6 +34,7 @@ from yukta.store import RunRow
 
 MAX_DEPTH = 5
 MOST_RESULTS = 100_000
+_FIRST_PAUSE = 0.05
 
 
 class ChildRuns:
@@ -106,9 +108,10 @@ class ChildRuns:
         self, parent: Run, caller: LiveNode, request: ChildRequest, note: ChildStarted
     ) -> Run | RunRow:
         """Go on with the newest run of the child's chain, since someone may have repaired it."""
-        directory = self._directory
+        directory, pause = self._directory, _FIRST_PAUSE
+        longest = max(_FIRST_PAUSE, 4 * parent.services.settings.execution.park_after)
         while True:
-            async with directory.locks.take(note.execution_id):
+            async with directory.store.locks.take(("run", note.execution_id)):
                 row = await directory.current_row(note.execution_id)
                 if row.status not in UNFINISHED and row.continued_by is None:
                     is_cut_off = row.status in (Status.ABORTED, Status.CANCELLED)
@@ -122,9 +125,10 @@ class ChildRuns:
                 )
                 note = ChildStarted(row.continued_by, request=note.request, retry=note.retry)
                 request.on_start(note)
-            elif active := directory.here(row.id):
+            else:  # It is a root of its own. This run looks now and then, so that it can be parked.
                 with caller.abandonable():
-                    await active.ending.known.wait()
+                    await caller.sleep_until(now() + pause)
+                pause = min(2 * pause, longest)
 
     async def _continue(
         self, parent: Run, caller: LiveNode, request: ChildRequest, note: ChildStarted, row: RunRow
@@ -156,11 +160,11 @@ def _begin(child: Run, request: ChildRequest, asked_for: str) -> Run:
 
 
 async def _execute_in_time(child: Run, caller: LiveNode, timeout: float) -> bool:
-    child.caller = caller
+    child.caller, child.is_leaving = caller, caller.run.is_leaving
     child.spread_steering()
-    with Clock(timeout, child.callers_clocks) as clock:
+    with child.clock_named("caller", timeout, child.callers_clocks) as clock:
         await child.execute()
-    if not child.record.has_ended:  # The engine is halting, and the child is suspended.
+    if not child.record.has_ended:  # The tree is being suspended.
         await trio.sleep_forever()
     reach("child.ended")
     return not clock.ran_out

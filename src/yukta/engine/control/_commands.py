@@ -2,7 +2,8 @@
 
 import inspect
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -20,7 +21,7 @@ from yukta.commands import (
 )
 from yukta.engine.journal import Dismissal, RunRecord, storable
 from yukta.engine.queries import CallCounts
-from yukta.engine.runs import Admission, Limits, RunDirectory
+from yukta.engine.runs import Admission, Limits, Parker, RunDirectory
 from yukta.model import (
     FAILED_ITSELF,
     UNFINISHED,
@@ -36,14 +37,17 @@ from yukta.model import (
     iso_time,
     now,
 )
+from yukta.peers import Peers
+from yukta.plugin import KeyedLock
 from yukta.store import AuditEntry, RunRow
 
-from ._recovery import end_unloaded
+from ._forwarding import Forwarded
+from ._recovery import Recovery
 from ._reruns import Rerun, Reruns, require_newest
 from ._steering import steer
+from ._waker import Waker
 
 SCHEDULER = "scheduler"  # The target of a `ServerCommand`, in place of an execution id.
-_LIMITS = ("server", "limits")
 _LONGEST_REVIEW = 10.0
 _LONGEST_COMMAND = 300.0
 
@@ -70,55 +74,80 @@ Reviewer: TypeAlias = Callable[[Review], Awaitable[str | None] | str | None]
 
 
 class CommandBus:
-    """Commands for one run apply in the order they were sent."""
+    """Commands for one run apply in the order they were sent, on the server that has the run."""
 
-    def __init__(self, directory: RunDirectory, admission: Admission, reruns: Reruns) -> None:
+    def __init__(
+        self,
+        directory: RunDirectory,
+        admission: Admission,
+        parker: Parker,
+        waker: Waker,
+        recovery: Recovery,
+        reruns: Reruns,
+        peers: Peers,
+    ) -> None:
         self.reviewers: list[Reviewer] = []
         self.observers: list[Callable[[AuditEntry], None]] = []
         self.server_commands: dict[type, Callable[[Any], Awaitable[None]]] = {
             SetLimits: self._set_limits
         }
         self._directory, self._admission, self._reruns = directory, admission, reruns
+        self._parker, self._waker, self._recovery = parker, waker, recovery
         self._store = directory.store
-
-    async def restore_limits(self) -> None:
-        """Limits that were set by a command win over the settings."""
-        if stored := await self._store.entries.get(*_LIMITS):
-            self._admission.limits = msgspec.convert(stored, Limits)
+        self._order = KeyedLock()
+        self._send = Forwarded(peers, self._store, "command", self._send_here, Reply)
+        self._dry_run = Forwarded(peers, self._store, "dry run", self._dry_run_here, CallCounts)
 
     @trio.lowlevel.enable_ki_protection
     async def send(self, execution_id: str, command: Command, actor: str | None) -> Reply:
-        """Once it holds the run's lock, a command cannot be cancelled."""
-        store = self._store
-        store.require_available()
+        """Once its turn has come, a command cannot be cancelled."""
+        self._store.require_available()
         try:
-            async with self._directory.locks.take(execution_id):
+            async with self._order.take(execution_id):
                 with trio.move_on_after(_LONGEST_COMMAND, shield=True):
-                    return await self._review_and_apply(Review(execution_id, command, actor))
+                    return await self._send(execution_id, command, actor)
                 raise Unavailable("The command did not finish in time")
         finally:
-            await store.confirm()
+            await self._store.confirm()
 
     async def dry_run(self, execution_id: str, command: Command) -> CallCounts:
         """It is refused as the command would be, but no reviewer sees it and it is not audited."""
         if not isinstance(command := _checked(command), Rerun):
             raise Invalid(f"{type(command).__name__} makes no new run, so it has no dry run")
         self._store.require_available()
-        async with self._directory.locks.take(execution_id):
-            row = await self._directory.current_row(execution_id)
+        return await self._dry_run(execution_id, command, None)
+
+    async def _dry_run_here(self, execution_id: str, command: Command, _: object) -> CallCounts:
+        assert isinstance(command, Rerun)
+        async with self._holding(execution_id, command) as row:
             if record := self._directory.unloadable.get(row.id):
                 raise _only_a_stop(record)
             return await self._reruns.count_calls(row, command)
 
-    async def _review_and_apply(self, review: Review) -> Reply:
-        execution_id, command = review.execution_id, review.command
-        row = (
-            None
-            if isinstance(command, ServerCommand)
-            else await self._directory.current_row(execution_id)
+    async def _send_here(self, execution_id: str, command: Command, actor: str | None) -> Reply:
+        review = Review(execution_id, command, actor)
+        if isinstance(command, ServerCommand):
+            async with self._store.locks.take(SCHEDULER):
+                await self._admission.load_limits()
+                return await self._review_and_apply(None, review)
+        async with self._holding(execution_id, command) as row:
+            return await self._review_and_apply(row, review)
+
+    @asynccontextmanager
+    async def _holding(self, execution_id: str, command: Command) -> AsyncIterator[RunRow]:
+        """The run is here or has ended, and nothing else acts on it."""
+        locks, name = self._store.locks, ("run", execution_id)
+        # A run that has ended has no owner, so any server may act on it.
+        for_ended = (
+            locks.across_servers(name) if isinstance(command, Rerun | Dismiss) else nullcontext()
         )
+        async with locks.local.take(name), for_ended:
+            with self._parker.pinned((await self._directory.row(execution_id)).root_id):
+                yield await self._waker.bring_here(execution_id)
+
+    async def _review_and_apply(self, row: RunRow | None, review: Review) -> Reply:
         try:
-            review = msgspec.structs.replace(review, command=_checked(command))
+            review = msgspec.structs.replace(review, command=_checked(review.command))
             for each in (review, *await self._equivalents(row, review)):
                 await self._review(each)
             result = await self._apply(row, review)
@@ -162,8 +191,10 @@ class CommandBus:
             return Reply(await self._reruns.apply(row, command))
         elif isinstance(command, Dismiss):
             await self._dismiss(row, command, review.actor)
-        elif run := directory.live.get(row.id):
+        elif (run := directory.live.get(row.id)) and not run.is_suspending:
             return Reply(row.id, steer(run, command, review.actor, self._admission))
+        elif row.status in UNFINISHED:
+            raise Unavailable("The engine has closed")
         else:
             raise Conflict(f"Execution {row.id} has ended: it is {row.status}")
         return Reply(row.id)
@@ -181,21 +212,20 @@ class CommandBus:
         record.detail.dismissal = Dismissal(reason, actor, iso_time(now()))
         record.save()
         self._store.runs.resolve_tree(row.id)
+        if row.status is Status.ABORTED:
+            self._admission.leave([row.id])
 
     async def _set_limits(self, command: SetLimits) -> None:
         limits = self._limits_after(command)
         if min(msgspec.structs.astuple(limits)) < 0:
             raise Invalid("A limit is 0, for none, or more")
-        self._admission.limits = limits
-        self._store.entries.put(*_LIMITS, limits)
-        self._admission.dispatch()
+        await self._admission.set_limits(limits)
 
     def _stop_unloadable(self, row: RunRow, command: Command) -> None:
         unloadable = self._directory.unloadable
         if not isinstance(command, StopWorkflow) or row.root_id != row.id:
             raise _only_a_stop(unloadable[row.id])
-        tree = [record for record in unloadable.values() if record.row.root_id == row.id]
-        end_unloaded(self._directory, tree, Status.STOPPED, command.reason)
+        self._recovery.stop_unloadable(row.id, command.reason)
 
     def _limits_after(self, command: Command) -> Limits:
         given = {
@@ -236,5 +266,5 @@ def _checked(command: Command) -> Command:
 def _only_a_stop(record: RunRecord) -> Conflict:
     return Conflict(
         f"Execution {record.id} could not be loaded, so the only command is to stop its root run. "
-        f"{record.detail.error}"
+        f"{record.detail.hold_reasons[0]}"
     )

@@ -1,7 +1,6 @@
 """The commands that make a new run out of an old one, and their dry runs."""
 
 from contextlib import suppress
-from functools import partial
 from typing import TypeAlias
 
 from msgspec import UNSET
@@ -28,7 +27,6 @@ from yukta.model import (
     ControlState,
     Invalid,
     NotFound,
-    Overloaded,
     Problem,
     Status,
     StopMode,
@@ -58,7 +56,8 @@ class Reruns:
         await self._require_possible(row, command)
         if isinstance(command, RestartFromNode) and row.status in UNFINISHED:
             await self.count_calls(row, command)  # Whatever refuses it must do so before the stop.
-        return await self._continue(*await self._plan(await self._ended(row), command))
+        old, request = await self._ended(row)
+        return await self._continue(*await self._plan(old, command), request)
 
     async def count_calls(self, row: RunRow, command: Rerun) -> CallCounts:
         """What `apply` would keep and repeat."""
@@ -130,32 +129,18 @@ class Reruns:
                 raise Invalid("Each call in doubt needs an outcome", [problem])
         return plan, repair
 
-    async def _continue(self, plan: Plan, repair: Repair) -> str:
-        old, store = plan.old, self._directory.store
-        require_room = partial(
-            self._admission.require_room,
-            old.row.session_id,
-            plan.graph,
-            [old.detail.concurrency_key],
-        )
-        require_room()
-        run = await copy_run(self._launcher, store, plan, repair)
-        try:
-            require_room()
-        except Overloaded:
-            await store.retention.clear_out([run.id])
-            raise
-        run.go_live().restore()
+    async def _continue(self, plan: Plan, repair: Repair, request: StartRequest) -> str:
+        self._admission.require_open()
+        run = await copy_run(self._launcher, self._directory.store, plan, repair)
         for refusal in plan.refused_edits:
             run.record.log(None, "WARN", f"A child keeps its old definition. {refusal}", "ENGINE")
         reach("continuation.launched")
-        await self._starter.persist_and_launch([run], old)
+        await self._starter.persist_and_launch([run.go_live()], request, is_copy=True)
         return run.id
 
     async def _restart(self, row: RunRow, command: Restart) -> str:
         prepared = await self._definition(row, command.latest)
-        old = await self._ended(row)
-        request = StartRequest(row.session_id, row.workflow_id, continues=old)
+        old, request = await self._ended(row)
         project_path = prepared.project_path if command.latest else old.detail.project_path
         [new] = await self._starter.launch(
             request, [(Prepared(prepared.graph, project_path), old.input)]
@@ -175,18 +160,23 @@ class Reruns:
             await require_newest(self._directory, row)
         return newest
 
-    async def _ended(self, row: RunRow) -> RunRecord:
-        """The run as it ended, cancelling it first if it is active."""
+    async def _ended(self, row: RunRow) -> tuple[RunRecord, StartRequest]:
+        """The run as it ended, cancelling it first if it is active, and a request for the next."""
         if run := self._directory.live.get(row.id):
             if run.parent is not None:
                 raise Conflict(
                     f"A child run cannot be restarted while it is active; restart {row.root_id}"
                 )
-            self._admission.require_room_in_place_of(run)
+            self._admission.require_open()
             run.stop(StopMode.CANCEL)
             run.save_steering(ControlState.STOPPING)
             await run.record.ending.known.wait()
-        return await load_for_repair(self._directory, await self._directory.row(row.id))
+            self._admission.require_open()
+        old = await load_for_repair(self._directory, await self._directory.row(row.id))
+        # One that was stopped for this must not then find the queue full.
+        return old, StartRequest(
+            row.session_id, row.workflow_id, continues=old, may_be_refused=not run
+        )
 
 
 async def require_newest(directory: RunDirectory, row: RunRow) -> None:

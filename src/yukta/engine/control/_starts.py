@@ -31,8 +31,8 @@ from yukta.model import (
     digest,
     new_id,
     now,
+    reach,
 )
-from yukta.plugin import KeyedLock
 from yukta.settings import Settings
 
 from ._execution import Execution
@@ -50,6 +50,7 @@ class StartRequest(NamedTuple):
     in_same_commit: Callable[[], None] | None = None
     continues: RunRecord | None = None
     key_ttl: float | None = None
+    may_be_refused: bool = True  # For want of room.
 
     @property
     def stored_key(self) -> str | None:
@@ -67,16 +68,12 @@ class Starter:
         self._directory, self._admission, self._launcher = directory, admission, launcher
         self._store = directory.store
         self._key_life = settings.start.idempotency_ttl
-        self._key_locks = KeyedLock()
 
     @trio.lowlevel.enable_ki_protection
     async def start(
         self, request: StartRequest, payloads: Sequence[Json], metadata: JsonObject
     ) -> list[Execution]:
         """Start all or none."""
-        if self._store.is_standby:
-            self._admission.rejections["not_leader"] += 1
-            self._store.require_available()
         checked = [
             _checked(payload, f"payloads[{at}]" if len(payloads) > 1 else "payload")
             for at, payload in enumerate(payloads)
@@ -84,7 +81,8 @@ class Starter:
         if (key := request.stored_key) is None:
             return await self.launch(request, await self._prepared(request, checked, metadata))
 
-        async with self._key_locks.take(key):
+        self._store.require_available()
+        async with self._store.locks.take(("start", key)):
             if earlier := await self._started_earlier(request, key, checked):
                 return earlier
             starts = await self._prepared(request, checked, metadata)
@@ -131,10 +129,7 @@ class Starter:
         if self._store.is_full:
             await self._store.confirm()
         details = [self._detail(request, prepared, given) for prepared, given in starts]
-        groups = [detail.concurrency_key for detail in details]
-        self._admission.require_room(request.session_id, starts[0][0].graph, groups)
-        if request.in_same_commit is not None:
-            request.in_same_commit()
+        self._admission.require_open()
         runs: list[Run] = []
         for ((graph, _), given), detail in zip(starts, details, strict=True):
             earlier = request.continues.row if request.continues else None
@@ -143,7 +138,7 @@ class Starter:
             )
             record.row.idempotency_key = key and f"{key}/{len(runs):06}"
             runs.append(self._launcher.new_run(record, graph).go_live())
-        return await self.persist_and_launch(runs, request.continues)
+        return await self.persist_and_launch(runs, request)
 
     def _detail(self, request: StartRequest, prepared: Prepared, given: Input) -> RunDetail:
         detail = RunDetail(
@@ -158,13 +153,31 @@ class Starter:
         return detail
 
     async def persist_and_launch(
-        self, runs: Sequence[Run], continued: RunRecord | None = None
+        self, runs: Sequence[Run], request: StartRequest, *, is_copy: bool = False
     ) -> list[Execution]:
-        """Launch the runs, and wait until they are stored. Before that, none can make a call."""
+        """Admit and launch new runs, and wait until they are stored. None makes a call before."""
+        admission, continued, skipped = self._admission, request.continues, []
         executions = [Execution(self._directory, run.id, is_new=True) for run in runs]
+        if admission.applies_to(runs):
+            skipped = await self._let_in(runs, request)
+        else:
+            for run in runs:
+                run.has_slot.set()
+        if request.in_same_commit is not None:
+            request.in_same_commit()
         if continued is not None:
             continued.hand_over_to(runs[0].record)
-        self._launcher.launch(runs)
+            if continued.row.status is Status.ABORTED:
+                admission.leave([continued.id])
+        for run in runs if is_copy else ():
+            run.restore()
+        for run in skipped:
+            run.record.move(Status.QUEUED)
+            run.halt(Verdict(Status.SKIPPED, "The workflow's concurrency limit was reached"))
+            run.finish()
+        self._launcher.launch(
+            [run for run in runs if not run.record.has_ended] if skipped else runs
+        )
         try:
             await self._store.confirm()
         except Unavailable:
@@ -176,6 +189,19 @@ class Starter:
                 run.halt(Verdict(Status.CANCELLED, "The start was refused: the store was away"))
             raise
         return executions
+
+    async def _let_in(self, runs: Sequence[Run], request: StartRequest) -> list[Run]:
+        """Returns those that are skipped."""
+        try:
+            skipped = await self._admission.let_in(runs, request.may_be_refused)
+            reach("start.admitted")
+            self._admission.require_open()
+        except BaseException:
+            for run in runs:  # Whoever claims a run that is still hidden discards it.
+                del self._directory.live[run.id]
+                self._admission.release(run.id, wake_at=0)
+            raise
+        return [run for run in runs if run.id in skipped]
 
 
 def _checked(payload: Json, path: str) -> JsonObject:

@@ -16,6 +16,7 @@ from yukta.model import (
     Invalid,
     Json,
     NotFound,
+    Status,
     StopMode,
     copy_json,
 )
@@ -78,12 +79,12 @@ def _stop(run: Run, command: commands.StopWorkflow) -> ControlState:
 
 
 def _set_priority(run: Run, command: commands.SetPriority, admission: Admission) -> None:
-    if not admission.is_queued(run):
+    if run.record.row.status is not Status.QUEUED or run.has_slot.is_set():
         raise Invalid(f"Only a QUEUED run has a priority to change; {run.id} is not waiting")
     if abs(command.priority) >= 2**53:
         raise Invalid("The priority is too large")
     run.record.detail.priority = command.priority
-    admission.requeue(run)
+    admission.set_priority(run)
 
 
 def _pause_node(run: Run, node: LiveNode, _: commands.PauseNode) -> ControlState:

@@ -4,9 +4,9 @@ A definition is stored under its content hash, which version ids and runs show t
 the hash is keyed, or it would confirm a guess at a credential in the definition.
 """
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import NamedTuple, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import attrs
 import trio
@@ -21,6 +21,10 @@ from yukta.store import Store, Version
 
 _SESSIONS_CACHED = 1024
 _NODES_CACHED = 50_000
+
+
+# Entered around a save or, with `None`, a deletion. What it writes as it exits shares that commit.
+Hook: TypeAlias = Callable[[str, Session | None], AbstractAsyncContextManager[None]]
 
 
 class Applied(Struct, frozen=True, rename="camel"):
@@ -45,18 +49,18 @@ class _Known(NamedTuple):
 
 
 class Catalogue:
-    """Changes to one session take turns, and are durable when they return."""
+    """Changes to one session take turns, and every server has them when they return."""
 
     def __init__(self, store: Store, registry: Registry, settings: Settings) -> None:
         self.registry = registry
-        # Told of each save, or with `None` of a deletion. What they write shares its commit.
-        self.observers: list[Callable[[str, Session | None], None]] = []
+        self.hooks: list[Hook] = []
         self._store = store
         self._settings = settings
         self._sessions = LRUCache[str, _Known](_SESSIONS_CACHED)
         self._graphs = LRUCache[str, Graph](_NODES_CACHED, lambda graph: len(graph.vertices))
-        self._session_locks = KeyedLock()
-        self._graph_locks = KeyedLock()
+        self._loading = KeyedLock()  # By session or content hash.
+        self._changes = 0  # So that a session which was read during a change is not kept.
+        store.members.listeners["session"].append(self._forget)
 
     async def apply(self, document: Json) -> Applied:
         """Replace a whole session. An invalid one changes nothing."""
@@ -64,8 +68,7 @@ class Catalogue:
             check_session, document, self.registry, self._settings
         )
         async with self._changing(session.session_id) as old:
-            for name, content_hash in (await self._save(session)).items():
-                self._keep(content_hash, graphs[name])
+            await self._save(session, graphs)
         removed = [name for name in old.workflows if name not in graphs] if old else []
         warnings = [str(warning) for graph in graphs.values() for warning in graph.warnings]
         return Applied(session.session_id, list(graphs), removed, warnings)
@@ -78,7 +81,7 @@ class Catalogue:
                 (await self.version(session_id, workflow_id, version_id)).content_hash
             )
             workflows = {**session.workflows, workflow_id: graph.workflow}
-            await self._save(structs.replace(session, workflows=workflows), always=workflow_id)
+            await self._save(structs.replace(session, workflows=workflows), {}, workflow_id)
 
     async def set_note(
         self, session_id: str, workflow_id: str, version_id: str, note: str | None
@@ -88,17 +91,25 @@ class Catalogue:
             await self.version(session_id, workflow_id, version_id)
             self._store.definitions.set_note(session_id, workflow_id, version_id, note)
 
-    async def delete(self, session_id: str, require_idle: Callable[[], None]) -> None:
+    async def delete(self, session_id: str, require_idle: Callable[[], Awaitable[None]]) -> None:
         """Forget a session, its versions, runs and entries, unless `require_idle` raises."""
         async with self._changing(session_id) as old:
             _found(old, session_id)
-            require_idle()
-            self._store.definitions.delete_session(session_id)
-            self._store.entries.of(session_id).clear()
-            self._store.retention.hide_session(session_id)
-            self._sessions.pop(session_id, None)
-            self._announce(session_id, None)
+            async with self._writing(session_id, None):
+                await require_idle()
+                self._store.definitions.delete_session(session_id)
+                self._store.entries.of(session_id).clear()
+                self._store.retention.hide_session(session_id)
+                self._sessions.pop(session_id, None)
         await self._store.retention.clear_session(session_id)
+
+    @asynccontextmanager
+    async def editing(self, session_id: str) -> AsyncIterator[None]:
+        """Around reading a session and saving what is made of it, so that no edit is lost."""
+        self._store.require_available()
+        async with self._store.locks.take(("edit", session_id)):
+            await self._forget_if_shared(session_id)
+            yield
 
     async def current(self, session_id: str, workflow_id: str) -> Workflow:
         return _workflow_of(await self.session(session_id), workflow_id)
@@ -120,15 +131,15 @@ class Catalogue:
             version = await self.version(session_id, workflow_id, version_id)
             return Prepared(await self.graph(version.content_hash), session.project_path)
         workflow = _workflow_of(session, workflow_id)
-        # A standby reads the two at different moments, between which the leader may have saved.
-        at_hand = None if self._store.is_standby else workflow
+        # The two are read at different moments, between which another server may have saved.
+        at_hand = None if self._store.backend.is_shared else workflow
         return Prepared(await self.graph(hashes[workflow_id], at_hand), session.project_path)
 
     async def graph(self, content_hash: str, workflow: Workflow | None = None) -> Graph:
         """Compiled once, however many ask at the same time."""
         if graph := self._graphs.get(content_hash):
             return graph
-        async with self._graph_locks.take(content_hash):
+        async with self._loading.take(content_hash):
             if content_hash not in self._graphs:
                 workflow = workflow or await self.workflow(content_hash)
                 graph = await trio.to_thread.run_sync(
@@ -148,56 +159,72 @@ class Catalogue:
 
     @asynccontextmanager
     async def _changing(self, session_id: str) -> AsyncIterator[Session | None]:
-        async with self._session_locks.take(session_id):
-            self._store.require_available()
+        self._store.require_available()
+        async with self._store.locks.take(("session", session_id)):
             await self._store.confirm()
+            await self._forget_if_shared(session_id)
             known = await self._load(session_id)
             yield known.session if known else None
             await self._store.confirm()
 
-    async def _save(self, session: Session, always: str | None = None) -> dict[str, str]:
-        """Returns the content hash of each workflow."""
+    @asynccontextmanager
+    async def _writing(self, session_id: str, session: Session | None) -> AsyncIterator[None]:
+        async with AsyncExitStack() as hooks:
+            for hook in self.hooks:
+                await hooks.enter_async_context(hook(session_id, session))
+            yield
+        self._changes += 1
+        await self._store.members.announce("session", session_id)
+
+    async def _save(
+        self, session: Session, graphs: dict[str, Graph], always: str | None = None
+    ) -> None:
         definitions, session_id = self._store.definitions, session.session_id
         earlier = {name: await definitions.versions(session_id, name) for name in session.workflows}
         hashes = {}
-        for name, workflow in session.workflows.items():
-            newest = earlier[name][0].content_hash if earlier[name] else None
-            keyed = self._store.keyed_hash(encode_json(workflow))
-            # A store may hold versions from before it had a key.
-            if name != always and newest is not None and newest in (keyed, workflow.content_hash()):
-                hashes[name] = newest
-            else:
-                hashes[name] = keyed
-                definitions.add_version(session_id, workflow, keyed, earlier[name])
-        definitions.save_session(session)
-        self._sessions[session_id] = _Known(session, hashes)
-        self._announce(session_id, session)
-        return hashes
+        async with self._writing(session_id, session):
+            for name, workflow in session.workflows.items():
+                newest = earlier[name][0].content_hash if earlier[name] else ""
+                keyed = self._store.keyed_hash(encode_json(workflow))
+                # A store may hold versions from before it had a key.
+                if name != always and newest in (keyed, workflow.content_hash()):
+                    hashes[name] = newest
+                else:
+                    hashes[name] = keyed
+                    definitions.add_version(session_id, workflow, keyed, earlier[name])
+            definitions.save_session(session)
+            self._sessions[session_id] = _Known(session, hashes)
+            for name, graph in graphs.items():
+                self._keep(hashes[name], graph)
 
     def _keep(self, content_hash: str, graph: Graph) -> None:
         self._graphs[content_hash] = attrs.evolve(graph, content_hash=content_hash)
 
-    def _announce(self, session_id: str, session: Session | None) -> None:
-        for observe in self.observers:
-            observe(session_id, session)
+    async def _forget(self, session_id: str) -> None:
+        self._sessions.pop(session_id, None)
+        self._changes += 1
+
+    async def _forget_if_shared(self, session_id: str) -> None:
+        """The notice of a server that saved it and then died may not have been read yet."""
+        if self._store.locks.has_had_company:
+            await self._forget(session_id)
 
     async def _known(self, session_id: str) -> _Known:
-        if known := self._sessions.get(session_id):
-            return known
-        async with self._session_locks.take(session_id):
-            return _found(await self._load(session_id), session_id)
+        return self._sessions.get(session_id) or _found(await self._load(session_id), session_id)
 
     async def _load(self, session_id: str) -> _Known | None:
-        if session_id not in self._sessions:
-            was_standby = self._store.is_standby
-            session = await self._store.definitions.session(session_id)
-            if session is None:
-                return None
-            hashes = await self._store.definitions.newest_hashes(session_id)
-            if was_standby:
-                return _Known(session, hashes) if hashes else None  # Or it was deleted meanwhile.
-            self._sessions[session_id] = _Known(session, hashes)
-        return self._sessions[session_id]
+        definitions = self._store.definitions
+        async with self._loading.take(session_id):
+            while session_id not in self._sessions:
+                changes = self._changes
+                await self._store.confirm()
+                session = await definitions.session(session_id)
+                hashes = await definitions.newest_hashes(session_id) if session else {}
+                if changes == self._changes:
+                    if session is None or not hashes:  # Or it was deleted between the two reads.
+                        return None
+                    self._sessions[session_id] = _Known(session, hashes)
+            return self._sessions[session_id]
 
 
 def _workflow_of(session: Session, workflow_id: str) -> Workflow:

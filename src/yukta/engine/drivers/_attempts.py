@@ -19,7 +19,6 @@ from yukta.engine.journal import (
 from yukta.engine.node import (
     Abandoned,
     Activity,
-    Clock,
     CutOffEarlier,
     DidNotHappen,
     cause_of,
@@ -54,7 +53,16 @@ class InlineResult(NamedTuple):
 class Attempts:
     """When `run` returns, the call has a `failure`, was abandoned, or has its `output`."""
 
-    __slots__ = ("_context", "_step", "call", "failure", "is_finished", "output", "was_abandoned")
+    __slots__ = (
+        "_context",
+        "_step",
+        "call",
+        "failure",
+        "had_failed",
+        "is_finished",
+        "output",
+        "was_abandoned",
+    )
 
     def __init__(self, call: Call) -> None:
         node = call.node
@@ -64,6 +72,7 @@ class Attempts:
         self.output = CallOutput(call, self._context)
         self.failure: AttemptFailed | None = None
         self.was_abandoned = False
+        self.had_failed = False  # For good, before the run was parked.
         self.is_finished = False
 
     async def run(self, inline: InlineResult | None) -> None:
@@ -113,6 +122,7 @@ class Attempts:
                 self.failure = self._handle_failure(CutOffEarlier())
             case AttemptFailed():
                 self.failure = note
+                self.had_failed = call.node.run.was_parked and note.retry_at is None
         return False
 
     async def _attempt_in_room(self) -> None:
@@ -140,7 +150,8 @@ class Attempts:
 
     async def _perform_within(self, limit: float, inline: InlineResult | None) -> None:
         call, doubts = self.call, self.call.doubts
-        with Clock(limit, call.node.run.deadlines):
+        run, name = call.node.run, "element/{}/{}/{}".format(call.node.id, *call.input_id)
+        with run.clock_named(name, limit, run.deadlines):
             return await self._step.perform(call.node.plugin.effect, self._call_plugin, inline)
         why = timeout_text("element timeout", limit, "engine.elementTimeoutMs")
         raise timed_out(why, call.doubts > doubts)
@@ -163,6 +174,8 @@ class Attempts:
             is_paid = plugin.effect != "none" and isinstance(result, Many)
             is_guarded = node.vertex.policy.guards_messages and not plugin.resumable
             output.is_streaming = not (is_paid or is_guarded)
+            if not (plugin.type.is_built_in or isinstance(result, Many)):
+                self._step.activity.prevents_parking = True  # It might not yield the same again.
             with checking_result(plugin.effect if is_paid else "none"):
                 await unroll(plugin, result, output.deliver, threads)
         elif result is not DROP:
@@ -202,7 +215,8 @@ class Attempts:
     async def _back_off(self, until: float) -> None:
         call = self.call
         with call.node.abandonable(), call.steppable():
-            await trio.sleep(max(0, until - now()))
+            await call.node.sleep_until(until)
             await call.wait_while_paused()
         call.next_attempt()
+        self._step.activity.prevents_parking = False
         self.failure, self.output = None, CallOutput(call, self._context)

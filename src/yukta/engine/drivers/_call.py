@@ -38,6 +38,7 @@ class Call(Struct, eq=False):
     failed_below: int = 0  # The messages that its child runs routed or dropped.
     task: trio.lowlevel.Task | None = None
     has_spare_turn: bool = False  # The attempt passed the rate limit, so its first step need not.
+    replays_until: str | None = None  # The step at which the run was parked.
     _steps: StepHistory | None = None
 
     def find(self, name: str) -> Note | None:
@@ -50,14 +51,15 @@ class Call(Struct, eq=False):
         """From the notes of a call that began before a crash, or in the run that this continues."""
         if isinstance(sent := self.find(SENT), OutputSent):
             self.sent = sent
-        for _, note in self.node.ledger.steps(self.input_id):
+        for name, note in self.node.ledger.steps(self.input_id):
+            self.replays_until = name if self.node.run.was_parked else None
             if isinstance(note, StepDone):
                 self.calls_made += note.calls
                 self.failed_below += note.failed
 
     def next_attempt(self) -> None:
         self.attempt += 1
-        self._steps = None
+        self._steps = self.replays_until = None
 
     def describe(self, error: BaseException, retry_at: float | None = None) -> AttemptFailed:
         text = storable(self.node.factory.mask(explain(error)))

@@ -6,7 +6,7 @@ from time import perf_counter
 import trio
 
 from yukta.engine.journal import MAIN, Batch, Columns, InputId, Verdict
-from yukta.engine.node import Cause, LiveNode
+from yukta.engine.node import Cause, LiveNode, give_up_waits
 from yukta.model import Message, Status
 from yukta.plugin import KEEP
 
@@ -177,7 +177,8 @@ class CallQueue:
             return False
         verdict = self._settle(attempts)
         if verdict and self._defers_failure and attempts.failure and not node.verdict:
-            node.log("ERROR", f"Message {attempts.call.message.id} failed: {verdict.error}")
+            if not attempts.had_failed:
+                node.log("ERROR", f"Message {attempts.call.message.id} failed: {verdict.error}")
             self._deferred_failure, verdict = self._deferred_failure or verdict, None
         while self._ordered and verdict is None and self._calls:
             oldest = next(iter(self._calls.values()))
@@ -213,6 +214,8 @@ class CallQueue:
             output = attempts.output.take_rest()
         del self._calls[call.input_id]
         call.add_to_counts()
+        if node.waits:
+            give_up_waits(node, call.input_id)
         node.ledger.close(call.input_id)
         if node.may_have_spilled:
             attempts.output.discard_spilled()
@@ -243,7 +246,7 @@ class CallQueue:
         """As the node ends, say what came of the messages that are still in hand."""
         node, calls = self._node, [*self._calls.values()]
         self._calls.clear()  # They point back here, and a cycle would wait for the collector.
-        if not calls or node.services.is_halting:
+        if not calls or node.run.is_suspending:
             return
         failed = [each for each in calls if each.is_finished and each.failure]
         node.state.failed_in_hand = len(failed)

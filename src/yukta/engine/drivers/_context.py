@@ -112,7 +112,8 @@ class NodeContext(Struct, eq=False):
         self.node.factory.conceal(value)
 
     def log(self, text: str, level: LogLevel = "INFO", stream: str = "STDOUT") -> None:
-        _on_the_loop(self.node.log, str(level), str(text), str(stream))
+        if not self._is_muted:
+            _on_the_loop(self.node.log, str(level), str(text), str(stream))
 
     def report(self, metadata: JsonObject) -> None:
         masked = self.node.factory.mask_all(copy_json(metadata))
@@ -126,12 +127,13 @@ class NodeContext(Struct, eq=False):
         _on_the_loop(self._beat)
 
     def count(self, meter: str, amount: float, **labels: str) -> None:
-        _on_the_loop(self._count, (meter, tuple(sorted(labels.items()))), amount)
+        if not self._is_muted:
+            _on_the_loop(self._count, (meter, tuple(sorted(labels.items()))), amount)
 
     def tally(self, name: str, **added: float) -> dict[str, float]:
         root = self.node.run.root_record
         totals = dict(root.detail.tallies.get(name, {}))
-        if added:
+        if added and not self._is_muted:
             totals |= {key: totals.get(key, 0) + amount for key, amount in added.items()}
             if not (isinstance(name, str) and all(map(math.isfinite, totals.values()))):
                 raise BadInput(f"context.tally takes a name and finite numbers, not {added}")
@@ -215,9 +217,24 @@ class NodeContext(Struct, eq=False):
 
     @contextmanager
     def _new_step(self, name: str, activity: Activity | None = None) -> Iterator[Step]:
-        outer = self._own_step
-        with outer.call.steps.visit(outer.scope, name) as full_name:
-            yield Step(outer.call, activity or self.activity, full_name, full_name)
+        outer, run = self._own_step, self.node.run
+        call, deadline = outer.call, trio.current_effective_deadline()
+        # A replay would start the plugin's own timeout afresh, and would not know what it cut off.
+        if deadline < math.inf and deadline < run.earliest_deadline:
+            self.activity.prevents_parking = True
+        with call.steps.visit(outer.scope, name) as full_name:
+            if call.replays_until and (call.replays_until == full_name or not call.find(full_name)):
+                call.replays_until = None
+            try:
+                yield Step(call, activity or self.activity, full_name, full_name)
+            except trio.Cancelled:
+                self.activity.prevents_parking = True
+                raise
+
+    @property
+    def _is_muted(self) -> bool:
+        """Parking cancels a call and waking replays it, and neither is to show."""
+        return self.node.run.is_leaving or bool(self._step and self._step.call.replays_until)
 
     def _of(self, step: Step) -> "NodeContext":
         return NodeContext(self.node, step.activity, self.message, step)

@@ -59,8 +59,10 @@ async def _drive(node: LiveNode, resume_at: ResumePoint | None) -> None:
         limit = node.plugin.idle_timeout
         node.idle = Clock(limit, node.clocks, reasons=0, scope=node.scope, latest=node.ends_by)
     if ms := node.vertex.policy.deadline_ms:
-        has_begun = node.state.status is Status.RUNNING
-        node.deadline = Clock(ms / 1000, node.run.deadlines, node.state.spent, int(has_begun))
+        run, has_begun = node.run, node.state.status is Status.RUNNING
+        node.deadline = run.clock_named(
+            f"node/{node.id}", ms / 1000, run.deadlines, node.state.spent, int(has_begun)
+        )
     queue = None
     try:
         with node.idle or node.scope, node.deadline or _NO_CLOCK:

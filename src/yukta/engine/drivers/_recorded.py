@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 
 import trio
+from msgspec import structs
 
 from yukta.engine.journal import (
     AttemptFailed,
@@ -21,11 +22,11 @@ from yukta.engine.node import (
     Clock,
     CutOffEarlier,
     DidNotHappen,
-    Wait,
     checking_result,
     contains,
     is_interruption,
     may_retry,
+    open_wait,
     take_early_signal,
     unwrap_group,
 )
@@ -89,7 +90,7 @@ async def _perform_and_note(
         value = await step.perform(effect, work_and_check, None)
     except BaseException as error:
         if is_interruption(error):
-            if effect == "once" and not node.services.is_halting:
+            if effect == "once" and not node.run.is_suspending:
                 step.write_failure(InDoubt("The call was cut off"))
             raise
         if contains(error, Abandoned):
@@ -111,21 +112,23 @@ async def sleep(step: Step, seconds: float) -> None:
         step.write_value(StepDone(until))
     if until > now():
         with step.activity.waiting(), step.call.node.abandonable():
-            await trio.sleep(max(0, until - now()))
+            await step.call.node.sleep_until(until)
 
 
 async def update(step: Step, entry: Entry, change: Callable[[Json], Json]) -> Json:
     if isinstance(note := step.note, StepDone):
         return copy_json(note.value)
     node = step.call.node
-    store, locks = node.services.store, node.services.entry_locks
+    store, locks = node.services.store, node.services.store.locks
     owner = None if entry.shared else node.run.record.row.session_id
     entries = store.entries if owner is None else store.entries.of(owner)
+    space, key = ("space", owner, entry.space), ("entry", owner, entry.space, entry.key)
     # Counting a space's keys is only sound while nothing else that counts adds one.
-    counting = nullcontext() if entry.most is None else locks.take((owner, entry.space))
+    counting = nullcontext() if entry.most is None else locks.local.take(space)
+    names = (key,) if entry.most is None else (space, key)
     with step.activity.waiting():
         await step.call.steps.begin(step.name, acts=True)
-        async with counting, locks.take((owner, entry.space, entry.key)):
+        async with counting, locks.local.take(key), locks.across_servers(*names):
             await trio.lowlevel.checkpoint()
             await store.wait_for_capacity()
             old = await entries.get(entry.space, entry.key)
@@ -147,19 +150,19 @@ async def wait_for_signal(
     node, note = step.call.node, step.note
     if isinstance(note, WaitClosed):
         return note.signal
-    if not (is_reopened := isinstance(note, WaitOpened)):
+    if not isinstance(note, WaitOpened):
         await step.call.steps.begin(step.name, acts=False)
         if early := take_early_signal(node, question):
             step.write(WaitClosed(early))
             return early
         note = WaitOpened(step.key, question, node.factory.clean(subject), now(), now() + timeout)
-        step.write(note)
         node.log("INFO", f"Waiting for the signal {question.name!r} (wait {note.wait_id})")
-
-    assert isinstance(note, WaitOpened)
-    wait = node.waits[note.wait_id] = Wait(note, step.call.input_id, step.write)
+    if (wait := node.waits.get(note.wait_id)) is None:
+        step.write(note := structs.replace(note, is_given_up=False))
+        node.run.record.list_wait(node.id, step.call.input_id, note)
+        wait = open_wait(node, step.call.input_id, step.name, note)
     wait.follow_pause(node.clocks.frozen)
-    node.run.count_wait(+1, is_reopened=is_reopened)
+    node.run.may_be_idle()
     try:
         with (
             step.activity.waiting(),
@@ -167,9 +170,10 @@ async def wait_for_signal(
             Clock(wait.note.expiry - now(), node.clocks),
         ):
             await wait.closed.wait()
-    finally:
-        node.waits.pop(note.wait_id, None)
-        node.run.count_wait(-1)
+    except BaseException:
+        if not (wait.closed.is_set() or node.run.is_suspending):
+            wait.give_up()
+        raise
     if not wait.closed.is_set():
         wait.close(None)
         node.log("WARN", f"The wait {note.wait_id} has expired")

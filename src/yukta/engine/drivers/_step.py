@@ -119,7 +119,9 @@ class Step(Struct, eq=False):
                 intent = Intent(call.attempt, envelope.seed, index, envelope.path, self._target)
                 node.write_intent(call.input_id, self.name, intent)
             reach("call.prepared")
-            await node.services.store.barrier()
+            await (store := node.services.store).barrier()
+            if store.fence is not None:
+                await store.confirm_lease()
             await trio.lowlevel.checkpoint_if_cancelled()
             if node.services.is_closing:
                 self.write(AttemptPending(call.attempt))
@@ -141,7 +143,7 @@ class Step(Struct, eq=False):
             result = await work(given)
         except BaseException as error:
             node.services.halt_if_interrupted(error)
-            is_cut_off = is_interruption(error) and not node.services.is_halting
+            is_cut_off = is_interruption(error) and not node.run.is_suspending
             if effect == "once" and (is_cut_off or isinstance(cause_of(error), InDoubt)):
                 self.list_in_doubt()
             raise

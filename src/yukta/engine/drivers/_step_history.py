@@ -26,7 +26,7 @@ from yukta.engine.journal import (
     has_acted,
 )
 from yukta.engine.node import LiveNode
-from yukta.model import BadInput, quoted
+from yukta.model import BadInput, now, quoted
 
 _TIME_TO_CATCH_UP = 2.0  # For steps side by side, one of which may come to a new step first.
 
@@ -146,7 +146,10 @@ class StepHistory:
     async def _wait_for_recorded_calls(self, step: str) -> None:
         node = self._node
         with node.abandonable():
-            with trio.move_on_after(_TIME_TO_CATCH_UP):
+            with (
+                trio.move_on_after(_TIME_TO_CATCH_UP),
+                node.timer(now()),
+            ):  # It is not to be parked.
                 while self._first_unvisited():
                     await node.wait_for_change()
             if recorded := self._first_unvisited():

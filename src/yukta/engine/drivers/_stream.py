@@ -3,6 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Iterator, MutableMapping
+from contextlib import nullcontext
 from typing import Self
 
 import trio
@@ -26,6 +27,7 @@ from ._context import NodeContext
 # can be trimmed. Large state is not: replaying the input that built it costs no more.
 _SAVE_EVERY = 4096
 _SMALL_STATE = 64 * 2**10
+_NO_TIMER = nullcontext()
 _STALE_ENTRIES = 1024  # A shelf's notes may hold this many, plus twice what the shelf holds.
 
 
@@ -167,7 +169,8 @@ class InputStream(AsyncIterator[Message]):
         node = self._node
         # Replayed input came before the crash, and so before any time that has passed since.
         patience = math.inf if until is None or node.inbox.is_replaying else max(0, until - now())
-        with trio.move_on_after(patience):
+        timer = _NO_TIMER if until is None else node.timer(until)
+        with trio.move_on_after(patience), timer:
             batch = await node.receive()
             if batch is not None:
                 self._batch, self._next, self._counted = batch, 0, 0

@@ -94,10 +94,20 @@ class WaitOpened(_Note, frozen=True, tag="Asked"):
     since: float
     expires_at: float
     left: float | None = None
+    is_given_up: bool = False  # It was cancelled. A call that asks again opens it again.
 
     @property
     def expiry(self) -> float:
         return self.expires_at if self.left is None else now() + self.left
+
+
+class ListedWait(Struct, frozen=True, array_like=True):
+    """An open wait, as the store lists it."""
+
+    execution_id: str
+    workflow_id: str
+    node_id: str
+    asked: WaitOpened
 
 
 class WaitClosed(_Note, frozen=True, tag="Answered"):

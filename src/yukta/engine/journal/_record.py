@@ -20,7 +20,7 @@ from yukta.model import (
     now,
 )
 from yukta.settings import Settings
-from yukta.store import FAILED, IN_DOUBT, Commit, Journal, RunRow, Store
+from yukta.store import FAILED, IN_DOUBT, Commit, Journal, RunRow, Store, WaitRow
 
 from ._feeds import (
     EVENTS,
@@ -36,7 +36,8 @@ from ._feeds import (
     decode_state,
     decode_states,
 )
-from ._state import Doubt, Input, NodeState, RunDetail, failed_messages
+from ._notes import ListedWait, WaitOpened
+from ._state import Doubt, Input, InputId, NodeState, RunDetail, failed_messages
 
 Observer: TypeAlias = Callable[[RunRow, Event], None]
 
@@ -57,7 +58,7 @@ class RunEnd:
 
     def __init__(self) -> None:
         self.known = trio.Event()
-        self.status: Status | None = None  # Stays unset if the engine closed first.
+        self.status: Status | None = None  # Stays unset if the run left this process first.
         self.commit: Commit | None = None  # The one that stores it.
         self.error: str | None = None
         self.doubts: Sequence[Doubt] = ()
@@ -99,7 +100,7 @@ class RunRecord:
         # The states of nodes that have begun and have no row yet. They go with the events.
         self.inline_states: dict[str, NodeState] = {}
         self.ending = RunEnd()
-        self.hold_reasons: list[str] = []  # Never stored: a boot finds out anew.
+        self.previous_status = row.status
         self._recorder = recorder
         self._events = journal[EVENTS]
         self._results = journal[RESULTS]
@@ -126,14 +127,16 @@ class RunRecord:
     def move(self, status: Status) -> None:
         """Advance the run's status, never back."""
         if self.row.status.precedes(status):
-            self.row.status = status
-            self.announce()
+            self.previous_status, self.row.status = self.row.status, status
+            self.announce(is_news=True)
 
-    def announce(self) -> None:
-        """Save the run, and tell those who follow it."""
-        self._publish(
-            RunChanged(now(), self.row.status, self.detail.control_state, self.detail.error)
-        )
+    def announce(self, is_news: bool = False) -> None:
+        """Save the run, and tell those who follow it. Observers hear only of a new status."""
+        event = RunChanged(now(), self.row.status, self.detail.control_state, self.detail.error)
+        if is_news:
+            self._publish(event)
+        else:
+            self._events.append(encode_json(event))
         if self.has_ended:
             self.row.size = self.journal.size + _ROW_SIZE
         self.save()
@@ -233,6 +236,23 @@ class RunRecord:
         self.move_inline_states_out()
         self._publish(Logged(now(), node_id, level, stream, storable(text)))
         self._events.trim(self._recorder.retention.max_node_output)
+
+    def list_wait(self, node_id: str, input_id: InputId, asked: WaitOpened) -> None:
+        body = encode_json(ListedWait(self.id, self.row.workflow_id, node_id, asked))
+        place = self._place_of(input_id, asked)
+        self._recorder.store.waits.put(WaitRow(place, self.row.session_id, asked.since, body))
+
+    def unlist_wait(self, input_id: InputId, asked: WaitOpened) -> None:
+        self._recorder.store.waits.remove(self._place_of(input_id, asked))
+
+    def _place_of(self, input_id: InputId, asked: WaitOpened) -> str:
+        """Waits that opened together are listed in the order of their messages."""
+        return f"{self.id}.{input_id[1]:012}.{asked.wait_id}"
+
+    def let_go(self) -> None:
+        """The run leaves this process unfinished, so those who wait on this record look again."""
+        self.ending.known.set()
+        self.journal.wake_readers()
 
     def is_in_doubt(self, call_key: str) -> bool:
         """Whether that call is in doubt, in this run or in one that it continues."""

@@ -175,6 +175,13 @@ class Input(Struct, frozen=True, array_like=True):
     metadata: JsonObject = {}
 
 
+class Parked(Struct, frozen=True):
+    """When a run was parked, less all downtime until then, and the clocks that were running."""
+
+    time: float
+    running: list[str]
+
+
 class RunDetail(Struct, omit_defaults=True):
     """All about a run that the store does not search by."""
 
@@ -201,3 +208,8 @@ class RunDetail(Struct, omit_defaults=True):
     failed_messages: int = 0
     error: str | None = None
     spent: float = 0.0  # On the queue's clock while queued, then on its deadline.
+    parked: Parked | None = None
+    clocks: dict[str, float] = {}  # By name, the seconds that each had used when it was parked.
+    gave_slot_back: bool = False  # To wait, and it has been paused ever since it woke.
+    hold_reasons: list[str] = []  # Whoever loads the run finds them out anew.
+    refused_by: list[int] = []  # The epochs of servers that could not load it.

@@ -23,13 +23,13 @@ from ._notes import Intent
 from ._record import Recorder, RunEnd, RunRecord, decode_detail, terminals_report
 from ._state import Doubt, InputId, NodeState
 
-RUNS_AT_ONCE = 500
-
 
 async def find_row(store: Store, execution_id: str) -> RunRow:
     """A run that is not live. If it has only just ended, this waits for that to be stored."""
+    newest = store.newest
+    may_be_stale = newest is not None and not newest.done.is_set()
     row = await store.runs.get(execution_id)
-    if row is None or row.status in UNFINISHED:
+    if (may_be_stale or store.newest is not newest) and (row is None or row.status in UNFINISHED):
         await store.confirm()
         row = await store.runs.get(execution_id)
     if row is None:

@@ -8,7 +8,16 @@ from msgspec import structs
 
 from yukta.model import ErrorData, Outcome, Status
 
-from ._notes import AttemptFailed, ChildFailed, ChildStarted, Intent, Note, StepDone, is_step
+from ._notes import (
+    AttemptFailed,
+    ChildFailed,
+    ChildStarted,
+    Intent,
+    Note,
+    StepDone,
+    WaitOpened,
+    is_step,
+)
 
 # SUB_WORKFLOW gave the child of each attempt a name of its own.
 _CHILD_OF_AN_ATTEMPT = re.compile(r"0//child/\d+/1")
@@ -19,6 +28,9 @@ def upgraded(
 ) -> Iterator[tuple[str, Note]]:
     """What to file for a note that follows the `earlier` ones on its message."""
     if not is_step(name):
+        for step, wait in earlier.items() if isinstance(note, AttemptFailed) else ():
+            if isinstance(wait, WaitOpened):
+                yield step, structs.replace(wait, is_given_up=True)
         yield name, note
         return
     if node_type == "SUB_WORKFLOW" and _CHILD_OF_AN_ATTEMPT.fullmatch(name):

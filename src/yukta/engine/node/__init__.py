@@ -25,9 +25,8 @@ from ._outbox import Subscriber
 from ._phase import Cause, Phase
 from ._services import Heartbeat, Series, Services
 from ._shared import Resource, SharedResources
-from ._signals import deliver_signal, take_early_signal
+from ._signals import deliver_signal, give_up_waits, open_wait, reopen_waits, take_early_signal
 from ._valve import field_reader
-from ._wait import Wait
 
 __all__ = [
     "Abandoned",
@@ -48,7 +47,6 @@ __all__ = [
     "Services",
     "SharedResources",
     "Subscriber",
-    "Wait",
     "as_the_engine",
     "cause_of",
     "checking_result",
@@ -56,11 +54,14 @@ __all__ = [
     "deliver_signal",
     "explain",
     "field_reader",
+    "give_up_waits",
     "interruption_in",
     "is_interruption",
     "kinds_of",
     "may_retry",
+    "open_wait",
     "primary_error",
+    "reopen_waits",
     "retry_delay",
     "routes_as_doubt",
     "spend_budget",

@@ -58,6 +58,7 @@ class Clock(Struct, eq=False):
     group: ClockGroup
     already_spent: float = 0
     reasons: int = 1
+    name: str = ""  # One with a name counts on while its run is parked.
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     latest: float = math.inf  # It cancels by then, running or not.
     _since: float | None = None
@@ -89,6 +90,11 @@ class Clock(Struct, eq=False):
     def spent(self) -> float:
         lately = 0 if self._since is None else trio.current_time() - self._since
         return self.already_spent + lately
+
+    @property
+    def due(self) -> float:
+        """When it runs out, if it is running."""
+        return self._due
 
     def adjust(self, reasons: int) -> None:
         """Add reasons to run, or take some away."""
@@ -125,6 +131,7 @@ class Activity(Struct, eq=False):
 
     _clock: Clock | None
     _on_pause: Callable[[], None]
+    prevents_parking: bool = False  # A replay would not bring the call back to where it is.
     _pauses: int = 1  # Outside its `with` block, a call is not at work.
 
     @property

@@ -41,6 +41,16 @@ class Host(Protocol):
     clock: Clock | None  # That of the run's deadline.
     is_paused: bool
     is_draining: bool
+    is_leaving: bool  # It is being parked, or handed over to another server.
+    was_parked: bool
+
+    @property
+    def is_suspending(self) -> bool:
+        """Whether its tasks are cancelled so that it can go on later, and not to end it."""
+
+    @property
+    def earliest_deadline(self) -> float:
+        """Of its own running clocks, and those of the runs above it."""
 
     @property
     def start(self) -> JsonObject:
@@ -57,8 +67,16 @@ class Host(Protocol):
 
     def drain_children_of(self, node_id: str) -> None: ...
 
-    def count_wait(self, change: int, *, is_reopened: bool = False) -> None:
+    def count_wait(self, change: int) -> None:
         """A wait for a signal has opened or closed."""
+
+    def may_be_idle(self) -> None:
+        """Something has begun a long wait, so the run may soon have nothing else to do."""
+
+    def clock_named(
+        self, name: str, limit: float, group: ClockGroup, spent: float = 0, reasons: int = 1
+    ) -> Clock:
+        """A clock that counts on from where it stood, if the run was parked."""
 
     def may_drop_for_drain(self) -> bool:
         """Whether a message whose wait was given up is dropped. If not, the run is cancelled."""

@@ -110,6 +110,12 @@ class Inbox(Struct, eq=False):
         """Whether `receive` would give `None` at once."""
         return self.is_closed and not self.is_replaying
 
+    @property
+    def blocked_tasks(self) -> int:
+        """The node's own, waiting for input, or its parents', waiting for it to take some."""
+        statistics = self.sender.statistics()
+        return statistics.tasks_waiting_receive + statistics.tasks_waiting_send
+
     async def receive(self) -> Batch | None:
         """The next batch, or `None` at the end."""
         while self._backlog and not self._ready:

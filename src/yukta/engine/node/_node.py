@@ -82,6 +82,7 @@ class LiveNode:
 
         self.in_flight: dict[object, tuple[Effect, Activity]] = {}  # By call or step.
         self.waits: dict[str, Wait] = {}
+        self.timers: dict[trio.Event, float] = {}  # Long waits for a time that is stored.
         self.abandons_waits = False
         self.is_sending = False
         self.may_have_spilled = ledger is not None  # In an earlier process or run.
@@ -165,6 +166,11 @@ class LiveNode:
             run.record.inline_states.pop(self.id, None)
             if feed.size > kept:
                 feed.trim(kept, self.outbox.needed_from)
+
+    def save_for_replay(self) -> None:
+        """As the run leaves the process. A store in memory is given states only now."""
+        self.save()
+        self.outbox.feed.save(self.state)
 
     def write_intent(self, input_id: InputId, name: str, intent: Intent) -> None:
         """Keep it in the node's state, if it is the call's first note and that state is small.
@@ -273,6 +279,30 @@ class LiveNode:
         if scope.cancelled_caught:
             raise Abandoned
 
+    async def sleep_until(self, time: float) -> None:
+        """For a wall time that a replay would wait for again. The run may be parked meanwhile."""
+        with trio.move_on_after(max(0, time - now())), self.timer(time) as never:
+            await never.wait()
+
+    @contextmanager
+    def timer(self, time: float) -> Iterator[trio.Event]:
+        """Have the run woken by that wall time. A task that waits on the event counts as idle."""
+        seconds, event = time - now(), trio.Event()
+        if seconds >= self.services.settings.execution.park_after:
+            self.run.may_be_idle()
+        self.timers[event] = trio.current_time() + seconds
+        try:
+            yield event
+        finally:
+            del self.timers[event]
+
+    @property
+    def blocked_tasks(self) -> int:
+        """Those that only another task of the run, a command or a time can wake."""
+        events = [*self.timers, *(wait.closed for wait in self.waits.values())]
+        on_events = sum(event.statistics().tasks_waiting for event in events)
+        return on_events + self.inbox.blocked_tasks + len(self._waiters or ())
+
     async def wait_for_change(self) -> None:
         """Until the next `notify`."""
         if self._waiters is None:
@@ -292,7 +322,7 @@ class LiveNode:
     @property
     def is_ending(self) -> bool:
         """If so, it begins no call with an effect."""
-        return self.verdict is not None or self.services.is_closing
+        return self.verdict is not None or self.services.is_closing or self.run.is_leaving
 
     def end_early(self, cause: Cause, verdict: Verdict) -> None:
         """Take no more input, and move on as `_phase.py` says. The first verdict stands."""
@@ -311,6 +341,8 @@ class LiveNode:
 
     def end(self, verdict: Verdict) -> None:
         self.inbox.close()
+        while self.waits:  # Reopened, and never asked for again.
+            next(iter(self.waits.values())).give_up()
         if verdict.status is Status.UPSTREAM_FAILED and not self.state.has_ended:
             self.state.lets_children_finish = not self.abandons_waits
         if verdict.status is not Status.SUCCESS or self.inbox.may_have_missed_some:

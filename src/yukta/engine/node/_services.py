@@ -1,12 +1,14 @@
 """What the nodes of all runs share."""
 
 from collections import Counter, defaultdict, deque
+from collections.abc import Hashable
 from typing import NamedTuple, TypeAlias
 
 import trio
 from cachetools import LRUCache
 
-from yukta.plugin import KeyedLock, RateLimiter
+from yukta.model import now
+from yukta.plugin import RateLimiter, open_rate_limiter
 from yukta.settings import Settings
 from yukta.store import Store
 
@@ -39,8 +41,8 @@ class Services:
         self.settings = settings
         self.shared = shared
         self.threads = trio.CapacityLimiter(_PLUGIN_THREADS)
-        self.rate_limiter = RateLimiter()
-        self.entry_locks = KeyedLock()
+        self.rate_limiter = RateLimiter(self._wait_for_turn if store.backend.is_shared else None)
+        shared.provide(open_rate_limiter, self.rate_limiter)
         self.updater = DeadlineUpdater()
         self.spare_channels = deque[Channel](maxlen=_SPARE_CHANNELS)
         self.retries = Counter[str]()  # By node type.
@@ -59,3 +61,8 @@ class Services:
         """At once, so that no run takes the cancellations that follow a Ctrl-C for its end."""
         if contains(error, KeyboardInterrupt):
             self.halt()
+
+    async def _wait_for_turn(self, key: Hashable, interval: float) -> None:
+        if self.store.members.others:
+            turn = await self.store.entries.reserve_turn(ascii(key), interval)
+            await trio.sleep(max(0, turn - now()))

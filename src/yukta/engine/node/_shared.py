@@ -36,6 +36,12 @@ class SharedResources:
         resource: Resource = self._opened[opener]
         return resource
 
+    def provide(
+        self, opener: Callable[[Settings], AbstractAsyncContextManager[Resource]], value: Resource
+    ) -> None:
+        """Give this to whoever asks for what `opener` would open."""
+        self._opened[opener] = value
+
     def is_open(self, opener: object) -> bool:
         return opener in self._opened
 

@@ -1,26 +1,62 @@
-"""Hands a signal to the wait that it answers, or keeps it for a wait that is yet to open."""
+"""A node's open waits, and the signals that answer them or are kept for a wait yet to open."""
 
-from yukta.model import Conflict, Invalid
+from yukta.engine.journal import InputId, Note, WaitOpened
+from yukta.model import Conflict, Invalid, now
 from yukta.plugin import Question, Signal
 
 from ._node import LiveNode
+from ._wait import Wait
 
 _MOST_EARLY_SIGNALS = 256
 
 
+def open_wait(node: LiveNode, input_id: InputId, step: str, asked: WaitOpened) -> Wait:
+    """Take signals for a wait that is noted and listed, even before its call is replayed."""
+
+    def write(note: Note) -> None:
+        node.ledger.write(input_id, step, note)
+        if isinstance(note, WaitOpened) and not note.is_given_up:
+            node.run.record.list_wait(node.id, input_id, note)
+        else:
+            node.run.record.unlist_wait(input_id, asked)
+            del node.waits[asked.wait_id]
+            node.run.count_wait(-1)
+
+    wait = node.waits[asked.wait_id] = Wait(asked, write)
+    node.run.count_wait(+1)
+    return wait
+
+
+def reopen_waits(node: LiveNode) -> None:
+    """Those that its ledger shows as open."""
+    for input_id, step, note in node.ledger.entries():
+        if isinstance(note, WaitOpened) and not note.is_given_up:
+            open_wait(node, input_id, step, note)
+            if not node.run.was_parked:
+                node.run.record.list_wait(node.id, input_id, note)
+
+
+def give_up_waits(node: LiveNode, input_id: InputId) -> None:
+    """Those for this message that were reopened, and that its call has not asked for again."""
+    for note in list(node.ledger.notes.get(input_id, {}).values()):
+        if isinstance(note, WaitOpened) and (wait := node.waits.get(note.wait_id)):
+            wait.give_up()
+
+
 def deliver_signal(node: LiveNode, signal: Signal, wait_id: str | None) -> None:
     """Give a signal to one wait, by default the oldest, or keep it if the node takes it early."""
+    time = now()
     waits = [
         wait
         for wait in node.waits.values()
         if wait.note.question.name == signal.name
         and wait_id in (None, wait.note.wait_id)
+        and wait.note.expiry >= time
         and not node.abandons_waits
     ]
     if waits:
         wait = min(waits, key=lambda wait: wait.note.since)
         wait.close(_checked(signal, wait.note.question))
-        del node.waits[wait.note.wait_id]
         by = f" by {signal.actor}" if signal.actor else ""
         node.log("INFO", f"The wait {wait.note.wait_id} was answered {signal.decision!r}{by}")
         return

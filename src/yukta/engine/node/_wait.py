@@ -5,7 +5,7 @@ from collections.abc import Callable
 import trio
 from msgspec import Struct, field, structs
 
-from yukta.engine.journal import InputId, Note, WaitClosed, WaitOpened
+from yukta.engine.journal import Note, WaitClosed, WaitOpened
 from yukta.model import now
 from yukta.plugin import Signal
 
@@ -14,7 +14,6 @@ class Wait(Struct, eq=False):
     """A question about one message. Each change to it is noted in the ledger."""
 
     note: WaitOpened
-    input_id: InputId
     _write: Callable[[Note], None]
     answer: Signal | None = None
     closed: trio.Event = field(default_factory=trio.Event)
@@ -26,6 +25,9 @@ class Wait(Struct, eq=False):
             left = expiry - now() if is_paused else None
             self.note = structs.replace(self.note, expires_at=expiry, left=left)
             self._write(self.note)
+
+    def give_up(self) -> None:
+        self._write(structs.replace(self.note, is_given_up=True))
 
     def close(self, answer: Signal | None) -> None:
         """With no answer, it has expired."""

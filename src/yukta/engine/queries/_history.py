@@ -5,7 +5,6 @@ Readers pull from the store at their own pace, so a slow one costs a run nothing
 
 from collections.abc import Iterator
 from itertools import islice
-from operator import attrgetter
 
 import trio
 from cachetools import LRUCache
@@ -16,7 +15,9 @@ from yukta.engine.journal import (
     OUTPUT,
     RESULTS,
     Ended,
+    ListedWait,
     NodeState,
+    RunRecord,
     decode_detail,
     decode_events,
     decode_results,
@@ -26,10 +27,18 @@ from yukta.engine.journal import (
 )
 from yukta.engine.repair import load_for_repair
 from yukta.engine.runs import RunDirectory
-from yukta.model import COMPLETED, UNFINISHED, NotFound, Status, iso_time, make_cursor, read_cursor
-from yukta.store import Page, RunFilter, RunRow
+from yukta.model import (
+    COMPLETED,
+    UNFINISHED,
+    NotFound,
+    Status,
+    iso_time,
+    json_decoder,
+    make_cursor,
+    read_cursor,
+)
+from yukta.store import Page, RunFilter, RunRow, Stage
 
-from ._approvals import OpenWait, live_waits, stored_waits
 from ._timeline import Timeline
 from ._views import (
     Approval,
@@ -50,8 +59,10 @@ from ._views import (
 
 _TIMELINES_CACHED = 256
 _CHILDREN_SHOWN = 100
-_STANDBY_POLL = 0.25
+_HOLDERS_NAMED = 3
 _MOST_BYTES = 8 * 2**20  # In one answer, unless a single page is larger.
+
+_decode_wait = json_decoder(ListedWait).decode
 
 
 class History:
@@ -64,6 +75,9 @@ class History:
 
     async def row(self, execution_id: str) -> RunRow:
         return await self._directory.row(execution_id)
+
+    async def record(self, row: RunRow) -> RunRecord:
+        return await self._directory.record(row)
 
     async def snapshot(self, execution_id: str) -> Snapshot:
         snapshot, _ = await self._present(execution_id)
@@ -136,30 +150,19 @@ class History:
     async def approvals_with_cursors(
         self, session_id: str | None, limit: int | None, after: str | None = None
     ) -> list[tuple[str, Approval]]:
-        if self._store.is_standby:
-            waits = await stored_waits(self._directory, session_id)
-        else:
-            waits = live_waits(self._directory.live.values(), session_id)
-        if after is not None:
-            last = read_cursor(after)
-            waits = [wait for wait in waits if wait.place > last]
-        return await self._listed(waits, limit)
+        await self._store.confirm()
+        rows = await self._store.waits.page(
+            session_id, limit, None if after is None else read_cursor(after)
+        )
+        return [
+            (make_cursor(row.since, row.place), approval_of(_decode_wait(row.body))) for row in rows
+        ]
 
     async def approvals_of(self, execution_id: str) -> list[Approval]:
-        """The open waits of one run, if it is live here."""
-        run = self._directory.live.get(execution_id)
-        return [approval for _, approval in await self._listed(live_waits([run] if run else []))]
-
-    async def _listed(
-        self, waits: list[OpenWait], limit: int | None = None
-    ) -> list[tuple[str, Approval]]:
-        waits.sort(key=attrgetter("place"))
-        approvals = [
-            (make_cursor(*wait.place), approval_of(wait.asked, wait.node_id, wait.row))
-            for wait in waits[:limit]
-        ]
+        """The open waits of one run."""
         await self._store.confirm()
-        return approvals
+        rows = await self._store.waits.of_run(execution_id)
+        return [approval_of(_decode_wait(row.body)) for row in rows]
 
     async def results(
         self, execution_id: str, after: int = 0, limit: int = 10_000, *, wait: bool = False
@@ -214,18 +217,18 @@ class History:
 
     async def more_results(self, execution_id: str, after: int) -> None:
         """Wait until there is a result event at that position, or the run has ended."""
-        await self._growth(execution_id, RESULTS, after)
+        await self._directory.wait_for_growth(execution_id, RESULTS, after)
 
     async def more_events(self, execution_id: str, after: int) -> None:
         """The same for the log and the changes, which share their positions."""
-        await self._growth(execution_id, EVENTS, after)
+        await self._directory.wait_for_growth(execution_id, EVENTS, after)
 
     async def read(
         self, execution_id: str, name: str, after: int, limit: int, wait: bool = False
     ) -> tuple[Status, list[Page], bool]:
         """The run's status, pages that cover `limit` positions, and whether no more were stored."""
         if wait:
-            await self._growth(execution_id, name, after)
+            await self._directory.wait_for_growth(execution_id, name, after)
         if record := self._directory.here(execution_id):
             feed = record.journal[name]
             status = record.row.status
@@ -245,36 +248,41 @@ class History:
                 return status, pages, False
         return status, pages, True
 
-    async def _growth(self, execution_id: str, name: str, after: int) -> None:
-        if record := self._directory.here(execution_id):
-            feed = record.journal[name]
-            while feed.end <= after and not record.has_ended:
-                await feed.grown().wait()
-        elif self._store.is_standby:
-            await trio.sleep(_STANDBY_POLL)
-
     async def _present(self, execution_id: str) -> tuple[Snapshot, dict[str, NodeState]]:
         if record := self._directory.here(execution_id):
             detail, states = record.detail, record.states
             snapshot = snapshot_of(record.row, detail, states)
-            if record.hold_reasons:
-                snapshot = structs.replace(snapshot, error=record.hold_reasons[0])
             await self._store.confirm()
         else:
             row = await find_row(self._store, execution_id)
-            if row.status in UNFINISHED:  # Another server runs it.
+            if row.status in UNFINISHED:
                 states = (await self._directory.record(row)).states
             else:
                 states = await final_states(self._store.new_journal(execution_id))
             detail = decode_detail(row.detail)
             has_work_left = any(state.status not in COMPLETED for state in states.values())
-            if has_work_left and (detail.has_children or detail.continued_from):
+            if row.ended_at and has_work_left and (detail.has_children or detail.continued_from):
                 detail = (await load_for_repair(self._directory, row)).detail
             snapshot = snapshot_of(row, detail, states)
         if detail.has_children:
             rows = await self._store.runs.page(RunFilter(parent_id=execution_id), _CHILDREN_SHOWN)
             snapshot = structs.replace(snapshot, children=[row.id for row in reversed(rows)])
+        if snapshot.status is Status.QUEUED or (detail.gave_slot_back and not snapshot.end_time):
+            snapshot = structs.replace(snapshot, waiting_for=await self._waiting_for(execution_id))
         return snapshot, states
+
+    async def _waiting_for(self, execution_id: str) -> str | None:
+        ticket = await self._store.queue.ticket_of(execution_id)
+        if ticket is None or ticket.stage in (Stage.ACTIVE, Stage.IDLE):
+            return None
+        if ticket.lane is None or ticket.stage != Stage.FOR_KEY:
+            return "A free slot under the limits on active runs"
+        holders = await self._store.queue.key_holders(ticket.lane, _HOLDERS_NAMED)
+        named = [
+            f"{run_id}, which is ABORTED: recover or dismiss it" if status == "ABORTED" else run_id
+            for run_id, status in holders
+        ]
+        return f"Its concurrency key, held by {'; '.join(named)}"
 
     async def _is_trimmed(self, execution_id: str, pages: list[Page]) -> bool:
         if pages and pages[0].position == 0:

@@ -78,6 +78,7 @@ def _snapshot_after(change: RunChanged, tasks: list[Task], present: Snapshot) ->
         status=change.status,
         control_state=change.control_state,
         error=change.error,
+        waiting_for=present.waiting_for if change.status is present.status else None,
         tasks=tasks,
         failed_messages=sum(task.metadata["failed"] for task in tasks),
         end_time=None,

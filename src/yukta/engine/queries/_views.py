@@ -9,12 +9,12 @@ from yukta.engine.journal import (
     Dismissal,
     Doubt,
     Event,
+    ListedWait,
     Logged,
     NodeChanged,
     NodeState,
     RunDetail,
     ValveState,
-    WaitOpened,
     failed_messages,
 )
 from yukta.model import UNFINISHED, ControlState, Json, JsonObject, Message, Status, iso_time
@@ -69,6 +69,7 @@ class Snapshot(_View, frozen=True, kw_only=True):
     failed_messages: int
     paused: bool = False
     error: str | None = None
+    waiting_for: str | None = None  # What keeps it in a queue.
     parent_execution_id: str | None = None
     continued_from: str | None = None
     continued_by: str | None = None
@@ -210,18 +211,18 @@ def snapshot_of(row: RunRow, detail: RunDetail, states: dict[str, NodeState]) ->
         definition_version=row.content_hash,
         in_doubt=list(detail.in_doubt),
         paused=detail.paused and not detail.stop and row.status in UNFINISHED,
-        error=detail.error,
+        error=detail.hold_reasons[0] if detail.hold_reasons and not row.ended_at else detail.error,
         recovered_by=row.continued_by if row.status is Status.ABORTED else None,
         dismissed=detail.dismissal,
     )
 
 
-def approval_of(asked: WaitOpened, node_id: str, row: RunRow) -> Approval:
-    decisions = asked.question.decisions
+def approval_of(wait: ListedWait) -> Approval:
+    asked, decisions = wait.asked, wait.asked.question.decisions
     return Approval(
-        execution_id=row.id,
-        workflow_id=row.workflow_id,
-        node_id=node_id,
+        execution_id=wait.execution_id,
+        workflow_id=wait.workflow_id,
+        node_id=wait.node_id,
         name=asked.question.name,
         since=iso_time(asked.since),
         wait_id=asked.wait_id,

@@ -72,7 +72,8 @@ def _new_detail(plan: Plan, repair: Repair, execution_id: str) -> RunDetail:
     valves = {name: valve for name, valve in old.valves.items() if name in plan.states}
     if plan.is_recovery:
         detail = structs.replace(old, valves=valves, parent_id=None, has_children=False)
-        detail.error = detail.dismissal = detail.outcome = None
+        detail.error = detail.dismissal = detail.outcome = detail.parked = None
+        detail.clocks, detail.refused_by, detail.hold_reasons = {}, [], []
     else:
         detail = RunDetail(
             origin=execution_id,

@@ -1,19 +1,27 @@
-"""Who may run now, who waits, and who is refused. A child run uses its parent's slot."""
+"""This server's side of admission: it gathers requests for each commit, and acts on the answers.
 
-import math
-from bisect import insort
+The store decides, so limits and keys hold across servers. A run that no limit applies to has no
+ticket, and costs no decision.
+"""
+
 from collections import Counter
-from collections.abc import Sequence
-from itertools import count
-from typing import NamedTuple, NoReturn, Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import NoReturn, Protocol
 
+import msgspec
 import trio
-from msgspec import Struct
+from sqlalchemy import Connection
 
 from yukta.engine.journal import RunRecord, Verdict
 from yukta.engine.node import Services
-from yukta.graph import Concurrency, Graph, OnLimit
-from yukta.model import Overloaded, Status
+from yukta.graph import Graph
+from yukta.model import Overloaded, Status, now
+from yukta.store import Commit, Decision, Ownership, RunRow, Stage, Ticket, Tickets
+
+from ._allocation import NO_LIMITS, Allocation, Answers, Arrival, Limits, Refused, Requests
+
+_LIMITS = ("server", "limits")
 
 
 class Applicant(Protocol):
@@ -23,226 +31,177 @@ class Applicant(Protocol):
     record: RunRecord
     graph: Graph
     has_slot: trio.Event
+    has_ticket: bool
+    is_leaving: bool
 
     def halt(self, verdict: Verdict) -> None: ...
 
 
-class Limits(Struct, frozen=True, rename="camel"):
-    """Caps on active runs. 0 is no cap."""
-
-    max_concurrent: int
-    max_per_workflow: int
-    max_per_session: int
-
-
-_NO_LIMITS = Limits(0, 0, 0)
-
-
-class _Lane(NamedTuple):
-    """The runs of one workflow that share a concurrency key. Its prefixes name wider groups."""
-
-    session_id: str
-    workflow_id: str
-    key: str
-
-
-class _QueueEntry(NamedTuple):
-    rank: float  # Lowest first: the priority, negated.
-    arrival: int
-    run: Applicant
-
-
-class _Counts:
-    """How many runs there are on the server, and in each session, workflow and lane."""
-
-    def __init__(self) -> None:
-        self._counts: dict[tuple[str, ...], int] = {}
-
-    def of(self, group: tuple[str, ...]) -> int:
-        return self._counts.get(group, 0)
-
-    def add(self, lane: _Lane, change: int) -> None:
-        for group in ((), lane[:1], lane[:2], lane):
-            if total := self._counts.pop(group, 0) + change:
-                self._counts[group] = total
-
-
 class Admission:
-    """Slots go by priority, then to the session with the fewest runs, then by arrival."""
+    """`on_next_wake` is told after each decision when a run that is not live is next due."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, live: Mapping[str, Applicant]) -> None:
         settings = services.settings.execution
         self.limits = Limits(
             settings.max_concurrent,
             settings.max_concurrent_per_workflow,
             settings.max_concurrent_per_session,
         )
+        self.is_limited = self.limits != NO_LIMITS
         self.rejections = Counter[str]()
-        self._services = services
-        self._settings = settings
-        self._active = _Counts()
-        self._waiting = _Counts()
-        self._queues: dict[_Lane, list[_QueueEntry]] = {}
-        self._places: dict[str, _QueueEntry] = {}
-        self._displaceable: dict[_Lane, list[Applicant]] = {}  # Under CANCEL_OLDEST, oldest first.
-        self._arrivals = count()
+        self.on_next_wake: Callable[[float], None] = lambda time: None
+        self._services, self._store, self._live = services, services.store, live
+        self._pending: tuple[Commit, Requests, Decision[Answers]] | None = None
+        self._store.members.listeners["limits"].append(self.load_limits)
 
     @property
     def running(self) -> int:
-        return self._active.of(())
+        """The runs in this process that hold a slot."""
+        return sum(run.has_slot.is_set() for run in self._live.values())
 
-    @property
-    def queued(self) -> int:
-        return self._waiting.of(())
+    # Limits
 
-    def running_in(self, session_id: str) -> int:
-        return self._active.of((session_id,))
+    async def load_limits(self, _: str = "") -> None:
+        """Limits that were set by a command win over the settings."""
+        if stored := await self._store.entries.get(*_LIMITS):
+            self._use(msgspec.convert(stored, Limits))
 
-    def require_room(self, session_id: str, graph: Graph, keys: Sequence[str]) -> None:
-        """Refuse unless every one of these runs, given by concurrency key, can start or wait."""
-        workflow, settings, cap = (
-            (session_id, graph.workflow.workflow_id),
-            self._settings,
-            graph.concurrency,
-        )
+    async def set_limits(self, limits: Limits) -> None:
+        self._store.entries.put(*_LIMITS, limits)
+        self._use(limits)
+        await self._store.members.announce("limits")
+
+    def _use(self, limits: Limits) -> None:
+        self.limits, self.is_limited = limits, limits != NO_LIMITS
+        self._requests()  # A higher limit frees slots.
+        for run in self._live.values() if self.is_limited else ():
+            if run.has_slot.is_set() and not run.has_ticket:
+                self._adopt(run)
+
+    # New runs
+
+    def require_open(self) -> None:
         if self._services.is_closing:
-            self._refuse("shutdown", "The server is shutting down")
-        wanting, held_by_key = len(keys), 0
-        if cap is not None:
-            fitting = (
-                min(n, self._room_in(_Lane(*workflow, key), cap))
-                for key, n in Counter(keys).items()
-            )
-            wanting = int(sum(fitting))
-            held_by_key = len(keys) - wanting if cap.on_limit is OnLimit.QUEUE else 0
-        held_by_limits = max(0, wanting - self._free_slots(workflow))
-        if held_by_limits and settings.on_limit == "REJECT":
-            self._refuse("limit", "The limit on active runs is reached; try again later")
-        waiting = held_by_limits + held_by_key
-        if not waiting:
+            self._refuse(Refused("shutdown", "The server is shutting down"))
+
+    def applies_to(self, runs: Sequence[Applicant]) -> bool:
+        return self.is_limited or any(run.graph.concurrency for run in runs)
+
+    async def let_in(self, runs: Sequence[Applicant], may_be_refused: bool) -> set[str]:
+        """Give each a slot or a place in a queue, or raise `Overloaded`. Returns those to skip.
+
+        They are stored first, hidden, so that after a crash their tickets are found and freed.
+        """
+        for run in runs:
+            run.record.save()
+        cap, continues = runs[0].graph.concurrency, runs[0].record.detail.continued_from
+        arrivals = self._requests().arrivals
+        arrivals.append(Arrival([*map(_ticket_for, runs)], cap, continues, may_be_refused))
+        place = len(arrivals) - 1
+        if isinstance(answer := (await self._answers()).arrivals[place], Refused):
+            self._refuse(answer)
+        for run in runs:
+            if run.id in answer:
+                self.follow(run, answer[run.id])
+        return {run.id for run in runs} - answer.keys()
+
+    # Runs that have been let in
+
+    def follow(self, run: Applicant, ticket: Ticket | None) -> None:
+        """Act on what its ticket says. With none, it needs no slot but counts toward any limit."""
+        if ticket is None:
+            run.has_slot.set()
+            if self.is_limited and not run.has_ticket:
+                self._adopt(run)
             return
-        if waiting > max(0, settings.queue_capacity - self.queued):
-            self._refuse("queue_full", "The queue is full (yukta.execution.queue-capacity)")
-        if waiting > _room(settings.queue_capacity_per_workflow, self._waiting.of(workflow)):
-            why = "This workflow's queue is full (yukta.execution.queue-capacity-per-workflow)"
-            self._refuse("workflow_queue_full", why)
-
-    def require_room_in_place_of(self, run: Applicant) -> None:
-        """Refuse unless a run like this one could start or wait once this one had left."""
-        lane, census = _lane(run), self._waiting if self.is_queued(run) else self._active
-        census.add(lane, -1)
-        try:
-            self.require_room(lane.session_id, run.graph, [lane.key])
-        finally:
-            census.add(lane, +1)
-
-    def enter(self, run: Applicant) -> None:
-        """Give a run a slot or a place in the queue. One restored at boot keeps which it had."""
-        status, lane, cap = run.record.row.status, _lane(run), run.graph.concurrency
-        is_new = status is Status.PENDING
-        if cap and cap.on_limit is OnLimit.CANCEL_OLDEST:
-            self._displace_oldest(run, lane, cap)
-        if cap and is_new and _may_be_skipped(run, cap) and not self._room_in(lane, cap):
-            run.record.move(Status.QUEUED)
-            run.halt(Verdict(Status.SKIPPED, "The workflow's concurrency limit was reached"))
-        elif status is Status.RUNNING or (is_new and self._fits(run, lane)):
-            self._grant(run, lane)
-            run.record.move(Status.RUNNING)
-        else:
-            self._enqueue(run, lane)
-            run.record.move(Status.QUEUED)
-
-    def leave(self, run: Applicant) -> None:
-        lane = _lane(run)
-        if run in (displaceable := self._displaceable.get(lane, [])):
-            displaceable.remove(run)
-            if not displaceable:
-                del self._displaceable[lane]
-        if run.id in self._places:
-            self._dequeue(run, lane)
-        elif run.has_slot.is_set():
-            self._active.add(lane, -1)
-            self.dispatch()
-
-    def is_queued(self, run: Applicant) -> bool:
-        return run.id in self._places
-
-    def requeue(self, run: Applicant) -> None:
-        """After a change of priority."""
-        self._dequeue(run, _lane(run))
-        self._enqueue(run, _lane(run))
-
-    def dispatch(self) -> None:
-        """Fill every free slot that a queued run fits."""
-        while self._queues and not self._services.is_closing:
-            heads = [
-                (rank, self.running_in(lane.session_id), arrival, run, lane)
-                for lane, queue in self._queues.items()
-                for rank, arrival, run in queue[:1]
-                if self._fits(run, lane)
-            ]
-            if not heads:
-                return
-            *_, run, lane = min(heads)
-            self._dequeue(run, lane)
-            self._grant(run, lane)
-
-    def _fits(self, run: Applicant, lane: _Lane) -> bool:
-        cap = run.graph.concurrency
-        return self._free_slots(lane[:2]) > 0 and (cap is None or self._active.of(lane) < cap.limit)
-
-    def _free_slots(self, workflow: tuple[str, str]) -> float:
-        if self.limits == _NO_LIMITS:
-            return math.inf
-        return min(
-            _room(self.limits.max_concurrent, self._active.of(())),
-            _room(self.limits.max_per_session, self._active.of(workflow[:1])),
-            _room(self.limits.max_per_workflow, self._active.of(workflow)),
-        )
-
-    def _room_in(self, lane: _Lane, cap: Concurrency) -> float:
-        return _room(cap.limit, self._active.of(lane) + self._waiting.of(lane))
-
-    def _displace_oldest(self, run: Applicant, lane: _Lane, cap: Concurrency) -> None:
-        displaceable = self._displaceable.setdefault(lane, [])
-        displaceable.append(run)
-        # One that goes on from an older run is not the newer one, so it displaces none.
-        while len(displaceable) > cap.limit and not run.record.detail.continued_from:
-            displaceable.pop(0).halt(
-                Verdict(Status.CANCELLED, f"The newer run {run.id} took its place")
+        run.has_ticket = True
+        if ticket.displaced_by:
+            run.halt(
+                Verdict(Status.CANCELLED, f"The newer run {ticket.displaced_by} took its place")
             )
+        elif ticket.stage == Stage.ACTIVE:
+            run.has_slot.set()
 
-    def _grant(self, run: Applicant, lane: _Lane) -> None:
-        self._active.add(lane, +1)
-        run.has_slot.set()
+    def set_priority(self, run: Applicant) -> None:
+        ranks = self._requests().ranks
+        ranks.pop(run.id, None)
+        ranks[run.id] = -run.record.detail.priority
 
-    def _enqueue(self, run: Applicant, lane: _Lane) -> None:
-        place = self._places[run.id] = _QueueEntry(
-            -run.record.detail.priority, next(self._arrivals), run
-        )
-        insort(self._queues.setdefault(lane, []), place)
-        self._waiting.add(lane, +1)
+    def leave(self, run_ids: Iterable[str]) -> None:
+        self._requests().leaving.extend(run_ids)
 
-    def _dequeue(self, run: Applicant, lane: _Lane) -> None:
-        self._queues[lane].remove(self._places.pop(run.id))
-        self._waiting.add(lane, -1)
-        if not self._queues[lane]:
-            del self._queues[lane]
+    def rest(self, run_id: str) -> None:
+        """Give back its slot, and keep its key."""
+        self._requests().resting.append(run_id)
 
-    def _refuse(self, reason: str, message: str) -> NoReturn:
-        self.rejections[reason] += 1
-        raise Overloaded(message)
+    def hold_key(self, run_id: str) -> None:
+        """For a run that was aborted, until it is resolved."""
+        self._requests().aborted.append(run_id)
+
+    def keep_slot(self, run: Applicant) -> None:
+        """While it is parked, so that it counts toward a limit that is set meanwhile."""
+        if not run.has_ticket:
+            self._adopt(run)
+
+    # Ownership, which changes in the same decision as the tickets
+
+    async def claim(
+        self, wanted: Iterable[str], most_due: int
+    ) -> list[tuple[RunRow, Ticket | None]]:
+        """Those of the `wanted` roots that no other server has, and some that are due."""
+        requests = self._requests()
+        requests.wanted, requests.most_due, requests.time = [*wanted], most_due, now()
+        return (await self._answers()).claimed
+
+    def release(self, root_id: str, wake_at: float | None) -> None:
+        self._requests().released[root_id] = wake_at
+
+    def pass_on(self, root_id: str, epoch: int) -> None:
+        self._requests().passed_on[root_id] = epoch
+
+    def mark_due(self, root_id: str) -> None:
+        self._requests().due.append(root_id)
+
+    def _adopt(self, run: Applicant) -> None:
+        run.has_ticket = True
+        self._requests().adopted.append(_ticket_for(run))
+
+    def _requests(self) -> Requests:
+        store = self._store
+        if self._pending is None or self._pending[0] is not store.pending:
+            requests = Requests()
+            decision = store.decide(partial(self._decide, requests), self._act_on)
+            self._pending = store.pending, requests, decision
+        return self._pending[1]
+
+    async def _answers(self) -> Answers:
+        assert self._pending is not None
+        decision = self._pending[2]
+        await self._store.confirm_decisions()
+        return decision.result
+
+    def _decide(self, requests: Requests, connection: Connection) -> Answers:
+        """On the writer's thread. `_act_on` makes up for a run that has left since it looked."""
+        ownership = Ownership(connection, self._store.members.me.epoch)
+        settings = self._services.settings.execution
+        allocation = Allocation(Tickets(connection), ownership, self.limits, settings)
+        return allocation.answer(requests, self._live)
+
+    def _act_on(self, answers: Answers) -> None:
+        for ticket in answers.changed_here:
+            if (run := self._live.get(ticket.run_id)) and not run.is_leaving:
+                self.follow(run, ticket)
+            else:
+                self.mark_due(ticket.run_id)
+        self.on_next_wake(answers.next_wake)
+
+    def _refuse(self, refused: Refused) -> NoReturn:
+        self.rejections[refused.reason] += 1
+        raise Overloaded(refused.message)
 
 
-def _lane(run: Applicant) -> _Lane:
-    record = run.record
-    return _Lane(record.row.session_id, record.row.workflow_id, record.detail.concurrency_key)
-
-
-def _may_be_skipped(run: Applicant, cap: Concurrency) -> bool:
-    """One that goes on from another waits instead, since someone has asked for it."""
-    return cap.on_limit is OnLimit.SKIP and run.record.detail.continued_from is None
-
-
-def _room(limit: int, used: int) -> float:
-    return max(0, limit - used) if limit else math.inf
+def _ticket_for(run: Applicant) -> Ticket:
+    row, detail, cap = run.record.row, run.record.detail, run.graph.concurrency
+    lane = f"{row.session_id}/{row.workflow_id}/{detail.concurrency_key}" if cap else None
+    limit = cap.limit if cap else 0
+    return Ticket(row.id, row.session_id, row.workflow_id, lane, limit, -detail.priority)

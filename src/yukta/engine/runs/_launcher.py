@@ -1,4 +1,4 @@
-"""Makes runs, starts their tasks, and lets their calls finish at a shutdown."""
+"""Makes runs, starts their tasks, and hands them over at a shutdown."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,10 +7,11 @@ import trio
 from yukta.engine.journal import INPUT, Input, Ledger, RunDetail, RunRecord
 from yukta.engine.node import Activity, LiveNode
 from yukta.graph import Graph
-from yukta.model import encode_json, now
+from yukta.model import Status, encode_json, now
 from yukta.plugin import Effect
 from yukta.store import RunRow
 
+from ._parker import Parker
 from ._run import Environment, Run
 
 _LAUNCHES_PER_TICK = 4
@@ -23,11 +24,11 @@ _LONGEST_GRACE = 86_400.0
 class Launcher:
     """Root runs execute in its nursery. A child run executes in the call that asked for it."""
 
-    def __init__(self, environment: Environment, nursery: trio.Nursery) -> None:
+    def __init__(self, environment: Environment, parker: Parker, nursery: trio.Nursery) -> None:
+        self._parker = parker
         self._environment = environment
         self._services = environment.services
         self._nursery = nursery
-        nursery.start_soon(environment.services.updater.update_forever)
 
     def new_record(
         self,
@@ -48,6 +49,7 @@ class Launcher:
             content_hash=graph.content_hash,
             root_id=parent.record.row.root_id if parent else execution_id,
             started_at=now(),
+            owner=self._services.store.members.me.epoch,
         )
         if parent is not None:
             detail.parent_id, detail.depth = parent.id, parent.record.detail.depth + 1
@@ -73,8 +75,10 @@ class Launcher:
         return Run(self._environment, record, graph, parent, ledgers)
 
     def launch(self, runs: Sequence[Run]) -> None:
+        """Roots that admission has seen to. A new one is shown from now on."""
         for run in runs:
-            self._environment.admission.enter(run)
+            if run.record.row.status is Status.PENDING:
+                run.record.move(Status.RUNNING if run.has_slot.is_set() else Status.QUEUED)
             # Its first call, or its end, then shares the commit of its start, which saves a durable
             # run a quarter of its time.
             self._services.store.hold_commit_open(_TICKS_TO_BEGIN + run.graph.inline_depth)
@@ -92,21 +96,32 @@ class Launcher:
             self._nursery.start_soon(run.execute, name=run.id)
 
     async def wind_down(self) -> None:
-        """Take no new runs and begin no new calls, and give those in flight time to finish."""
+        """Take no new runs and begin no new calls, and give those in flight time to finish.
+
+        Meanwhile each tree that has none in flight goes to the other servers, if there are any.
+        """
+        live, members = self._environment.directory.live, self._services.store.members
+        self._parker.park_all_idle()
         self._services.is_closing = True
-        for run in self._environment.directory.live.values():
+        for run in live.values():
             run.deadlines.freeze(True)
             run.callers_clocks.freeze(True)
         began = trio.current_time()
-        while trio.current_time() < began + self._longest_grace():  # noqa: ASYNC110
+        while True:
+            graces = {run: self._grace(run) for run in live.values() if run.parent is None}
+            for root, grace in graces.items() if members.others else ():
+                if not grace and self._parker.may_leave(root):
+                    root.hand_over()
+            if trio.current_time() >= began + max(graces.values(), default=0):
+                return
             await trio.sleep(_POLL)  # It happens once, and polling keeps calls cheap.
 
-    def _longest_grace(self) -> float:
-        """How long a shutdown waits for the calls that are now in flight."""
+    def _grace(self, root: Run) -> float:
+        """How long a shutdown waits for the calls that a tree now has in flight."""
         chosen = self._services.settings.execution.shutdown_timeout
         graces = (
             chosen if chosen is not None else _own_grace(node, effect, activity)
-            for run in self._environment.directory.live.values()
+            for run in (root.family() if root.has_begun else ())
             for node in run.nodes.values()
             for effect, activity in node.in_flight.values()
             if effect == "once" or (effect == "repeatable" and not activity.is_waiting)

@@ -8,12 +8,12 @@ import math
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Protocol, Self, TypeAlias
 
 import trio
 
 from yukta.engine.drivers import run_node
-from yukta.engine.journal import Doubt, Ledger, RunRecord, Verdict, WaitOpened
+from yukta.engine.journal import Doubt, Ledger, Parked, RunRecord, Verdict
 from yukta.engine.node import (
     Cause,
     ChildRequest,
@@ -23,11 +23,20 @@ from yukta.engine.node import (
     LiveNode,
     Services,
     Subscriber,
+    reopen_waits,
     timeout_text,
 )
 from yukta.expressions import Secrets
 from yukta.graph import Graph
-from yukta.model import ControlState, JsonObject, Status, StopMode, reach, without_reserved_keys
+from yukta.model import (
+    ControlState,
+    JsonObject,
+    Status,
+    StopMode,
+    now,
+    reach,
+    without_reserved_keys,
+)
 from yukta.store import retries_through_outages
 
 from ._admission import Admission
@@ -35,7 +44,14 @@ from ._directory import Directory
 from ._termination import Termination
 
 _CLEANUP_TIME = 5.0
+_QUEUE_TIMEOUT = "yukta.execution.queue-timeout"
 _BY_FORCE = list(StopMode)
+
+
+class IdleRuns(Protocol):
+    def watch(self, root: "Run") -> None: ...
+
+    def forget(self, root: "Run") -> None: ...
 
 
 class Environment(NamedTuple):
@@ -44,6 +60,7 @@ class Environment(NamedTuple):
     services: Services
     directory: "Directory[Run]"
     admission: Admission
+    parker: IdleRuns
     run_child: "Callable[[Run, LiveNode, ChildRequest], Awaitable[ChildResult]]"
 
 
@@ -67,6 +84,11 @@ class Run:
         self.children: dict[str, Run] = {}
         self.secrets: Secrets = parent.secrets if parent else Secrets()
         self.has_slot = trio.Event()
+        self.has_ticket = False
+        self.has_begun = False  # Its nodes have tasks.
+        self.task: trio.lowlevel.Task | None = None
+        self.is_leaving = False
+        self.was_parked = False
         self.is_paused = False  # By a command to it, or to a run above it.
         self.is_draining = False  # Likewise.
         self.deadlines = ClockGroup(services.updater)
@@ -74,12 +96,13 @@ class Run:
         self.callers_clocks = ClockGroup(services.updater)
         self.clock: Clock | None = None  # The queue's, and then the deadline's.
         self.open_waits = 0  # Its own, and those below it.
-        self.waits_to_reopen = 0  # After a boot.
         drain_timeout = services.settings.stop.drain_timeout
         self.termination = Termination(record, drain_timeout, graph.terminal_count)
         self._environment = environment
         self._ledgers = ledgers or {}
         self._nodes: dict[str, LiveNode] | None = None
+        self._wake_at: float | None = None  # Once it is leaving.
+        self._rests = False  # It gives back its slot as it leaves.
         self._cleanups: set[trio.CancelScope] = set()
 
     @property
@@ -103,7 +126,7 @@ class Run:
     # From its start to its end
 
     def go_live(self) -> Self:
-        self._environment.directory.live[self.id] = self
+        self._environment.directory.add_live(self)
         if self.parent is not None:
             self.parent.children[self.id] = self
         return self
@@ -111,6 +134,7 @@ class Run:
     def restore(self) -> None:
         """Stand where the journal says that the run stood."""
         self.record.ending.results = None
+        self._count_parked_time()
         if failure := self.record.detail.failure:
             self.fail(*failure)
         for node in self.nodes.values():
@@ -122,8 +146,7 @@ class Run:
                 self.node_ended(node.id)
                 continue
             node.state.in_hand = 0  # They will be taken again.
-            notes = node.ledger.entries()
-            self.waits_to_reopen += sum(isinstance(note, WaitOpened) for *_, note in notes)
+            reopen_waits(node)
             if mode := node.valve.state.stop:
                 self.stop_node(node, mode)
         if mode := self.record.detail.stop:
@@ -134,10 +157,14 @@ class Run:
     async def execute(self) -> None:
         """Run to the end. Only its parent's node can end it from outside; all else suspends it."""
         retries_through_outages.set(True)
+        self.task = trio.lowlevel.current_task()
         try:
-            if self.record.row.status is Status.QUEUED:
-                await self._wait_for_slot()
+            is_queued = self.record.row.status is Status.QUEUED
+            if is_queued or not (self.parent or self.has_slot.is_set()):
+                await self._wait_for_slot(is_queued)
             if not self.termination.is_halted:
+                self.has_begun = True
+                self.record.detail.gave_slot_back &= self.deadlines.frozen
                 limit, option = self._deadline()
                 await (self._run_nodes_within(limit, option) if limit else self._run_nodes())
             reach("run.ending")
@@ -147,26 +174,31 @@ class Run:
             self.halt(Verdict(Status.CANCELLED))
             raise
         finally:
-            self.waits_to_reopen = 0
-            if self.services.is_halting:
+            self.task = None
+            if not self.is_suspending:
+                self.finish()
+            elif self.parent is None:
                 self._suspend()
-            else:
-                self._finish()
 
-    async def _wait_for_slot(self) -> None:
-        detail = self.record.detail
-        limit = self.services.settings.execution.queue_timeout or math.inf
-        with trio.CancelScope() as scope, Clock(limit, self.deadlines, detail.spent) as self.clock:
+    async def _wait_for_slot(self, is_queued: bool) -> None:
+        """A run that has had a slot before is under its deadline, and not the queue's."""
+        detail, queue_timeout = self.record.detail, self.services.settings.execution.queue_timeout
+        limit, option = (queue_timeout, _QUEUE_TIMEOUT) if is_queued else self._deadline()
+        spent = detail.spent if is_queued else self._spent()
+        self.may_be_idle()
+        clock = self.clock = self.clock_named("run", limit or math.inf, self.deadlines, spent)
+        with trio.CancelScope() as scope, clock:
             self.termination.use_scope(scope)
             await self.has_slot.wait()
         if scope.cancel_called:
             self.termination.is_halted = True
         elif self.has_slot.is_set():
-            self.clock, detail.spent = None, 0
+            self.clock, detail.spent = None, 0 if is_queued else clock.spent
             self.record.move(Status.RUNNING)
+            self.may_be_idle()
         else:
-            self._environment.admission.rejections["queue_timeout"] += 1
-            why = timeout_text("queue wait", limit, "yukta.execution.queue-timeout")
+            self._environment.admission.rejections["queue_timeout"] += is_queued
+            why = timeout_text("queue wait" if is_queued else "run deadline", clock.limit, option)
             self.halt(Verdict(Status.TIMED_OUT, why))
 
     def _deadline(self) -> tuple[float | None, str]:
@@ -176,11 +208,11 @@ class Run:
         limit = self.services.settings.session.execution_timeout_seconds
         return limit, "yukta.session.execution-timeout-seconds"
 
+    def _spent(self) -> float:
+        return max(self.record.detail.spent, *(s.run_spent for s in self.record.states.values()))
+
     async def _run_nodes_within(self, limit: float, option: str) -> None:
-        spent = max(
-            self.record.detail.spent, *(node.state.run_spent for node in self.nodes.values())
-        )
-        with Clock(limit, self.deadlines, spent) as self.clock:
+        with self.clock_named("run", limit, self.deadlines, self._spent()) as self.clock:
             await self._run_nodes()
             return
         if trio.current_time() < self.termination.ends_by:  # Otherwise a drain ran out first.
@@ -204,16 +236,18 @@ class Run:
     def halt(self, verdict: Verdict) -> None:
         self.termination.halt(verdict)
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
         for child in list(self.children.values()):  # Restored at boot, and never reached again.
             child.halt(Verdict(Status.CANCELLED))
-            child._finish()
+            child.finish()
         for doubt in [*self.record.detail.repeating.values()]:  # Their repeats did not succeed.
             self.add_doubt(doubt)
         self.termination.finish(self.nodes)
         del self._environment.directory.live[self.id]
         if self.parent is None:
-            self._environment.admission.leave(self)
+            self._environment.parker.forget(self)
+            if self.has_ticket:
+                self._environment.admission.leave([self.id])
         else:
             del self.parent.children[self.id]
             if self.deadlines.frozen:
@@ -223,24 +257,93 @@ class Run:
         self.caller = None
         self._nodes = {}  # They point back here, and a cycle would have to wait for the collector.
 
+    # Leaving this process unfinished
+
+    @property
+    def is_suspending(self) -> bool:
+        return self.is_leaving or self.services.is_halting
+
+    def may_be_idle(self) -> None:
+        if self.parent is not None:
+            self.parent.may_be_idle()
+        elif not (self.is_leaving or self.record.has_ended):
+            self._environment.parker.watch(self)
+
+    def park(self, wake_at: float | None) -> None:
+        """For a root whose tree is idle. Unless it is paused, it gives back its slot."""
+        time = now() - self.services.store.members.uptime.downtime
+        for run in self.family():
+            clocks = [*run.deadlines.clocks, *run.callers_clocks.clocks]
+            run.record.detail.clocks |= {clock.name: clock.spent for clock in clocks}
+            running = sorted(clock.name for clock in clocks if clock.due < math.inf)
+            run.record.detail.parked = Parked(time, running)
+        admission, detail = self._environment.admission, self.record.detail
+        if self.has_begun and self.deadlines.frozen and not detail.gave_slot_back:
+            admission.keep_slot(self)
+        elif self.has_begun:
+            self._rests = detail.gave_slot_back = True
+        self.hand_over(wake_at)
+
+    def hand_over(self, wake_at: float | None = 0) -> None:
+        """Cancel a root's tree where it stands, and give it up for any server to claim."""
+        self._wake_at = wake_at
+        for run in self.family():
+            run.is_leaving = True
+        self.termination.halt(None)
+
     def _suspend(self) -> None:
-        """Save the time that its clocks have used, for the next boot."""
-        self.record.ending.known.set()
-        if self.clock is not None:
-            self.record.detail.spent = self.clock.spent
+        """Once no task of the tree is left: save what is only in memory, and let go of it."""
+        environment = self._environment
+        for run in list(self.family()):
+            if run.clock is not None:
+                run.record.detail.spent = run.clock.spent
+            if run.is_leaving or run.clock is not None:
+                run.record.save()
+            for node in (run._nodes or {}).values():
+                if node.state.status is not Status.PENDING or node.state.settled:
+                    node.save_for_replay()
+                node.waits.clear()
+            del environment.directory.live[run.id]
+            run.record.let_go()
+            run.caller, run.children, run._nodes = None, {}, {}
+        environment.parker.forget(self)
+        if self._rests and self.has_ticket:
+            environment.admission.rest(self.id)
+        if self.is_leaving:
+            environment.admission.release(self.id, self._wake_at)
+
+    def _count_parked_time(self) -> None:
+        detail = self.record.detail
+        if (parked := detail.parked) is not None:
+            seconds = max(0, now() - self.services.store.members.uptime.downtime - parked.time)
+            for name in parked.running:
+                detail.clocks[name] += seconds
+        if detail.parked or detail.hold_reasons or detail.refused_by:
+            self.was_parked, detail.parked = parked is not None, None
+            detail.hold_reasons, detail.refused_by = [], []
             self.record.save()
-        for node in self.nodes.values():
-            if node.vertex.policy.deadline_ms:
-                node.save()
+
+    def clock_named(
+        self, name: str, limit: float, group: ClockGroup, spent: float = 0, reasons: int = 1
+    ) -> Clock:
+        spent = max(spent, self.record.detail.clocks.pop(name, 0))
+        return Clock(limit, group, spent, reasons, name)
+
+    @property
+    def earliest_deadline(self) -> float:
+        groups = [group for run in self.lineage() for group in (run.deadlines, run.callers_clocks)]
+        groups += [node.clocks for run in self.lineage() for node in run.nodes.values()]
+        return min((clock.due for group in groups for clock in group.clocks), default=math.inf)
 
     # Pauses and stops
 
     def save_steering(self, state: ControlState | None) -> None:
         detail = self.record.detail
         detail.control_state = state or detail.control_state
-        detail.spent = self.clock.spent if self.clock else 0.0
+        detail.spent = self.clock.spent if self.clock else detail.spent
         self.record.announce()
         self.spread_steering()
+        detail.gave_slot_back &= self.deadlines.frozen or not self.has_begun
 
     def spread_steering(self) -> None:
         """Have every node of this run and of those below it follow the pauses and drains."""
@@ -261,14 +364,15 @@ class Run:
         below = any(child.deadlines.frozen for child in self.children.values())
         is_paused = not self.is_draining and (self.is_paused or at_a_node or below)
         self.deadlines.freeze(is_paused or self.services.is_closing)
+        if is_paused:
+            self.may_be_idle()
         self.callers_clocks.freeze(self.deadlines.frozen or self.open_waits > 0)
 
     def is_holding(self, node_id: str) -> bool:
         node = self.nodes[node_id]
         return (self.is_paused or node.valve.is_holding) and not node.is_draining
 
-    def count_wait(self, change: int, *, is_reopened: bool = False) -> None:
-        self.waits_to_reopen -= is_reopened
+    def count_wait(self, change: int) -> None:
         for run in self.lineage():
             run.open_waits += change
             run.callers_clocks.freeze(run.deadlines.frozen or run.open_waits > 0)
@@ -363,12 +467,14 @@ class Run:
     def showing_blocked(self, node_id: str, why: str) -> Iterator[None]:
         self.record.log(node_id, "ERROR", why)
         for run in self.lineage():
-            run.record.hold_reasons.append(why)
+            run.record.detail.hold_reasons.append(why)
+            run.record.save()
         try:
             yield
         finally:
             for run in self.lineage():
-                run.record.hold_reasons.remove(why)
+                run.record.detail.hold_reasons.remove(why)
+                run.record.save()
 
 
 RunDirectory: TypeAlias = Directory[Run]

@@ -35,8 +35,8 @@ class Termination(Struct, eq=False):
         elif self.ends_by < math.inf:
             scope.deadline = self.ends_by
 
-    def halt(self, verdict: Verdict) -> None:
-        """Cancel all of the run's work."""
+    def halt(self, verdict: Verdict | None) -> None:
+        """Cancel all of the run's work. With no verdict, it is to go on elsewhere."""
         self.verdict, self.is_halted = self.verdict or verdict, True
         if self.scope is not None:
             self.scope.cancel()

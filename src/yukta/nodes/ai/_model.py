@@ -14,7 +14,7 @@ import trio
 from cachetools import LRUCache
 
 from yukta.model import CallFailed, Json, JsonObject, as_text, encode_json
-from yukta.plugin import Context, RateLimiter, backoff_delay, option
+from yukta.plugin import Context, backoff_delay, open_rate_limiter, option
 from yukta.settings import Settings
 
 from ..http import HttpCall, Reply, fetch
@@ -68,7 +68,7 @@ class Model:
         while True:
             try:
                 async with self.budget.reserve(context, share):
-                    await state.wait_for_rate_limit(self, context)
+                    await _wait_for_rate_limit(self, context)
                     request = partial(self._try, chat, read, state)
                     return await context.step("try", request, "repeatable")
             except CallFailed as error:
@@ -166,22 +166,23 @@ class _ProviderState:
     def __init__(self) -> None:
         # By URL and model, the request fields that the server has rejected.
         self.rejected_fields = LRUCache[tuple[str, str], frozenset[str]](1024)
-        self._rate_limiter = RateLimiter()
 
-    async def wait_for_rate_limit(self, model: Model, context: Context) -> None:
-        name = model.provider.name
-        per_minute = getattr(context.settings.llm.rate_limit, name)
-        if not per_minute:
-            return
-        if (wait := self._rate_limiter.expected_wait(name, per_minute / 60)) > model.timeout / 2:
-            raise CallFailed(
-                f"yukta.llm.rate-limit.{name} would hold the call for {wait:.3g} s, "
-                "more than half its timeout",
-                retry_after=wait,
-            )
-        with context.waiting():
-            async with self._rate_limiter.turn(name, per_minute / 60):
-                pass
+
+async def _wait_for_rate_limit(model: Model, context: Context) -> None:
+    name = model.provider.name
+    per_minute = getattr(context.settings.llm.rate_limit, name)
+    if not per_minute:
+        return
+    limiter = await context.shared(open_rate_limiter)
+    if (wait := limiter.expected_wait(name, per_minute / 60)) > model.timeout / 2:
+        raise CallFailed(
+            f"yukta.llm.rate-limit.{name} would hold the call for {wait:.3g} s, "
+            "more than half its timeout",
+            retry_after=wait,
+        )
+    with context.waiting():
+        async with limiter.turn(name, per_minute / 60):
+            pass
 
 
 @asynccontextmanager

@@ -196,7 +196,7 @@ async def get_control_bus_status(
 async def _activity(call: Invocation) -> list[SessionActivity]:
     """The busiest first, and then a page of the idle ones."""
     counts = Counter(dict.fromkeys((await service.list_sessions(call)).items, 0))
-    counts.update(row.session_id for row in call.service.unfinished_runs())
+    counts.update(await call.engine.store.runs.count_unfinished())
     return [
         SessionActivity(session_id=name, active_executions=count)
         for name, count in counts.most_common()

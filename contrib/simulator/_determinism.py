@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from contextvars import ContextVar, copy_context
 from itertools import count
 from typing import Any, TypeVar
 from unittest.mock import patch
@@ -16,6 +17,9 @@ import trio
 from yukta.model import follow_trio_clock, now
 
 Result = TypeVar("Result")
+
+# A server's threads wait for this before and after their work, which is how it freezes.
+thaw = ContextVar[Callable[[], Awaitable[None]] | None]("thaw", default=None)
 
 _EPOCH = 1_800_000_000.0
 
@@ -45,17 +49,22 @@ def run_seeded(seed: int, main: Callable[[], Awaitable[Result]]) -> Result:
     thread_delays = dice.choice([[0], [0, 0, 0.001], [0.001, 0.02]])
 
     async def as_if_on_a_thread(work: Callable[[], Any]) -> Any:
+        async def delay() -> None:
+            await trio.sleep(dice.choice(thread_delays))
+            if wait := thaw.get():
+                await wait()
+
         with trio.CancelScope(shield=True):
-            await trio.sleep(dice.choice(thread_delays))
+            await delay()
             result = outcome.capture(work)
-            await trio.sleep(dice.choice(thread_delays))
+            await delay()
         return result
 
     def start_thread_soon(work: Callable[[], Any], deliver: Callable[[Any], None]) -> None:
         async def thread() -> None:
             deliver(await as_if_on_a_thread(work))
 
-        trio.lowlevel.spawn_system_task(thread)
+        trio.lowlevel.spawn_system_task(thread, context=copy_context())
 
     async def run_sync(work: Callable[..., Any], *arguments: Any, **_: Any) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()

@@ -90,7 +90,9 @@ class Operator:
             await self._repair(engine, run)
         except (yukta.Conflict, yukta.Invalid) as refusal:
             # A child's own retry may be at work on a doubt, or may just have changed the list.
-            is_outdated = (await engine.snapshot(execution.id)).in_doubt != run.in_doubt
+            # And a command that was cut off by an outage may have been applied since.
+            latest = await engine.snapshot(execution.id)
+            is_outdated = latest.in_doubt != run.in_doubt or latest.continued_by
             if not (is_outdated or "retried by itself" in str(refusal)):
                 raise
             await trio.sleep(60)
@@ -147,7 +149,7 @@ class Operator:
         }
 
     async def _repair_a_child(self, engine: yukta.Engine) -> None:
-        rows = await engine.history.runs(RunFilter(), _MOST_RUNS)
+        rows = await engine.history.runs(RunFilter(session_id=SESSION), _MOST_RUNS)
         failed = [row for row in rows if row.status in FAILED_ITSELF and not row.continued_by]
         if children := [row for row in failed if row.workflow_id != MAIN]:
             child = await engine.snapshot(self._dice.choice(children).execution_id)
@@ -204,7 +206,7 @@ def _rulings_of(command: Repair, run: Snapshot, time: int) -> list[Ruling]:
 async def _all_runs_once_ended(engine: yukta.Engine) -> list[Snapshot]:
     """A child that was repaired by itself may outlast its parent."""
     while True:
-        rows = await engine.history.runs(RunFilter(), _MOST_RUNS)
+        rows = await engine.history.runs(RunFilter(session_id=SESSION), _MOST_RUNS)
         if not any(row.status in UNFINISHED for row in rows):
             return [await engine.snapshot(row.execution_id) for row in rows]
         await trio.sleep(10)

@@ -14,6 +14,7 @@ from yukta.model import FAULT_POINTS
 
 TICK = "tick"  # Of the event loop. It counts as a fault point, and so does each commit.
 COMMIT = "commit"
+LEASE = 20.0
 
 
 class _Part(Struct, omit_defaults=True):
@@ -69,12 +70,13 @@ class Defect(_Part):
 
 
 class Outage(_Part):
-    """Ends one life of the server, `ticks` after it has come to `point` that many `times`."""
+    """Strikes a server `ticks` after `point` was reached that many `times`, since the last did."""
 
-    kind: Literal["crash", "shutdown", "cancel", "interrupt"]
+    kind: Literal["crash", "shutdown", "cancel", "interrupt", "freeze"]
     point: str
     times: int
     ticks: int = 0
+    seconds: float = 0  # For which it stays down, or frozen.
 
 
 class Meddling(_Part):
@@ -96,6 +98,11 @@ class Scenario(_Part):
     meddling: list[Meddling] = []
     recovery: str = "safe"
     short_grace: bool = False
+    servers: int = 1
+    machines_vanish: bool = False  # A crashed server's address gives no answer, not even a refusal.
+    parks_at_once: bool = False
+    slots: int = 0
+    rivals: int = 0  # Runs of another workflow, which all have one concurrency key.
 
     def undisturbed(self) -> "Scenario":
         return Scenario(self.seed, self.items, self.blocks)
@@ -144,6 +151,13 @@ def draw(seed: int) -> Scenario:
     ]
     scenario.recovery = dice.choice(["safe"] * 6 + ["manual", "always"])
     scenario.short_grace = dice.random() < 0.3
+    scenario.parks_at_once = dice.random() < 0.6
+    scenario.slots, scenario.rivals = dice.choice([0, 0, 0, 1, 2]), dice.choice([0, 0, 0, 2, 3])
+    scenario.servers = dice.choice([1, 1, 1, 2, 2, 3])
+    scenario.machines_vanish = dice.random() < 0.5
+    for outage in scenario.outages if scenario.servers > 1 else ():
+        outage.kind = dice.choice([outage.kind, outage.kind, "freeze"])
+        outage.seconds = dice.choice([0, LEASE / 4, 2 * LEASE, 2 * LEASE])
     return scenario
 
 
@@ -154,7 +168,9 @@ def _fails_the_run(path: tuple[Block, ...]) -> bool:
 def _outage(dice: random.Random) -> Outage:
     kind = dice.choice(["crash", "crash", "crash", "shutdown", "shutdown", "cancel", "interrupt"])
     point = dice.choice([TICK, COMMIT, dice.choice(FAULT_POINTS), dice.choice(FAULT_POINTS)])
-    most = {TICK: 400, COMMIT: 30}.get(point, 6 if point.startswith(("call", "child")) else 1)
+    most = {TICK: 400, COMMIT: 30}.get(
+        point, 6 if point.startswith(("call", "child", "run.park")) else 1
+    )
     return Outage(kind, point, round(most ** dice.random()), dice.choice([0, 0, 1, 2, 3, 8]))
 
 

@@ -1,58 +1,26 @@
-"""The real engine on a store that outlives it, booted again after each outage."""
+"""The real engine from one boot to its outage, and the disk and the network as it sees them."""
 
-from collections.abc import Awaitable, Callable
-from functools import cache
-from multiprocessing.util import Finalize
-from tempfile import TemporaryDirectory
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import trio
-from sqlalchemy import Connection, MetaData
+import trio.testing
+from sqlalchemy import Connection
 
 import yukta
 from yukta.engine import running_engine
 from yukta.graph import Registry
-from yukta.model import watching_fault_points
-from yukta.settings import Settings, load_settings
-from yukta.store import Backend, backend_for
+from yukta.peers import NotReached
+from yukta.settings import Settings
+from yukta.store import Backend, Store
 
-from ._scenario import COMMIT, TICK, Outage
+from ._determinism import thaw
+from ._disk import the_disk
+from ._scenario import COMMIT, Outage, Scenario
 
-
-class Disk:
-    """One SQLite store serves all the simulations of a process, so its queries compile once."""
-
-    def __init__(self) -> None:
-        self._folder = TemporaryDirectory(prefix="simulator-")
-        self.backend = backend_for(load_settings({"data-dir": self._folder.name}, environ={}))
-        self.backend.open()
-        self._tables = MetaData()
-        self._tables.reflect(self.backend.engine, only=lambda name, _: name != "alembic_version")
-        self._writer = self.backend.engine.connect()
-        self._writer.exec_driver_sql("PRAGMA synchronous = OFF")  # Its power never fails.
-        Finalize(self, self._close, exitpriority=0)
-
-    def commit(self, write: Callable[[Connection], object]) -> None:
-        self._writer.exec_driver_sql("BEGIN")
-        try:
-            write(self._writer)
-            self._writer.commit()
-        finally:
-            self._writer.rollback()
-
-    def erase(self) -> None:
-        tables = self._tables.sorted_tables
-        self.commit(lambda connection: [connection.execute(table.delete()) for table in tables])
-
-    def _close(self) -> None:
-        self._writer.close()
-        self.backend.close()
-        self._folder.cleanup()
-
-
-@cache
-def the_disk() -> Disk:
-    return Disk()
+current_life = ContextVar["Life"]("current_life")
 
 
 class Receipt(NamedTuple):
@@ -66,76 +34,91 @@ class Receipt(NamedTuple):
         return self.life.last_commit >= self.commit
 
 
-class Life(Backend, trio.abc.Instrument):
-    """The server from one boot to its outage, and the disk as it sees it."""
+class Life(Backend):
+    """`lives` are those of all servers, by address. `reach` is told of each commit."""
 
-    def __init__(self, outage: Outage | None) -> None:
+    poll = 1.0
+
+    def __init__(
+        self, scenario: Scenario, lives: Mapping[str, "Life"], reach: Callable[[str], None]
+    ) -> None:
         self.engine = the_disk().backend.engine
+        self.is_shared = scenario.servers > 1
+        self.address = f"server{len(lives)}:1"
+        self.server: yukta.Engine | None = None
+        self.is_serving = False
+        self.is_over = False
         self.last_commit = 0
+        self.outages: list[Outage] = []
         self.has_crashed = False
-        self.was_struck = False
         self.is_interrupted = False  # The next call of a plugin is to meet a Ctrl-C.
-        self._outage = outage
-        self._times = 0
-        self._ticks_left: int | None = None
-        self._server: yukta.Engine | None = None
-        self._whole = trio.CancelScope()
-        self._serving: trio.CancelScope | None = None
+        self.frozen_until = -math.inf
+        self._scenario, self._lives, self._reach = scenario, lives, reach
+        self._whole, self._serving = trio.CancelScope(), trio.CancelScope()
+        self._callers, self._backlog = trio.open_memory_channel[trio.abc.Stream](math.inf)
+
+    @property
+    def is_frozen(self) -> bool:
+        return trio.current_time() < self.frozen_until
+
+    @property
+    def is_unheard(self) -> bool:
+        """Whether errors are to be expected of it, since it has crashed or may have been fenced."""
+        return self.has_crashed or self.frozen_until > 0
 
     def receipt(self) -> Receipt:
-        assert self._server is not None
-        return Receipt(self, self._server.store.pending.number)
+        assert self.server is not None
+        return Receipt(self, self.server.store.pending.number)
 
-    async def serve(
-        self, settings: Settings, registry: Registry, use: Callable[[yukta.Engine], Awaitable[None]]
-    ) -> None:
-        """Until `use` returns, or the outage comes."""
+    def enter(self) -> None:
+        """From now on the current task, and those that it starts, are this server's."""
+        current_life.set(self)
+        thaw.set(self.wait_for_thaw)
 
+    async def live(self, settings: Settings, registry: Registry) -> None:
         def meet(engine: yukta.Engine) -> None:
-            self._server = engine
+            self.server = engine
 
-        trio.lowlevel.add_instrument(self)
+        self.enter()
+        network = self if self.is_shared else None
         try:
-            with self._whole, watching_fault_points(self._reach):
-                opening = running_engine(settings, registry, backend=self, before_recovery=meet)
-                async with opening as engine:
-                    with trio.CancelScope() as self._serving:
-                        await use(engine)
-                        self._outage = None
+            with self._whole:
+                async with running_engine(
+                    settings, registry, backend=self, network=network, before_recovery=meet
+                ):
+                    with self._serving:
+                        self.is_serving = not self._serving.cancel_called
+                        await trio.sleep_forever()
         except BaseException as error:
-            # Work that is shielded goes on after a crash, and may be refused. Nobody hears of it.
-            unheard = (KeyboardInterrupt, yukta.Refusal) if self.has_crashed else KeyboardInterrupt
-            if BaseExceptionGroup("", [error]).split(unheard)[1] or not self.was_struck:
+            unheard = (KeyboardInterrupt, yukta.Refusal) if self.is_unheard else KeyboardInterrupt
+            if BaseExceptionGroup("", [error]).split(unheard)[1] or not self.outages:
                 raise
         finally:
-            trio.lowlevel.remove_instrument(self)
+            self.is_serving, self.is_over = False, True
+            while self._backlog.statistics().current_buffer_used:
+                with trio.CancelScope(shield=True):
+                    await self._backlog.receive_nowait().aclose()
 
-    def before_io_wait(self, timeout: float) -> None:
-        self._reach(TICK)
-        if self._ticks_left:
-            self._ticks_left -= 1
-            if not self._ticks_left:
-                trio.lowlevel.current_trio_token().run_sync_soon(self._strike)
-
-    def _reach(self, point: str) -> None:
-        if self._outage is not None and point == self._outage.point:
-            self._times += 1
-            if self._times == self._outage.times:
-                self._ticks_left = self._outage.ticks + (point == TICK)
-                if not self._ticks_left:
-                    self._strike()
-
-    def _strike(self) -> None:
-        if self._outage is None:
-            return
-        kind, self.was_struck = self._outage.kind, True
-        self.has_crashed = kind == "crash"
-        if kind == "interrupt":
+    def strike(self, outage: Outage) -> None:
+        self.outages.append(outage)
+        self.has_crashed |= outage.kind == "crash"
+        if outage.kind == "interrupt":
             self.is_interrupted = True
-        elif kind == "shutdown" and self._serving is not None:
-            self._serving.cancel()
+        elif outage.kind == "freeze":
+            self.frozen_until = max(self.frozen_until, trio.current_time() + outage.seconds)
+        elif outage.kind == "shutdown" and self.is_serving:
+            self.shut_down()
         else:
+            self.is_serving = False
             self._whole.cancel()
+
+    def shut_down(self) -> None:
+        self.is_serving = False
+        self._serving.cancel()
+
+    async def wait_for_thaw(self) -> None:
+        while self.is_frozen:  # noqa: ASYNC110 (a second freeze may prolong the first)
+            await trio.sleep_until(self.frozen_until)
 
     # The store's backend
 
@@ -147,12 +130,42 @@ class Life(Backend, trio.abc.Instrument):
 
     def commit(self, number: int, write: Callable[[Connection], None]) -> None:
         self._reach(COMMIT)
-        if not self.has_crashed:
-            the_disk().commit(write)
-            self.last_commit = number
+        if self.has_crashed:
+            raise yukta.Unavailable("The server has crashed")
+        the_disk().commit(write)
+        self.last_commit = number
 
     def used_bytes(self) -> int:
         return 0
 
     def reclaim(self) -> bool:
         return False
+
+    # The network
+
+    async def probe(self, address: str) -> bool | None:
+        other = self._lives[address]
+        if other.has_crashed:
+            return None if self._scenario.machines_vanish else False
+        return not other.is_over
+
+    async def connect(self, store: Store, address: str) -> trio.abc.Stream:
+        await self.wait_for_thaw()
+        if self.has_crashed or not await self.probe(address):
+            raise NotReached(f"Nothing listens at {address}")
+        near, far = trio.testing.memory_stream_pair()
+        self._lives[address]._callers.send_nowait(far)
+        return near
+
+    async def serve(
+        self, store: Store, handler: Callable[[trio.abc.Stream], Awaitable[None]]
+    ) -> None:
+        async def converse(stream: trio.abc.Stream) -> None:
+            async with stream:
+                await self.wait_for_thaw()
+                if not self.has_crashed:
+                    await handler(stream)
+
+        async with trio.open_nursery() as nursery:
+            async for stream in self._backlog:
+                nursery.start_soon(converse, stream)

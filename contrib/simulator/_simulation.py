@@ -12,14 +12,15 @@ from yukta.nodes import BUILT_IN
 from yukta.settings import Settings, load_settings
 
 from ._checks import check_calls, check_reports, check_results
+from ._cluster import Cluster
 from ._determinism import run_seeded
+from ._disk import the_disk
 from ._nodes import node_types
 from ._operator import Operator, Violation
-from ._scenario import Scenario
-from ._server import Life, the_disk
+from ._rivals import Rivals
+from ._scenario import LEASE, Scenario
+from ._server import current_life
 from ._world import World
-
-_STUCK_AFTER = 1200.0  # Seconds of one life, and far more than any scenario needs.
 
 
 class Report(NamedTuple):
@@ -39,16 +40,17 @@ def simulate(scenario: Scenario) -> Report:
         violations += check_results(scenario, world, operator, calm.world, calm.operator)
     tries = sorted((each for made in world.tries.values() for each in made), key=lambda t: t.time)
     calls = [(each.request, each.key) for each in tries]
-    outages = sum(life.was_struck for life in disturbed.lives)
+    outages = sum(len(life.outages) for life in disturbed.cluster.lives.values())
     return Report(violations, calls, outages, operator.repairs)
 
 
 class _Simulation(logging.Handler):
     def __init__(self, scenario: Scenario) -> None:
         super().__init__(logging.ERROR)
-        self.world = World(scenario, lambda: self.lives[-1].receipt())
+        self.world = World(scenario, lambda: current_life.get().receipt())
         self.operator = Operator(scenario, self.world)
-        self.lives: list[Life] = []
+        self.cluster = Cluster(scenario)
+        self._rivals = Rivals(scenario, lambda: not current_life.get().has_crashed)
         self._scenario = scenario
         self._violations: list[str] = []
 
@@ -68,27 +70,31 @@ class _Simulation(logging.Handler):
             self._violations.append(str(error) if isinstance(error, Violation) else broke)
         else:
             self._violations += check_reports(self.world, self.operator)
+            self._violations += [f"An ended run left {what}" for what in the_disk().leftovers()]
         finally:
             log.removeHandler(self)
-        return [*check_calls(self._scenario, self.world, self.operator), *self._violations]
+        of_calls = check_calls(self._scenario, self.world, self.operator)
+        return [*of_calls, *self._rivals.violations, *self._violations]
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not self.lives[-1].has_crashed:
+        if not ((life := current_life.get(None)) and life.is_unheard):
             self._violations.append(f"The engine logged an error: {self.format(record)}")
 
     async def _serve_until_done(self) -> None:
-        scenario, outages = self._scenario, iter(self._scenario.outages)
-        settings = _settings(scenario.recovery, scenario.short_grace)
-        registry = Registry([*BUILT_IN, *node_types(self._send)])
-        while self.operator.last is None:
-            self.lives.append(life := Life(next(outages, None)))
-            with trio.move_on_after(_STUCK_AFTER) as patience:
-                await life.serve(settings, registry, self.operator.attend)
-            if patience.cancel_called:
-                raise Violation("A run is stuck")
+        scenario = self._scenario
+        settings = _settings(
+            scenario.recovery, scenario.short_grace, scenario.parks_at_once, scenario.slots
+        )
+        registry = Registry([*BUILT_IN, *node_types(self._send), self._rivals.door])
+        await self.cluster.serve(settings, registry, self._attend)
+
+    async def _attend(self, engine: Any) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._rivals.attend, engine)
+            await self.operator.attend(engine)
 
     async def _send(self, *request: Any) -> Any:
-        life = self.lives[-1]
+        life = current_life.get()
         if life.has_crashed:
             await trio.sleep_forever()
         if life.is_interrupted:
@@ -98,6 +104,10 @@ class _Simulation(logging.Handler):
 
 
 @cache
-def _settings(recovery: str, short_grace: bool) -> Settings:
-    grace = {"execution.shutdown-timeout": "50ms"} if short_grace else {}
-    return load_settings({"recovery.mode": recovery, **grace}, environ={})
+def _settings(recovery: str, short_grace: bool, parks_at_once: bool, slots: int) -> Settings:
+    chosen = {"recovery.mode": recovery, "server.lease": f"{LEASE:g}s", "execution.max-concurrent": slots}
+    if short_grace:
+        chosen["execution.shutdown-timeout"] = "50ms"
+    if parks_at_once:
+        chosen["execution.park-after"] = "1ms"
+    return load_settings(chosen, environ={})

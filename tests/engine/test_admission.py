@@ -4,11 +4,11 @@ import pytest
 import trio
 
 import yukta
-from tests.engine.rig import approval, over_items, rigged, work
+from tests.engine.rig import HOUR, over_items, rigged, work
 from tests.support.workflows import SESSION, chain, settle
 from yukta.commands import PauseWorkflow, SetLimits, SetPriority, StopWorkflow
 
-WAITING = chain(approval())
+BUSY = chain(work(seconds=HOUR, effect="none", timeoutSeconds=2 * HOUR))
 BRIEF = chain(work(seconds=10))
 
 
@@ -70,7 +70,7 @@ async def test_simultaneous_starts_never_overfill(virtual_clock, settings, accep
         except yukta.Overloaded as refusal:
             refused.append(refusal)
 
-    async with limited(WAITING, 5, **settings) as rig:
+    async with limited(BUSY, 5, **settings) as rig:
         async with trio.open_nursery() as nursery:
             for _ in range(110):
                 nursery.start_soon(try_to_start)
@@ -105,12 +105,12 @@ async def test_a_new_priority_puts_a_run_behind_its_equals(virtual_clock):
 
 
 async def test_raising_a_limit_admits_at_once_and_lowering_it_stops_nothing(virtual_clock):
-    async with limited(WAITING) as rig:
+    async with limited(BUSY) as rig:
         runs = [await rig.start() for _ in range(4)]
         await rig.engine.set_limits(SetLimits(3))
         assert await statuses(runs) == "RUNNING RUNNING RUNNING QUEUED"
         await rig.engine.set_limits(SetLimits(2))
-        await runs[0].send(StopWorkflow())
+        await runs[0].send(StopWorkflow(yukta.StopMode.CANCEL))
         assert await statuses(runs) == "STOPPED RUNNING RUNNING QUEUED"
         await rig.engine.set_limits(SetLimits(0))
         assert await statuses(runs) == "STOPPED RUNNING RUNNING RUNNING"
@@ -152,12 +152,12 @@ async def test_a_slot_that_frees_as_the_queue_wait_ends_is_not_lost(virtual_cloc
         runs = [await rig.start() for _ in range(5)]
         timed_out = [(await run.end()).status for run in runs].count("TIMED_OUT")
         figures = rig.engine.figures()
-        assert (figures.running, figures.queued) == (0, 0)
+        assert (figures.running, await rig.engine.store.queue.length()) == (0, 0)
         assert figures.rejections["queue_timeout"] == timed_out >= 3
 
 
 async def test_a_batch_is_accepted_whole_or_not_at_all(virtual_clock):
-    async with limited(WAITING, queue_capacity=2) as rig:
+    async with limited(BUSY, queue_capacity=2) as rig:
         with pytest.raises(yukta.Overloaded):
             await rig.engine.start_batch(SESSION, "main", [{}] * 4)
         with pytest.raises(yukta.Invalid, match=r"payloads\[1\]"):

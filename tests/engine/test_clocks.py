@@ -69,7 +69,7 @@ async def test_a_pause_stops_a_clock_where_it_stood(virtual_clock, clock, scope)
 
 @pytest.mark.parametrize("clock", CLOCKS)
 async def test_time_in_the_queue_counts_on_no_other_clock(virtual_clock, clock):
-    blocker = chain(node("a", "DELAY", delayMs=HOUR * 1000))
+    blocker = chain(work(seconds=HOUR, timeoutSeconds=2 * HOUR))
     async with rigged(CLOCKS[clock][0], settings=ONE_SLOT, blocker=blocker) as rig:
         await rig.start(workflow_id="blocker")
         assert (await (await rig.start()).end()).time == HOUR + 10
@@ -87,7 +87,7 @@ async def test_the_queue_wait_ends_a_run_that_never_began(virtual_clock):
 
 async def test_a_pause_stops_the_queue_wait(virtual_clock):
     settings = {**ONE_SLOT, "execution.queue-timeout": "10s"}
-    async with running(chain(approval()), settings=settings) as first:
+    async with running(chain(work(seconds=200, timeoutSeconds=HOUR)), settings=settings) as first:
         queued = await first.rig.start()
         await queued.send(commands.PauseWorkflow())
         assert (await queued.look(after=100)).status == "QUEUED"

@@ -53,7 +53,7 @@ async def test_a_restart_stops_an_active_run_and_takes_its_slot(virtual_clock):
 
 @pytest.mark.parametrize("command", [Restart(), RestartFromNode("a")], ids=str)
 async def test_a_restart_that_finds_no_room_leaves_the_run_alone(virtual_clock, command):
-    async with running(chain(approval()), settings={"execution.on-limit": "REJECT"}) as run:
+    async with running(chain(work(seconds=10)), settings={"execution.on-limit": "REJECT"}) as run:
         await run.rig.start()
         await run.engine.set_limits(SetLimits(1))
         with pytest.raises(yukta.Overloaded):

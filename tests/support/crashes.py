@@ -31,7 +31,7 @@ from tests.support.workflows import SESSION, session
 from yukta import commands
 from yukta.engine import running_engine
 from yukta.graph import Registry
-from yukta.model import Refusal, encode_json, new_id
+from yukta.model import Refusal, Unavailable, encode_json, new_id
 from yukta.nodes import BUILT_IN
 from yukta.settings import load_settings
 from yukta.store import Backend, backend_for
@@ -52,6 +52,7 @@ class Wrapped(Backend):
     def __init__(self, real):
         self.real = real
         self.engine = real.engine
+        self.is_shared, self.commit_options = real.is_shared, real.commit_options
 
     def open(self):
         self.real.open()
@@ -61,6 +62,9 @@ class Wrapped(Backend):
 
     def commit(self, number, write):
         self.real.commit(number, write)
+
+    def exclude_others(self, connection):
+        self.real.exclude_others(connection)
 
     def used_bytes(self):
         return self.real.used_bytes()
@@ -84,7 +88,7 @@ class Life(Wrapped):
 
     def commit(self, number, write):
         if self.is_over:
-            return
+            raise Unavailable("The power has failed")
         is_last = self.cut is not None and number == self.cut.commit
         if not is_last or self.cut.lands:
             with self.writing:
@@ -92,6 +96,7 @@ class Life(Wrapped):
             self.stored = number
         if is_last:
             trio.from_thread.run(self._linger_and_end, trio_token=self._token)
+            raise Unavailable("The power has failed")
 
     async def _linger_and_end(self):
         # The worst moment is the latest, when all that does not wait for this commit has happened.

@@ -23,7 +23,7 @@ _CONNECT_TIMEOUT = 3.0
 
 
 class NotReached(Unavailable):
-    """No connection to the other server was made, so nothing was sent."""
+    """The other server has not acted on the request, so it is safe to send again."""
 
 
 class Network(Endpoint, Protocol):

@@ -28,6 +28,7 @@ Answerer: TypeAlias = Callable[[Json], Awaitable[Json]]
 StreamHandler: TypeAlias = Callable[[Json, Channel], Awaitable[None]]
 
 _PATIENCE_WITH_ALL = 2.0
+_LAST_ANSWERS = 2.0
 
 log = logging.getLogger("yukta.peers")
 
@@ -59,10 +60,28 @@ class Peers:
         self.stream_handlers: dict[str, StreamHandler] = {}
         self._store = store
         self._network = network
+        self._answering: list[trio.Event] = []
 
     async def serve(self) -> None:
-        if self._network is not None:
-            await self._network.serve(self._store, self._converse)
+        """When it is cancelled, the requests in hand get a moment to be answered."""
+        if (network := self._network) is None:
+            return
+        serving = trio.CancelScope(shield=True)
+
+        async def serve() -> None:
+            with serving:
+                await network.serve(self._store, self._converse)
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(serve)
+            try:
+                await trio.sleep_forever()
+            finally:
+                self.answerers.clear()
+                with trio.move_on_after(_LAST_ANSWERS, shield=True):
+                    for answered in list(self._answering):
+                        await answered.wait()
+                serving.cancel()
 
     async def ask(self, server: Server, topic: str, body: Json = None) -> Json:
         """Raises the other server's own refusal, `NotReached` or `PeerLost`."""
@@ -139,14 +158,23 @@ class Peers:
             await channel.send(encode_json(_Answer()))
             await handle(opening.body, channel)
             return
+        self._answering.append(answered := trio.Event())
         try:
-            if not (is_for_me and topic in self.answerers):
-                raise NotReached(f"The server {self.members.me.name} is not ready")
-            answer = _Answer(await self.answerers[topic](opening.body))
-        except Refusal as refusal:
-            problems = msgspec.to_builtins(getattr(refusal, "problems", []))
-            answer = _Answer([getattr(refusal, "summary", ""), problems], ErrorData.of(refusal))
-        await channel.send(encode_json(answer))
+            answerer = self.answerers.get(topic) if is_for_me else None
+            await channel.send(encode_json(await _answer(answerer, opening.body)))
+        finally:
+            self._answering.remove(answered)
+            answered.set()
+
+
+async def _answer(answerer: Answerer | None, body: Json) -> _Answer:
+    try:
+        if answerer is None:
+            raise NotReached("The other server is starting or stopping")
+        return _Answer(await answerer(body))
+    except Refusal as refusal:
+        problems = msgspec.to_builtins(getattr(refusal, "problems", []))
+        return _Answer([getattr(refusal, "summary", ""), problems], ErrorData.of(refusal))
 
 
 async def _answer_on(channel: Channel) -> Json:

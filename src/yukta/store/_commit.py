@@ -57,6 +57,7 @@ class Commit:
         self.taken = trio.Event()  # It is sealed, and later changes go to the next commit.
         self.done = trio.Event()  # It is durable.
         self._first_wait_over: trio.Event | None = None
+        self._waits: list[trio.CancelScope] | None = []  # `None` once it is abandoned.
 
     async def is_done_within(self, seconds: float) -> bool:
         """Wait for it to be durable, for at most `seconds`, and say whether it is.
@@ -67,16 +68,23 @@ class Commit:
         deadline = trio.current_time() + seconds
         if self._first_wait_over is not None and not self.done.is_set():
             await self._first_wait_over.wait()
-        if not self.done.is_set():
+        if not self.done.is_set() and self._waits is not None:
             if self._first_wait_over is None:
                 self._first_wait_over = trio.Event()
             self.wanted.set()
             try:
-                with trio.move_on_at(deadline):
+                with trio.move_on_at(deadline) as scope:
+                    self._waits.append(scope)
                     await self.done.wait()
             finally:
                 self._first_wait_over.set()
         return self.done.is_set()
+
+    def abandon(self) -> None:
+        """It will never be written, so nobody is to wait out `is_done_within`."""
+        waits, self._waits = self._waits, None
+        for scope in waits or ():
+            scope.cancel()
 
     def seal(self) -> None:
         for callback in self.before_seal:

@@ -142,14 +142,20 @@ class Database:
 
     async def confirm(self) -> None:
         """A barrier for API requests: it raises `Unavailable` if the commit takes too long."""
+        if self.fence is not None and self._may_be_fenced:
+            self.change(0)
         if not self.durable or self.newest is None or retries_through_outages.get():
             await self.barrier()
         elif not await self.newest.is_done_within(_CONFIRM_TIMEOUT):
             raise Unavailable(f"The store is not taking writes: {self.outage or 'it is too slow'}")
 
+    @property
+    def _may_be_fenced(self) -> bool:
+        """After a freeze, only a commit shows whether this server still owns its runs."""
+        return bool(self.fence and trio.current_time() - self.last_write > self.fence.lease / 2)
+
     async def confirm_lease(self) -> None:
-        """After a freeze, find out whether this server still owns its runs, before it acts."""
-        while self.fence and trio.current_time() - self.last_write > self.fence.lease / 2:
+        while self._may_be_fenced:
             self.change(0)
             await self.barrier()
 
@@ -201,6 +207,14 @@ class Database:
             del self._writer_calls[use]
 
     async def write_forever(self) -> None:
+        try:
+            await self._write_as_filled()
+        finally:
+            self._failure = "this server has closed it"
+            for commit in self.uncommitted:
+                commit.abandon()
+
+    async def _write_as_filled(self) -> None:
         while True:
             await self.pending.filled.wait()
             if not self.pending.wanted.is_set():

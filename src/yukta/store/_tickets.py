@@ -5,7 +5,8 @@ key. Counts are kept beside the tickets, so that no decision takes longer as the
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any, TypeAlias
 
@@ -127,6 +128,15 @@ class Tickets:
     def find(self, run_ids: Collection[str]) -> dict[str, Ticket]:
         found = self._fetch(_FIND, ids=[*run_ids]) if run_ids and self._totals else []
         return {ticket.run_id: ticket for ticket in found}
+
+    @contextmanager
+    def not_counting(self, run_id: str) -> Iterator[None]:
+        found = self.find([run_id]).values()
+        for ticket in found:
+            self._count(ticket, -1)
+        yield
+        for ticket in found:
+            self._count(ticket, +1)
 
     def unfinished(self, run_ids: Collection[str]) -> set[str]:
         return set(self._connection.scalars(_UNFINISHED, {"ids": [*run_ids]}))

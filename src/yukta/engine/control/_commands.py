@@ -37,7 +37,7 @@ from yukta.model import (
     iso_time,
     now,
 )
-from yukta.peers import Peers
+from yukta.peers import NotReached, Peers
 from yukta.plugin import KeyedLock
 from yukta.store import AuditEntry, RunRow
 
@@ -194,7 +194,7 @@ class CommandBus:
         elif (run := directory.live.get(row.id)) and not run.is_suspending:
             return Reply(row.id, steer(run, command, review.actor, self._admission))
         elif row.status in UNFINISHED:
-            raise Unavailable("The engine has closed")
+            raise NotReached("The engine has closed")
         else:
             raise Conflict(f"Execution {row.id} has ended: it is {row.status}")
         return Reply(row.id)

@@ -167,9 +167,10 @@ class Reruns:
                 raise Conflict(
                     f"A child run cannot be restarted while it is active; restart {row.root_id}"
                 )
-            self._admission.require_open()
-            run.stop(StopMode.CANCEL)
-            run.save_steering(ControlState.STOPPING)
+            await self._admission.require_room_in_place_of(run)
+            if not run.record.has_ended:
+                run.stop(StopMode.CANCEL)
+                run.save_steering(ControlState.STOPPING)
             await run.record.ending.known.wait()
             self._admission.require_open()
         old = await load_for_repair(self._directory, await self._directory.row(row.id))

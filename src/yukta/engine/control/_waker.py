@@ -11,6 +11,7 @@ import trio
 
 from yukta.engine.runs import Admission, RunDirectory
 from yukta.model import UNFINISHED, Status, Unavailable, now, reach
+from yukta.peers import NotReached
 from yukta.store import NOBODY, RunRow, Ticket, retries_through_outages
 
 from ._recovery import Recovery, load_trees
@@ -92,7 +93,7 @@ class Waker:
             with trio.move_on_after(1):
                 await woken.wait()
         if self._is_over:
-            raise Unavailable("The engine has closed")
+            raise NotReached("The engine has closed")
 
     def _expect(self, time: float) -> None:
         if time < self._next_wake:

@@ -105,6 +105,16 @@ class Admission:
                 self.follow(run, answer[run.id])
         return {run.id for run in runs} - answer.keys()
 
+    async def require_room_in_place_of(self, run: Applicant) -> None:
+        """Refuse unless a run like this one could start or wait once this one had left."""
+        if self.applies_to([run]):
+            trials = self._requests().trials
+            trials.append(Arrival([_ticket_for(run)], run.graph.concurrency, run.id, True))
+            place = len(trials) - 1
+            if refused := (await self._answers()).trials[place]:
+                self._refuse(refused)
+        self.require_open()
+
     # Runs that have been let in
 
     def follow(self, run: Applicant, ticket: Ticket | None) -> None:

@@ -59,11 +59,15 @@ class Requests(Struct):
     wanted: list[str] = []  # Roots to claim.
     most_due: int = 0  # How many that are due by `time` to claim besides.
     time: float = 0
+    trials: list[
+        Arrival
+    ] = []  # Each is only asked about, as if the run that it continues had left.
     arrivals: list[Arrival] = []
 
 
 class Answers(NamedTuple):
     claimed: list[tuple[RunRow, Ticket | None]]
+    trials: list[Refused | None]
     arrivals: list[Refused | dict[str, Ticket]]  # A run that has no ticket is skipped.
     changed_here: list[Ticket]  # Of live runs that have got a slot, or been displaced.
     next_wake: float
@@ -94,11 +98,12 @@ class Allocation:
         held = self._resume([row for row in rows if row.status is not Status.PENDING])
         self._fill_slots()
         claimed = [(row, self._changed.pop(row.id, held.get(row.id))) for row in rows]
+        trials = [self._try_out(arrival) for arrival in asked.trials]
         arrivals = [self._let_in(arrival) for arrival in asked.arrivals]
         tickets.save_counts()
         here = {key: ticket for key, ticket in self._changed.items() if key in live}
         ownership.mark_due(self._changed.keys() - here.keys())
-        return Answers(claimed, arrivals, [*here.values()], ownership.next_wake())
+        return Answers(claimed, trials, arrivals, [*here.values()], ownership.next_wake())
 
     # Runs that have been let in
 
@@ -179,7 +184,25 @@ class Allocation:
 
     # New runs
 
+    def _try_out(self, arrival: Arrival) -> Refused | None:
+        with self._tickets.not_counting(arrival.continues or ""):
+            return self._refusal(arrival, *self._place(arrival))
+
     def _let_in(self, arrival: Arrival) -> Refused | dict[str, Ticket]:
+        new, census = self._place(arrival)
+        if arrival.may_be_refused and (refused := self._refusal(arrival, new, census)):
+            return refused
+        self._tickets.add(new)
+        cap = arrival.concurrency
+        for lane in {t.lane: None for t in new if t.lane and t.stage == Stage.FOR_KEY}:
+            if census[lane, Stage.FOR_SLOT]:
+                self._hand_out_keys(lane)
+            if cap and cap.on_limit is OnLimit.CANCEL_OLDEST and not arrival.continues:
+                self._displace_oldest(lane, cap.limit)
+        return {ticket.run_id: ticket for ticket in new}
+
+    def _place(self, arrival: Arrival) -> tuple[list[Ticket], Counter[tuple[str, int]]]:
+        """The tickets that they would get, and how many their lanes would have at each stage."""
         tickets, cap, workflow = self._tickets, arrival.concurrency, arrival.tickets[0].workflow
         census = tickets.census({ticket.lane for ticket in arrival.tickets if ticket.lane})
         # An aborted run holds its key for the one that continues it, and leaves once that is shown.
@@ -196,15 +219,7 @@ class Allocation:
                 ticket.stage, free = Stage.ACTIVE if free > 0 else Stage.FOR_SLOT, free - 1
             census[lane, ticket.stage] += 1
             new.append(ticket)
-        if arrival.may_be_refused and (refused := self._refusal(arrival, new, census)):
-            return refused
-        tickets.add(new)
-        for lane in {t.lane: None for t in new if t.lane and t.stage == Stage.FOR_KEY}:
-            if census[lane, Stage.FOR_SLOT]:
-                self._hand_out_keys(lane)
-            if cap and cap.on_limit is OnLimit.CANCEL_OLDEST and not arrival.continues:
-                self._displace_oldest(lane, cap.limit)
-        return {ticket.run_id: ticket for ticket in new}
+        return new, census
 
     def _refusal(
         self, arrival: Arrival, new: list[Ticket], census: Counter[tuple[str, int]]

@@ -105,7 +105,11 @@ class _Simulation(logging.Handler):
 
 @cache
 def _settings(recovery: str, short_grace: bool, parks_at_once: bool, slots: int) -> Settings:
-    chosen = {"recovery.mode": recovery, "server.lease": f"{LEASE:g}s", "execution.max-concurrent": slots}
+    chosen = {
+        "recovery.mode": recovery,
+        "server.lease": f"{LEASE:g}s",
+        "execution.max-concurrent": slots,
+    }
     if short_grace:
         chosen["execution.shutdown-timeout"] = "50ms"
     if parks_at_once:

@@ -63,7 +63,7 @@ async def test_removal_disarms_a_rollback_arms_and_other_times_start_afresh(virt
             lambda: rig.apply(chain()),
             lambda: catalogue.roll_back(SESSION, "main", first.id),
             lambda: rig.apply(ticking(seconds=6)),
-            lambda: catalogue.delete(SESSION, lambda: None),
+            lambda: rig.engine.delete_session(SESSION),
         ):
             await trio.sleep(15)
             await change()

@@ -452,9 +452,11 @@ async def test_a_caller_that_routes_doubts_routes_those_of_its_child(virtual_clo
 
 
 async def test_a_recovery_that_never_left_the_queue_can_be_retried(virtual_clock, boot):
-    workflow = over_items(work(seconds=9, hangOn=[1], times=1), concurrency={"limit": 1})
+    workflow = over_items(work(seconds=9, hangOn=[1], times=1))
     run = await started_and_crashed(boot, workflow)
-    async with boot(settings={"execution.queue-timeout": "5s"}) as rig:
+    async with boot(
+        settings={"execution.queue-timeout": "5s", "execution.max-concurrent": 1}
+    ) as rig:
         rival = await rig.start()
         recovery = await rig.adopt(run).send(commands.Recover())
         ended = await recovery.end()

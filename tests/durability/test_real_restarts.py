@@ -15,9 +15,9 @@ def test_a_waiting_run_and_the_one_queued_behind_it_outlast_term_and_kill(tmp_pa
     def waits():
         return server.get(f"/api/sessions/{SESSION}/approvals")
 
-    with HttpMock() as mock, Server(tmp_path, "--execution.max-concurrent=1") as server:
+    with HttpMock() as mock, Server(tmp_path) as server:
         post = node("post", "HTTP_REQUEST", url=mock.url(), method="POST")
-        server.apply(session(chain(post, approval())))
+        server.apply(session(chain(post, approval(), concurrency={"limit": 1})))
         runs = [server.start_run()]
         before = eventually(waits)
         server.restart(signal.SIGTERM)

@@ -35,25 +35,24 @@ async def count_rows(engine):
         name: (await engine.store.fetch(select(func.count()).select_from(table)))[0][0]
         for name, table in metadata.tables.items()
     }
-    return {
-        name: rows for name, rows in counts.items() if rows and name not in ("owner", "entries")
-    }
+    of_servers = ("servers", "notices", "entries")
+    return {name: rows for name, rows in counts.items() if rows and name not in of_servers}
 
 
 async def test_old_runs_go_whole_but_not_unfinished_or_unrecovered_ones(
     virtual_clock, boot, durable
 ):
-    settings = {**durable, "retention.max-age": "1d"}
+    settings = {**durable, "retention.max-age": "100s"}
     async with boot(chain(), waiting=WAITING, stuck=STUCK, settings=settings) as rig:
         old, waiting, stuck = [await rig.start(None, name) for name in ("main", "waiting", "stuck")]
         await settle()
     async with boot(settings=settings) as rig:
-        assert (await rig.adopt(old).look(after=0.9 * DAY)).status == "SUCCESS"
-        await trio.sleep(0.2 * DAY)
+        assert (await rig.adopt(old).look(after=90)).status == "SUCCESS"
+        await trio.sleep(20)
         assert {run.execution_id for run in await rig.history()} == {waiting.id, stuck.id}
         assert (await (await rig.adopt(waiting).send(APPROVE)).end()).status == "SUCCESS"
         assert (await (await rig.adopt(stuck).send(commands.Recover())).end()).results == [1, 2, 3]
-        await trio.sleep(1.1 * DAY)
+        await trio.sleep(110)
         assert await count_rows(rig.engine) == {"sessions": 1, "definitions": 3, "versions": 3}
 
 
@@ -78,7 +77,7 @@ async def test_an_aborted_child_that_recovery_never_reached_goes_once_dismissed(
         await settle()
         await run.send(commands.PauseWorkflow())
     async with boot(settings={"retention.max-age": "1h", "execution.max-concurrent": 1}) as rig:
-        await rig.apply(WAITING)
+        await rig.apply(chain(work(seconds=DAY, timeoutSeconds=DAY)))
         await rig.start()
         queued = await rig.adopt(run).send(commands.Recover())
         await queued.send(commands.StopWorkflow())

@@ -83,7 +83,13 @@ FIELDS = some(
     timeoutSeconds=[20],
     concurrency=[{"limit": 1, "onLimit": then} for then in ("QUEUE", "SKIP", "CANCEL_OLDEST")],
 )
-SETTINGS = some(**{"recovery.mode": ["manual"], "retention.max-node-output": [2000]})
+SETTINGS = some(
+    **{
+        "recovery.mode": ["manual"],
+        "retention.max-node-output": [2000],
+        "execution.park-after": ["1ms", "100ms"],
+    }
+)
 TRIGGERS = st.sampled_from(
     [node("", "BURST"), node("", "PAGES"), ticks(count=4), ticks(count=6, seconds=3)]
 )
@@ -298,10 +304,10 @@ class Steering(RuleBasedStateMachine):
 
     @invariant()
     @on_the_loop
-    async def no_run_waits_beside_a_free_slot(self):
-        figures = self.engine.figures()
-        slots = 1 if "concurrency" in self.workflow else self.engine.limits.max_concurrent
-        assert not figures.queued or 0 < slots <= figures.running
+    async def no_run_is_queued_without_a_limit(self):
+        await settle()
+        queued = await self.rig.history(status=Status.QUEUED)
+        assert not queued or self.engine.limits.max_concurrent or "concurrency" in self.workflow
 
     def teardown(self):
         try:
@@ -316,7 +322,10 @@ class Steering(RuleBasedStateMachine):
 
     @on_the_loop
     async def let_all_end_and_account_for_them(self):
-        for execution_id in [record.id for record in self.engine.live_runs()]:
+        for row in await self.rig.history(status=Status.ABORTED):  # It may hold a key.
+            await self.send(row.execution_id, commands.Dismiss())
+        unfinished = [row for row in await self.rig.history() if row.status in UNFINISHED]
+        for execution_id in [row.execution_id for row in unfinished]:
             await self.send(execution_id, commands.ResumeWorkflow())
             for name in NAMES:
                 await self.send(execution_id, commands.ClearBreakpoint(name))
@@ -334,7 +343,8 @@ class Steering(RuleBasedStateMachine):
         await settle()
         figures = self.engine.figures()
         assert [row for row in await self.rig.history() if row.status in UNFINISHED] == []
-        assert (self.engine.live_runs(), figures.running, figures.queued) == ([], 0, 0)
+        assert (self.engine.live_runs(), figures.running) == ([], 0)
+        assert await self.engine.store.queue.length() == 0
         assert task_count(trio.lowlevel.current_task()) == self.idle_tasks
 
 

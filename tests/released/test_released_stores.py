@@ -136,6 +136,8 @@ def test_it_reads_as_the_release_showed_it(trials_of, store, name):
     for wait in old["approvals"]:
         if old_runs[wait["executionId"]]["snapshot"].get("paused"):
             del wait["expiresAt"]  # It moves on for as long as the pause lasts.
+    was_queued = {run for run, shown in old_runs.items() if shown["row"]["status"] == "QUEUED"}
+    new["approvals"] = [wait for wait in new["approvals"] if wait["executionId"] not in was_queued]
     assert like(old, new) == old
     # A run that goes on may have started a child already.
     listed = [run for run in new_runs if run in old_runs or not is_child(new_runs[run])]

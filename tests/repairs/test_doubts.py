@@ -118,7 +118,7 @@ async def test_each_doubt_gets_its_own_outcome(virtual_clock, boot):
 async def test_a_settlement_outlasts_a_crash(virtual_clock, boot):
     run = await crashed(boot, over_items(cut_off(2)))
     one_slot = {"execution.max-concurrent": 1}
-    async with boot(chain(approval()), settings=one_slot) as rig:
+    async with boot(chain(work("busy", seconds=9, effect="none")), settings=one_slot) as rig:
         await rig.start()
         queued = await rig.adopt(run).send(Recover("done"))
         assert (await queued.look()).status == "QUEUED"

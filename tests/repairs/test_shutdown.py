@@ -11,6 +11,7 @@ import trio
 import yukta
 from tests.engine.rig import approval, child, items, over_items, rigged
 from tests.repairs.rig import RETRY
+from tests.support.crashes import until_crash
 from tests.support.server import PATIENCE, Server, eventually
 from tests.support.workflows import SESSION, chain, node, session, settle
 from yukta.model import watching_fault_points
@@ -30,10 +31,14 @@ watching.__enter__()
 
 
 async def open_approvals(folder, count):
-    async with rigged(chain(approval()), data_dir=folder) as rig:
-        await rig.engine.start_batch(SESSION, "main", [{}] * count)
+    """They are never parked, so the next boot has them to load."""
+    async with until_crash(folder) as engine:
+        await engine.apply(session(chain(approval())))
+        await engine.start_batch(SESSION, "main", [{}] * count)
         await settle()
-        return await rig.engine.approvals(SESSION)
+        approvals = await engine.approvals(SESSION)
+    assert len(approvals) == count
+    return approvals
 
 
 async def still_open(folder):

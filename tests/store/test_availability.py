@@ -1,7 +1,6 @@
-"""What callers get from a store that is failing, frozen, or another server's."""
+"""What callers get from a store that is failing or frozen."""
 
 import threading
-from contextlib import closing
 
 import pytest
 import trio
@@ -9,7 +8,6 @@ import trio.testing
 from sqlalchemy.exc import OperationalError
 
 from tests.support.crashes import Wrapped, settings_for
-from tests.support.postgres import hang_up
 from yukta.model import Unavailable
 from yukta.store import backend_for, open_store, retries_through_outages
 
@@ -30,7 +28,7 @@ def remote_settings(tmp_path, database_url):
 
 async def test_a_request_gives_up_on_a_failing_commit_which_is_made_later(virtual_clock, settings):
     class Failing(Wrapped):
-        is_away = True
+        is_away = False
 
         def commit(self, number, write):
             if self.is_away:
@@ -38,6 +36,7 @@ async def test_a_request_gives_up_on_a_failing_commit_which_is_made_later(virtua
             super().commit(number, write)
 
     async with open_store(settings, backend := Failing(backend_for(settings))) as store:
+        backend.is_away = True
         store.entries.put("space", "key", 1)
         with pytest.raises(Unavailable, match="not taking writes: the disk is away"):
             await store.confirm()
@@ -63,13 +62,12 @@ async def test_a_failing_read_fails_a_request_but_is_retried_for_a_run(virtual_c
 
 
 async def test_a_frozen_database_fails_reads_and_is_logged_until_it_answers(
-    mock_clock, settings, caplog
+    mock_clock, tmp_path, caplog
 ):
     class Freezing(Wrapped):
-        lease = 10
-
         def commit(self, number, write):
-            thawed.wait()
+            if number:
+                thawed.wait()
             super().commit(number, write)
 
     async def pass_time(seconds):
@@ -78,6 +76,7 @@ async def test_a_frozen_database_fails_reads_and_is_logged_until_it_answers(
             mock_clock.jump(1)
 
     thawed = threading.Event()
+    settings = settings_for(tmp_path, {"server.processes": 2})
     async with open_store(settings, Freezing(backend_for(settings))) as store:
         try:
             store.entries.put("space", "key", 1)
@@ -108,37 +107,7 @@ async def test_retention_tries_again_after_an_outage(virtual_clock, tmp_path, ca
     assert swept == [True]
 
 
-async def test_a_standby_only_reads_until_it_takes_over(virtual_clock, remote_settings):
-    with closing(backend_for(remote_settings)) as owner:
-        owner.open()
-        async with open_store(remote_settings, may_stand_by=True) as store:
-            await trio.sleep(1)
-            assert (store.owned.is_set(), await store.runs.unfinished()) == (False, [])
-            with pytest.raises(Unavailable, match="is a standby"):
-                store.require_available()
-            owner.close()
-            await store.owned.wait()
-            store.entries.put("space", "key", 1)
-            await store.barrier()
-    async with open_store(remote_settings) as store:
-        assert await store.entries.get("space", "key") == 1
-
-
-async def test_after_an_outage_a_standby_leaves_the_lock_to_the_owner(
-    virtual_clock, remote_settings
-):
-    with closing(backend_for(remote_settings)) as owner:
-        owner.open()
-        async with open_store(remote_settings, may_stand_by=True) as store:
-            await trio.sleep(0.25)
-            hang_up(remote_settings.database_url)
-            await trio.sleep(0.5)
-            assert store.outage
-            await trio.sleep(1)
-            assert (store.outage, store.owned.is_set()) == (None, False)
-
-
-async def test_only_a_server_that_may_stand_by_waits_for_its_database(
+async def test_a_store_waits_for_its_database_only_if_asked_to(
     virtual_clock, postgres, remote_settings, caplog
 ):
     async def start_later():
@@ -151,6 +120,6 @@ async def test_only_a_server_that_may_stand_by_waits_for_its_database(
             pass
     async with trio.open_nursery() as nursery:
         nursery.start_soon(start_later)
-        async with open_store(remote_settings, may_stand_by=True) as store:
-            assert store.owned.is_set()
+        async with open_store(remote_settings, waits_for_database=True) as store:
+            assert store.members.me.is_ready
     assert caplog.text.count("Waiting for the database") == 1

@@ -6,10 +6,9 @@ import pytest
 import trio
 
 import yukta
-from tests.support.crashes import settings_for
 from tests.support.postgres import execute
-from tests.support.workflows import chain, each, node, run, start
-from yukta.store import back_up, open_store
+from tests.support.workflows import chain, each, node, run, settle, start
+from yukta.store import RunFilter, back_up
 
 
 async def test_a_backup_of_a_busy_store_is_a_moment_from_which_its_runs_can_go_on(tmp_path):
@@ -48,22 +47,21 @@ async def test_a_backup_replaces_nothing_and_names_what_is_missing(tmp_path):
         back_up(tmp_path, tmp_path / "nowhere" / "copy.db")
 
 
-async def is_restored(folder, settings=None, forget=False):
-    async with open_store(settings_for(folder, settings)) as store:
-        found = store.is_restored
-        if forget:
-            store.clear_restored_mark()
-            assert not store.is_restored
-        return found
+async def is_restored(folder, settings=None):
+    """Whether its waiting run is aborted at a boot. It is left with a new one."""
+    async with yukta.open_engine(folder, settings=settings) as engine:
+        newest = await engine.history.runs(RunFilter(), 1)
+        await start(engine, chain(node("ask", "WAIT_FOR_SIGNAL", signal="go")))
+        await settle()
+    return bool(newest) and newest[0].status == "ABORTED"
 
 
-async def test_a_copy_knows_that_it_is_one_until_it_is_told_to_forget(tmp_path):
+async def test_only_the_first_boot_of_a_copy_takes_it_for_one(virtual_clock, tmp_path):
     live, copy = tmp_path / "live", tmp_path / "copy"
     copy.mkdir()
     assert not await is_restored(live)
     back_up(live, copy / "yukta.db")
     assert await is_restored(copy)
-    assert await is_restored(copy, forget=True)
     assert not await is_restored(copy)
     assert not await is_restored(live)
 
@@ -72,13 +70,12 @@ async def test_tables_that_were_loaded_into_postgresql_anew_are_a_copy(tmp_path,
     settings = {"database-url": database_url}
     assert not await is_restored(tmp_path, settings)
     assert not await is_restored(tmp_path, settings)
+    tables = "SELECT tablename FROM pg_tables WHERE schemaname = 'dump'"
     execute(database_url, "DROP SCHEMA IF EXISTS dump CASCADE; ALTER SCHEMA public RENAME TO dump")
     execute(database_url, "CREATE SCHEMA public")
-    for [name] in execute(
-        database_url, "SELECT tablename FROM pg_tables WHERE schemaname = 'dump'"
-    ):
-        execute(database_url, f"CREATE TABLE {name} AS SELECT * FROM dump.{name}")
-    execute(database_url, "DROP SCHEMA dump CASCADE")
+    for [name] in execute(database_url, tables):
+        execute(database_url, f"CREATE TABLE {name} (LIKE dump.{name} INCLUDING ALL)")
+        execute(database_url, f"INSERT INTO {name} SELECT * FROM dump.{name}")
     assert await is_restored(tmp_path, settings)
-    assert await is_restored(tmp_path, settings, forget=True)
     assert not await is_restored(tmp_path, settings)
+    execute(database_url, "DROP SCHEMA dump CASCADE")

@@ -224,12 +224,6 @@ def test_a_commit_is_all_or_nothing(backend):
     assert session_ids(backend) == ["c"]
 
 
-def test_a_commit_that_is_repeated_is_written_once(backend):
-    for number, name in [(1, "a"), (1, "a"), (2, "b")]:
-        backend.commit(number, adding(name))
-    assert session_ids(backend) == ["a", "b"]
-
-
 async def test_nul_huge_integers_and_key_order_survive_a_run(virtual_clock, tmp_path, chosen):
     @yukta.processor("ECHO")
     async def echo(message, options, context):

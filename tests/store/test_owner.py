@@ -1,4 +1,4 @@
-"""One server to a store, and a store that a server must leave alone."""
+"""Stores that a server must leave alone."""
 
 import os
 import sqlite3
@@ -30,9 +30,10 @@ def execute(folder, settings, statement):
     return rows
 
 
-async def test_a_second_server_is_refused_by_the_firsts_name(tmp_path, durable):
-    async with yukta.open_engine(tmp_path, settings=durable) as first:
-        assert f"in use by process {os.getpid()} on " in await refusal(tmp_path, durable)
+@pytest.mark.parametrize("second", [{}, {"server.processes": 2}])
+async def test_a_folder_is_refused_by_the_name_of_whoever_has_it_alone(tmp_path, second):
+    async with yukta.open_engine(tmp_path) as first:
+        assert f"in use by process {os.getpid()} on " in await refusal(tmp_path, second)
         assert (await (await start(first, chain())).wait()).status == "SUCCESS"
 
 
@@ -45,7 +46,7 @@ async def test_a_crashed_server_leaves_no_lock(tmp_path, durable):
 async def test_a_store_from_a_newer_version_is_refused_untouched(tmp_path, durable):
     def contents():
         files = [path.read_bytes() for path in tmp_path.glob("yukta.db*")]
-        return files, execute(tmp_path, durable, "SELECT * FROM owner")
+        return files, execute(tmp_path, durable, "SELECT * FROM entries")
 
     await run(chain(), data_dir=tmp_path, settings=durable)
     execute(tmp_path, durable, "UPDATE alembic_version SET version_num = '9999'")

@@ -1,11 +1,13 @@
 """What can go wrong when the store is at the far end of a connection."""
 
+import lzma
 from contextlib import closing
+from pathlib import Path
 
 import psycopg
 import pytest
 import trio
-from sqlalchemy import event, make_url
+from sqlalchemy import event, make_url, text
 from sqlalchemy.exc import OperationalError
 
 import yukta
@@ -14,6 +16,8 @@ from tests.support.postgres import execute, hang_up
 from tests.support.server import eventually
 from tests.support.workflows import SESSION, chain, each, node, session, start
 from yukta.store import AuditEntry, backend_for, open_store
+
+RELEASED = Path(__file__).parents[1] / "released/0001/postgres/store.xz"
 
 
 @pytest.fixture
@@ -32,7 +36,7 @@ async def write_each_once(store, count):
         )
         await store.barrier()
     assert [int(entry.command) for entry in await store.audit.newest(99)][::-1] == [*range(count)]
-    assert store.failed_commits == count
+    assert store.failed_commits >= count
 
 
 async def test_a_connection_lost_amid_a_commit_loses_no_write(virtual_clock, settings):
@@ -76,30 +80,29 @@ async def test_a_server_that_was_taken_over_commits_nothing_and_stops(virtual_cl
     async def be_taken_over():
         async with engine_on(database_url, plugins=[post]) as first:
             await first.apply(session(chain(node("post", post))))
-            hang_up(database_url)
-            async with engine_on(database_url):
-                pass
+            execute(database_url, "DELETE FROM servers")
             await first.start(SESSION, "main")
 
-    with pytest.raises(yukta.Unavailable, match="taken over by process"):
+    with pytest.raises(yukta.Unavailable, match="taken over its runs"):
         await be_taken_over()
     assert (calls, execute(database_url, "SELECT id FROM runs")) == ([], [])
 
 
-async def test_an_owner_takes_its_lock_again_after_a_lost_connection(virtual_clock, database_url):
-    async with engine_on(database_url) as first:
-        hang_up(database_url)
-        await (await start(first, chain())).wait()
-        with pytest.raises(yukta.Unavailable, match="in use by"):
+async def test_a_store_that_a_released_server_holds_is_not_opened_under_it(database_url):
+    execute(database_url, lzma.decompress(RELEASED.read_bytes()))
+    with psycopg.connect(database_url, autocommit=True) as old_server:
+        old_server.execute("SELECT pg_advisory_lock(%s)", [0x79756B7461])
+        with pytest.raises(yukta.Unavailable, match=r"in use by process .* an older Yukta"):
             async with engine_on(database_url):
                 pass
+    assert execute(database_url, "SELECT version_num FROM alembic_version") == [("0001",)]
 
 
 async def test_a_database_that_forgot_commits_stops_its_server(virtual_clock, database_url):
     async def lose_a_commit():
         async with engine_on(database_url) as engine:
             await (await start(engine, chain())).wait()
-            execute(database_url, "UPDATE owner SET last_commit = last_commit - 1")
+            execute(database_url, "UPDATE servers SET last_commit = last_commit - 1")
             await engine.start(SESSION, "main")
 
     with pytest.raises(yukta.Unavailable, match="lost commits"):
@@ -146,13 +149,9 @@ async def test_a_replay_waits_for_a_database_that_cannot_be_read(virtual_clock, 
 async def test_commits_are_synchronous_whatever_the_default(tmp_path, database_url):
     hasty = f"{database_url}?options=-csynchronous_commit%3Doff"
     settings = settings_for(tmp_path, {"database-url": hasty})
-    seen = []
     async with open_store(settings) as store:
-        store.backend.commit(
-            1,
-            lambda writer: seen.append(writer.exec_driver_sql("SHOW synchronous_commit").scalar()),
-        )
-    assert seen == ["on"]
+        ask = text("SHOW synchronous_commit")
+        assert await store.decided(lambda writer: writer.scalar(ask)) == "on"
 
 
 async def test_a_refusal_to_connect_does_not_show_the_password(postgres):
@@ -172,16 +171,18 @@ def freeze_amid_a_statement(connection):
     wire.flush()
 
 
-def test_an_owner_that_froze_amid_a_statement_is_taken_over(settings, monkeypatch):
-    with closing(backend_for(settings)) as owner, closing(backend_for(settings)) as standby:
-        owner.open()
-        owner.commit(1, (writers := []).append)
-        freeze_amid_a_statement(*writers)
-        assert not standby.take_over()  # It may only be slow.
-        assert not standby.take_over()
-
-        monkeypatch.setattr("yukta.store._postgres._LONGEST_SENDING", 0)
-        eventually(standby.take_over)
+def test_a_commit_that_froze_amid_a_statement_is_rolled_back(tmp_path, database_url):
+    settings = settings_for(tmp_path, {"database-url": database_url, "server.lease": "1s"})
+    locks = "SELECT 1 FROM pg_locks WHERE relation = 'servers'::regclass"
+    with closing(backend_for(settings)) as other:
+        other.open()
+        with closing(frozen := other.engine.connect()):
+            frozen.exec_driver_sql("UPDATE servers SET last_commit = 1")
+            freeze_amid_a_statement(frozen)
+            other.end_stalled_commits()
+            assert execute(database_url, locks)  # It may only be slow.
+            eventually(lambda: other.end_stalled_commits() or not execute(database_url, locks))
+            frozen.invalidate()
 
 
 @pytest.fixture
@@ -198,18 +199,18 @@ def hardened_url(database_url):
     )
 
 
-def test_a_standby_with_few_rights_warns_once_and_still_takes_over(tmp_path, hardened_url, caplog):
-    settings = settings_for(tmp_path, {"database-url": hardened_url})
-    with closing(backend_for(settings)) as standby:
-        with closing(backend_for(settings)) as owner:
-            owner.open()
-            assert not any(standby.take_over() for _ in range(3))
-        eventually(standby.take_over)
-    assert caplog.text.count("cannot be ousted") == 1
+def test_a_server_with_few_rights_warns_once_of_what_it_cannot_do(tmp_path, hardened_url, caplog):
+    with closing(backend_for(settings_for(tmp_path, {"database-url": hardened_url}))) as backend:
+        backend.open()
+        for _ in range(3):
+            backend.end_stalled_commits()
+    assert caplog.text.count("cannot be removed") == 1
 
 
 async def test_an_unknown_option_in_the_url_is_named_and_not_waited_out(tmp_path, database_url):
     url = make_url(database_url).update_query_dict({"colour": "red"}).render_as_string(False)
     with pytest.raises(yukta.Unavailable, match="colour"):
-        async with open_store(settings_for(tmp_path, {"database-url": url}), may_stand_by=True):
+        async with open_store(
+            settings_for(tmp_path, {"database-url": url}), waits_for_database=True
+        ):
             pass

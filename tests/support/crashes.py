@@ -79,6 +79,7 @@ class Life(Wrapped):
     def __init__(self, real, cut=None):
         super().__init__(real)
         self.cut = cut
+        self.uncounted = 0  # Commits that the cut leaves out of its count.
         self.host = None  # The `yukta.Engine`.
         self.stored = 0  # The number of the last commit that landed.
         self.is_over = False
@@ -89,7 +90,7 @@ class Life(Wrapped):
     def commit(self, number, write):
         if self.is_over:
             raise Unavailable("The power has failed")
-        is_last = self.cut is not None and number == self.cut.commit
+        is_last = self.cut is not None and number == self.cut.commit + self.uncounted
         if not is_last or self.cut.lands:
             with self.writing:
                 super().commit(number, write)
@@ -134,10 +135,14 @@ def settings_for(folder, settings=None):
 
 @asynccontextmanager
 async def until_crash(folder, *, plugins=(), settings=None, cut=None):
-    """Like `open_engine`, but the block ends as `kill -9` would: at its end, or at `cut`."""
+    """Like `open_engine`, but the block ends as `kill -9` would: at its end, or at `cut`.
+
+    Commits count from the end of the boot.
+    """
     chosen = settings_for(folder, settings)
-    life = Life(backend_for(chosen), cut)
+    life = Life(backend_for(chosen))
     async with life.lasting(), life.engine_for(chosen, plugins) as engine:
+        life.cut, life.uncounted = cut, life.stored
         yield engine
         life.end()
 

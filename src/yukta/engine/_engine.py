@@ -184,8 +184,7 @@ class Engine:
         nursery.start_soon(self._parker.park_forever)
         nursery.start_soon(self._directory.poll_forever)
         await self._admission.load_limits()
-        await self._waker.boot()
-        nursery.start_soon(self._waker.wake_forever)
+        await nursery.start(self._waker.wake_forever)
         nursery.start_soon(self.peers.serve)
 
     async def _run_child(self, parent: Run, caller: LiveNode, request: ChildRequest) -> ChildResult:

@@ -50,7 +50,7 @@ class _Sqlite(Backend):
     def commit(self, number: int, write: Callable[[Connection], None]) -> None:
         with self._writer.begin():
             # The driver's own would leave a migration's DDL outside the transaction.
-            self._driver.execute("BEGIN IMMEDIATE")
+            self._driver.execute("BEGIN")
             write(self._writer)
 
     def used_bytes(self) -> int:

@@ -41,15 +41,15 @@ class Waker:
         admission.on_next_wake = self._expect
         self._members.on_look = self._after_look
 
-    async def boot(self) -> None:
-        for _ in range(_BATCHES_AT_BOOT):
-            if self._next_wake <= now():
-                await self._wake_some()
-
     @trio.lowlevel.enable_ki_protection
-    async def wake_forever(self) -> NoReturn:
+    async def wake_forever(self, *, task_status: trio.TaskStatus[None]) -> NoReturn:
+        """It has started once the runs that were due at the boot are taken up."""
         retries_through_outages.set(True)
         try:
+            for _ in range(_BATCHES_AT_BOOT):
+                if self._next_wake <= now():
+                    await self._wake_some()
+            task_status.started()
             while True:
                 seconds = math.inf if self.is_closing else self._next_wake - now()
                 if self._wanted or seconds <= 0:

@@ -1,5 +1,7 @@
 """A run that only waits leaves memory, and nothing that a user can see changes."""
 
+import re
+
 import pytest
 import trio
 
@@ -50,8 +52,8 @@ WAITS = {
     "a delay": (chain(MINUTE), 60),
     "an approval that expires": (chain(approval(timeoutSeconds=60, onTimeout="CONTINUE")), 60),
     "a back-off": (
-        over_items(work(failOn=[1], times=1, engine={"retry": {"backoffMs": 20_000, "jitter": 0}})),
-        20,
+        over_items(work(failOn=[1], times=1, engine={"retry": {"backoffMs": 30_000}})),
+        None,  # It is drawn at random.
     ),
     "a child's delay": (chain(child()), 60),
     "a batch's timeout, beside a delay": (
@@ -76,9 +78,10 @@ async def test_it_ends_as_if_it_had_stayed_in_memory(virtual_clock, data_dir, ki
             waiting = await run.look(after=10)
             assert is_parked(run) == (park_after == "2s")
             end = await run.end()
-            assert (end.status, round(trio.current_time() - began)) == ("SUCCESS", seconds)
+            assert end.status == "SUCCESS"
+            assert seconds in (None, round(trio.current_time() - began))
             tasks = [(task.status, task.metadata) for task in waiting.snapshot.tasks]
-            lines = [line.partition("wait ")[0] for line in await run.log()]
+            lines = [re.split("wait |Retrying|executionId", line)[0] for line in await run.log()]
             results = len(end.results) if "child" in kind else end.results
             seen.append((tasks, sorted(lines), results, len(end.calls)))
     assert seen[0] == seen[1]

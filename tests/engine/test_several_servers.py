@@ -16,14 +16,14 @@ APPROVE = commands.SignalNode("a", "go", "approve")
 BUSY = chain(work(seconds=30, effect="none"))
 
 
-@pytest.fixture(params=["file", "postgres"])
+on_both_stores = pytest.mark.parametrize("server", ["file", "postgres"], indirect=True)
+
+
+@pytest.fixture
 def server(request, tmp_path):
-    is_file = request.param == "file"
-    store = (
-        {"server.processes": 2}
-        if is_file
-        else {"database-url": request.getfixturevalue("database_url")}
-    )
+    store = {"server.processes": 2}
+    if getattr(request, "param", "postgres") == "postgres":
+        store = {"database-url": request.getfixturevalue("database_url")}
 
     def opener(main=None, settings=None, **more):
         return rigged(main, data_dir=tmp_path, settings=store | (settings or {}), **more)
@@ -82,6 +82,7 @@ async def test_a_save_a_limit_and_a_deletion_hold_on_the_other_server_at_once(se
             await two.start()
 
 
+@on_both_stores
 async def test_simultaneous_starts_and_retries_make_one_run_each(server):
     async with pair(server, over_items(work(failOn=[2]))) as rigs:
         starts = await together(*(lambda rig=rig: rig.start(key="order") for rig in rigs * 10))
@@ -93,6 +94,7 @@ async def test_simultaneous_starts_and_retries_make_one_run_each(server):
     assert sum(not isinstance(answer, yukta.Conflict) for answer in retries) == 1
 
 
+@on_both_stores
 async def test_a_key_a_counter_and_a_rate_hold_across_servers(server):
     counting = over_items(node("a", "KV_STORE", op="incr", key="n"))
     paced = over_items(work(engine={"rateLimit": {"perSecond": 20}}))

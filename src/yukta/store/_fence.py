@@ -20,7 +20,6 @@ class Fence:
 
     def __init__(self, backend: Backend, epoch: int, instance: str, lease: float) -> None:
         self.lease = lease
-        self.is_leaving = False  # It has asked for its row to be removed.
         own = (servers.c.epoch == epoch, servers.c.instance == instance)
         self._last_commit = select(servers.c.last_commit).where(*own)
         self._count = (
@@ -35,7 +34,7 @@ class Fence:
         if connection.execute(self._count, given).all():
             return True
         last_commit = connection.scalar(self._last_commit)
-        if last_commit == number or (last_commit is None and self.is_leaving):
+        if last_commit == number:
             return False
         if last_commit is None:
             raise Unavailable(

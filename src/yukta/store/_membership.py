@@ -62,6 +62,7 @@ class Membership:
 
     def __init__(self, database: Database, locks: Locks, settings: Settings) -> None:
         self.others: list[Server] = []
+        self.has_left = False
         self.listeners = defaultdict[str, list[Callable[[str], Awaitable[None]]]](list)
         self.next_wake = math.inf  # Of a run that this server could claim, as of the last look.
         self.on_look: Callable[[], None] = lambda: None
@@ -132,8 +133,7 @@ class Membership:
 
     def leave(self) -> None:
         """Give up every run and lock, in the last commit."""
-        if self._database.fence is not None:
-            self._database.fence.is_leaving = True
+        self.has_left = True
         if self.me.is_ready:
             self.note_uptime()
         self._database.decide(partial(_servers.remove, epoch=self.me.epoch, reason=None))

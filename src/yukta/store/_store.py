@@ -7,6 +7,7 @@ from hashlib import blake2b
 
 import trio
 
+from yukta.model import Unavailable
 from yukta.settings import Settings
 
 from ._audit import Audit
@@ -96,6 +97,9 @@ async def open_store(
         try:
             with writing:
                 await store.write_forever()
+        except Unavailable:
+            if not store.members.has_left:  # Then the fence is expected to refuse it.
+                raise
         finally:
             last_write.cancel()
 

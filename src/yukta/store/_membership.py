@@ -127,9 +127,15 @@ class Membership:
     def set_url(self, url: str) -> None:
         self._update_me(url=url)
 
-    def note_uptime(self) -> None:
-        """After a crash, the downtime counts from the last call of this."""
-        self._database.decide(partial(note_uptime, time=now()))
+    def time_up(self) -> float:
+        """A clock in seconds that all servers share, and that stops while none is up."""
+        return now() - self.uptime.downtime
+
+    def note_uptime(self, unless_within: float = 0) -> None:
+        """After a crash, the downtime counts from the last note."""
+        if abs((time := now()) - self.uptime.last_noted) >= unless_within:
+            self.uptime = self.uptime._replace(last_noted=time)
+            self._database.decide(partial(note_uptime, time=time))
 
     def leave(self) -> None:
         """Give up every run and lock, in the last commit."""

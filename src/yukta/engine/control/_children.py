@@ -147,7 +147,7 @@ class ChildRuns:
         )
         plan = await plan_repair(directory, launcher, old, repair)
         child = await copy_run(launcher, directory.store, plan, repair, parent)
-        old.hand_over_to(child.record)
+        launcher.continue_with(old, child.record)
         child.go_live().restore()
         return _begin(child, request, note.request)
 

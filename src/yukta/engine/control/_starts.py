@@ -166,9 +166,7 @@ class Starter:
         if request.in_same_commit is not None:
             request.in_same_commit()
         if continued is not None:
-            continued.hand_over_to(runs[0].record)
-            if continued.row.status is Status.ABORTED:
-                admission.leave([continued.id])
+            self._launcher.continue_with(continued, runs[0].record)
         for run in runs if is_copy else ():
             run.restore()
         for run in skipped:

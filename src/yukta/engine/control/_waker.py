@@ -52,6 +52,8 @@ class Waker:
             task_status.started()
             while True:
                 seconds = math.inf if self.is_closing else self._next_wake - now()
+                if seconds < math.inf:
+                    self._members.note_uptime(unless_within=_SHORTEST_NAP)
                 if self._wanted or seconds <= 0:
                     await self._wake_some()
                     continue
@@ -59,8 +61,6 @@ class Waker:
                 nap = min(seconds, max(_SHORTEST_NAP, seconds / 10))
                 with trio.move_on_after(nap) as self._sleep:
                     await trio.sleep_forever()
-                if trio.current_time() >= self._sleep.deadline and nap < seconds:
-                    self._members.note_uptime()
         finally:
             self._is_over = True
             for woken in self._wanted.values():

@@ -174,8 +174,9 @@ class Attempts:
             is_paid = plugin.effect != "none" and isinstance(result, Many)
             is_guarded = node.vertex.policy.guards_messages and not plugin.resumable
             output.is_streaming = not (is_paid or is_guarded)
-            if not (plugin.type.is_built_in or isinstance(result, Many)):
-                self._step.activity.prevents_parking = True  # It might not yield the same again.
+            # A replay might not yield the same, and a schedule would take the wait for downtime.
+            if not isinstance(result, Many) and (node.is_trigger or not plugin.type.is_built_in):
+                self._step.activity.prevents_parking = True
             with checking_result(plugin.effect if is_paid else "none"):
                 await unroll(plugin, result, output.deliver, threads)
         elif result is not DROP:

@@ -106,6 +106,8 @@ class NodeContext(Struct, eq=False):
 
     def secret(self, name: str) -> str:
         self.conceal(value := read_secret(name))
+        if name not in (read := self.node.run.record.detail.secrets.setdefault(self.node_id, [])):
+            read.append(name)
         return value
 
     def conceal(self, value: str) -> None:

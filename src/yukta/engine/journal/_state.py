@@ -212,4 +212,5 @@ class RunDetail(Struct, omit_defaults=True):
     clocks: dict[str, float] = {}  # By name, the seconds that each had used when it was parked.
     gave_slot_back: bool = False  # To wait, and it has been paused ever since it woke.
     hold_reasons: list[str] = []  # Whoever loads the run finds them out anew.
+    secrets: dict[str, list[str]] = {}  # By node, the names of those that it has read.
     refused_by: list[int] = []  # The epochs of servers that could not load it.

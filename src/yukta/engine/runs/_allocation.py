@@ -95,7 +95,7 @@ class Allocation:
             ownership.pass_on(root_id, epoch)
         ownership.mark_due(asked.due)
         rows = ownership.claim(asked.wanted, asked.time, asked.most_due)
-        held = self._resume([row for row in rows if row.status is not Status.PENDING])
+        held = self._resume(rows)
         self._fill_slots()
         claimed = [(row, self._changed.pop(row.id, held.get(row.id))) for row in rows]
         trials = [self._try_out(arrival) for arrival in asked.trials]
@@ -142,7 +142,7 @@ class Allocation:
                 row.id, row.session_id, row.workflow_id, rank=_rank_of(row), stage=Stage.RESUMING
             )
             for row in rows
-            if row.id not in held and self._limits != NO_LIMITS
+            if row.id not in held and row.status is not Status.PENDING and self._limits != NO_LIMITS
         }
         self._tickets.add([*new.values()])
         return held | new

@@ -74,6 +74,11 @@ class Launcher:
         """Nothing can find it until it goes live."""
         return Run(self._environment, record, graph, parent, ledgers)
 
+    def continue_with(self, old: RunRecord, new: RunRecord) -> None:
+        old.hand_over_to(new)
+        if old.row.status is Status.ABORTED:  # It may have held its concurrency key until now.
+            self._environment.admission.leave([old.id])
+
     def launch(self, runs: Sequence[Run]) -> None:
         """Roots that admission has seen to. A new one is shown from now on."""
         for run in runs:

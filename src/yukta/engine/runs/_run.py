@@ -6,7 +6,7 @@ parent must not time out on a child that someone has paused, and so do calls in 
 
 import math
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self, TypeAlias
 
@@ -26,14 +26,13 @@ from yukta.engine.node import (
     reopen_waits,
     timeout_text,
 )
-from yukta.expressions import Secrets
+from yukta.expressions import Secrets, read_secret
 from yukta.graph import Graph
 from yukta.model import (
     ControlState,
     JsonObject,
     Status,
     StopMode,
-    now,
     reach,
     without_reserved_keys,
 )
@@ -138,6 +137,9 @@ class Run:
         if failure := self.record.detail.failure:
             self.fail(*failure)
         for node in self.nodes.values():
+            for name in self.record.detail.secrets.get(node.id, ()):
+                with suppress(BadInput):  # It has been withdrawn since.
+                    node.factory.conceal(read_secret(name))
             outputs = [(link, self.nodes[link.source].outbox.feed) for link in node.vertex.inbound]
             # Also for a node that has failed, or the input that a retry wants would seem settled.
             node.inbox.catch_up(outputs, node.ledger.notes, node.valve.state.cut_at)
@@ -271,12 +273,13 @@ class Run:
 
     def park(self, wake_at: float | None) -> None:
         """For a root whose tree is idle. Unless it is paused, it gives back its slot."""
-        time = now() - self.services.store.members.uptime.downtime
+        members = self.services.store.members
+        members.note_uptime(unless_within=1)
         for run in self.family():
             clocks = [*run.deadlines.clocks, *run.callers_clocks.clocks]
             run.record.detail.clocks |= {clock.name: clock.spent for clock in clocks}
             running = sorted(clock.name for clock in clocks if clock.due < math.inf)
-            run.record.detail.parked = Parked(time, running)
+            run.record.detail.parked = Parked(members.time_up(), running)
         admission, detail = self._environment.admission, self.record.detail
         if self.has_begun and self.deadlines.frozen and not detail.gave_slot_back:
             admission.keep_slot(self)
@@ -315,7 +318,7 @@ class Run:
     def _count_parked_time(self) -> None:
         detail = self.record.detail
         if (parked := detail.parked) is not None:
-            seconds = max(0, now() - self.services.store.members.uptime.downtime - parked.time)
+            seconds = max(0, self.services.store.members.time_up() - parked.time)
             for name in parked.running:
                 detail.clocks[name] += seconds
         if detail.parked or detail.hold_reasons or detail.refused_by:

@@ -4,7 +4,7 @@ After a crash a loop starts over, and is handed the record of each round that ha
 then decide as it did before, so its time and the verdicts of its condition are recorded too.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
 from functools import partial
 from typing import Literal
@@ -13,7 +13,7 @@ import attrs
 from msgspec import structs
 
 from yukta.expressions import Expression
-from yukta.model import BadInput, Fatal, InDoubt, Invalid, JsonObject, Message, now, quoted
+from yukta.model import BadInput, Fatal, InDoubt, Invalid, Json, JsonObject, Message, quoted
 from yukta.plugin import (
     DROP,
     Configured,
@@ -22,6 +22,7 @@ from yukta.plugin import (
     OptionError,
     Output,
     Site,
+    open_uptime_clock,
     option,
     problems_in,
     processor,
@@ -74,6 +75,8 @@ def _prepare(options: LoopOptions, site: Site) -> LoopOptions:
 class _Loop:
     """One message's rounds. Iterating gives the outputs of each that succeeds."""
 
+    _clock: Callable[[], float]
+
     def __init__(self, message: Message, options: LoopOptions, context: Context) -> None:
         self.latest = Output(message.payload)  # All that the rounds have done to the message.
         self._first, self._options, self._context = message, options, context
@@ -85,12 +88,15 @@ class _Loop:
         self._has_failed = False  # Whether any round has, since the limits were set.
         self._is_done = False
         self._failure: Exception | None = None
-        self._elapsed, self._mark = 0.0, now()
+        self._elapsed, self._mark = 0.0, 0.0
 
     def __aiter__(self) -> AsyncIterator[list[Output]]:
         return self
 
     async def __anext__(self) -> list[Output]:
+        if not self._rounds:
+            self._clock = await self._context.shared(open_uptime_clock)
+            self._count_from(await self._context.step("begin", self._new_mark, effect="none"))
         while not self._is_done and await self._may_begin():
             self._rounds += 1
             outputs = await self._run_round()
@@ -150,14 +156,23 @@ class _Loop:
 
     async def _note_progress(self, condition: Expression | None) -> bool:
         """Record the time spent, and whether `condition` holds. A pause is spent in this step."""
-        elapsed = self._elapsed + now() - self._mark
+        elapsed = self._elapsed + self._clock() - self._mark
 
-        async def progress(context: Context) -> list[float]:
-            return [elapsed, condition is not None and self._holds(condition, elapsed)]
+        async def progress(context: Context) -> list[Json]:
+            holds = condition is not None and self._holds(condition, elapsed)
+            return [elapsed, holds, *self._new_mark(context)]
 
-        self._elapsed, holds = await self._context.step("progress", progress, effect="none")
-        self._mark = now()
+        self._elapsed, holds, *mark = await self._context.step("progress", progress, effect="none")
+        self._count_from(mark)
         return bool(holds)
+
+    def _new_mark(self, context: Context) -> list[Json]:
+        return [context.execution_id, context.attempt, self._clock()]
+
+    def _count_from(self, recorded: list[Json]) -> None:
+        """The time since that mark counts, unless it was spent waiting for a retry."""
+        fresh = self._new_mark(self._context)
+        self._mark = (recorded if recorded[:2] == fresh[:2] else fresh)[2]
 
     def _holds(self, condition: Expression, elapsed: float) -> bool:
         variables = {"iterationCount": self._rounds, "elapsedTimeMs": round(elapsed * 1000)}

@@ -63,6 +63,7 @@ def private_settings(
     store = {
         "session.store-type": "file" if data_dir else "in-memory",
         "database-url": "",
+        "server.processes": 1,
         "workers.token": "",  # No worker can dial in here, so none is waited for.
         "data-dir": data_dir,
     }

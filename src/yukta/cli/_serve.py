@@ -26,6 +26,7 @@ _SUFFIXES = (".json", ".yaml", ".yml")
 @click.command(cls=Configurable)
 @click.option("--host", metavar="ADDRESS", help="Where to listen. Default: 127.0.0.1.")
 @click.option("--port", metavar="PORT", help="Default: 8080; 0 takes a free one.")
+@click.option("--processes", metavar="N|auto", help="Default: 1; auto is one for each core.")
 @click.option("--data-dir", type=click.Path(), help="The folder of the store.")
 @config_option
 @click.option(
@@ -39,6 +40,7 @@ _SUFFIXES = (".json", ".yaml", ".yml")
 def serve(
     host: str | None,
     port: str | None,
+    processes: str | None,
     data_dir: str | None,
     config: Path | None,
     load: tuple[Path, ...],
@@ -50,16 +52,42 @@ def serve(
     \b
     Examples:
       yukta serve --load workflows/
+      yukta serve --processes auto
       yukta serve --port 9000 --data-dir state --execution.max-concurrent=8
     """
-    named = {"server.address": host, "server.port": port, "data-dir": data_dir}
+    named = {
+        "server.address": host,
+        "server.port": port,
+        "server.processes": processes,
+        "data-dir": data_dir,
+    }
     settings = settings_from(named | assigned, config)
     load_credentials()
+    documents = list(_documents(load))
+    if settings.server.processes == 1:
+        _serve(settings, plugins, documents)
+    elif child := server.fork_servers(settings, _announce):
+        with child.reporting_to_parent():
+            _serve(child.settings, plugins, documents if child.is_first else [], child)
+
+
+def _serve(
+    settings: Settings,
+    plugins: Iterable[str],
+    documents: Iterable[Input],
+    child: server.Child | None = None,
+) -> None:
+    # After any fork, since a plugin may open connections or start threads as it is imported.
     with importing_for_good():
         loaded = load_plugins(plugins)
-    registry, watchers = loaded.registry(), loaded.instances(Watcher)
-    sessions = _checked_sessions(_documents(load), registry, settings)
-    serving = partial(server.serve, sessions=sessions, watchers=watchers, on_ready=_announce)
+    registry = loaded.registry()
+    serving = partial(
+        server.serve,
+        sessions=_checked_sessions(documents, registry, settings),
+        watchers=loaded.instances(Watcher),
+        on_ready=child.report_ready if child else _announce,
+        child=child,
+    )
     trio.run(serving, settings, registry)
 
 

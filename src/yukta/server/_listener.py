@@ -6,11 +6,11 @@ keep the process from ever exiting. And an error on one connection would end the
 
 import logging
 import resource
+import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from ipaddress import ip_address
 from typing import Any
 
 import trio
@@ -19,10 +19,12 @@ from hypercorn.config import Config
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ASGIFramework, ConnectionState
 
-from yukta.model import Invalid, Unavailable
+from yukta.model import Invalid
 from yukta.settings import ServerSettings
 
 from ._connection import Connection
+from ._sockets import listen
+from .processes import Child, SharedListener
 
 _LAST_ANSWERS = 2.0
 _LARGEST_WORKER_MESSAGE = 32 * 2**20
@@ -36,11 +38,16 @@ class Listener:
     """Connections wait in the backlog until `serve` is running."""
 
     def __init__(
-        self, sockets: list[trio.SocketListener], config: Config, tls: ssl.SSLContext | None
+        self,
+        sockets: list[socket.socket],
+        config: Config,
+        tls: ssl.SSLContext | None,
+        child: Child | None,
     ) -> None:
-        host, port, *_ = sockets[0].socket.getsockname()
+        host, port, *_ = sockets[0].getsockname()
         self.url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
         self._sockets = sockets
+        self._child = child
         self._config = config
         self._tls = tls
         self._context = WorkerContext(max_requests=None)
@@ -54,7 +61,7 @@ class Listener:
             with self._accepting:
                 await trio.serve_listeners(
                     partial(self._converse, ASGIWrapper(app)),
-                    self._sockets,
+                    self._listeners(),
                     handler_nursery=connections,
                 )
 
@@ -65,6 +72,12 @@ class Listener:
         if self._streams:
             with trio.move_on_after(_LAST_ANSWERS):
                 await self._drained.wait()
+
+    def _listeners(self) -> list[trio.abc.Listener[trio.SocketStream]]:
+        if (child := self._child) is None:
+            return [trio.SocketListener(trio.socket.from_stdlib_socket(s)) for s in self._sockets]
+        child.connections.enter(child.index)
+        return [SharedListener(each, child.connections, child.index) for each in self._sockets]
 
     async def _converse(self, app: ASGIWrapper, stream: trio.SocketStream) -> None:
         self._streams.add(stream)
@@ -78,6 +91,8 @@ class Listener:
             log.debug("A connection ended in an error", exc_info=True)
         finally:
             self._streams.discard(stream)
+            if self._child is not None:
+                self._child.connections.add(self._child.index, -1)
             if not self._streams and self._accepting.cancel_called:
                 self._drained.set()
 
@@ -90,7 +105,9 @@ class Listener:
 
 
 @asynccontextmanager
-async def open_listener(settings: ServerSettings, has_a_key: bool) -> AsyncIterator[Listener]:
+async def open_listener(
+    settings: ServerSettings, has_a_key: bool, child: Child | None = None
+) -> AsyncIterator[Listener]:
     config = _config(settings)
     try:
         tls = config.create_ssl_context()
@@ -98,20 +115,13 @@ async def open_listener(settings: ServerSettings, has_a_key: bool) -> AsyncItera
         raise Invalid(
             f"Cannot use {settings.certfile} and {settings.keyfile} for TLS: {error}"
         ) from error
-    try:
-        if not has_a_key:
-            await _require_loopback(settings.address)
-        sockets = await trio.open_tcp_listeners(settings.port, host=settings.address)
-    except (OSError, UnicodeError) as error:
-        raise Unavailable(
-            f"Cannot listen on {settings.address}:{settings.port}: {error}"
-        ) from error
+    sockets = child.sockets if child else await trio.to_thread.run_sync(listen, settings, has_a_key)
     _allow_many_connections()
     try:
-        yield Listener(sockets, config, tls)
+        yield Listener(sockets, config, tls, child)
     finally:
-        for listener in sockets:
-            listener.socket.close()
+        for each in sockets:
+            each.close()
 
 
 def _config(settings: ServerSettings) -> Config:
@@ -123,15 +133,6 @@ def _config(settings: ServerSettings) -> Config:
     if settings.certfile:
         config.certfile, config.keyfile = str(settings.certfile), str(settings.keyfile)
     return config
-
-
-async def _require_loopback(address: str) -> None:
-    for *_, (host, *_) in await trio.socket.getaddrinfo(address, 0):
-        if not ip_address(host).is_loopback:
-            raise Invalid(
-                f"Refusing to listen on {address} without a key, since anyone who reached it could "
-                "run workflows. Make one with `yukta key new`, or set YUKTA_API_KEY"
-            )
 
 
 def _allow_many_connections() -> None:

@@ -6,7 +6,7 @@ import socket
 
 import trio
 
-_EXTENSION_INTERVAL = 10
+EXTENSION_INTERVAL = 10
 
 _log = logging.getLogger(__name__)
 
@@ -24,19 +24,32 @@ def notify(*assignments: str) -> None:
         _log.warning("Cannot notify systemd: %s", error)
 
 
-async def extend_stop_timeout() -> None:
+def notify_ready(url: str) -> None:
+    notify("READY=1", f"STATUS=Listening on {url}")
+
+
+def extend_stop_timeout() -> None:
     """A call in flight may take longer to land than the unit's `TimeoutStopSec`."""
+    notify(f"EXTEND_TIMEOUT_USEC={3 * EXTENSION_INTERVAL * 10**6}")
+
+
+async def keep_extending_stop_timeout() -> None:
     while True:
-        notify(f"EXTEND_TIMEOUT_USEC={3 * _EXTENSION_INTERVAL * 10**6}")
-        await trio.sleep(_EXTENSION_INTERVAL)
+        extend_stop_timeout()
+        await trio.sleep(EXTENSION_INTERVAL)
+
+
+def watchdog_interval() -> float | None:
+    """The seconds between two feedings, if this process has a watchdog."""
+    microseconds = os.environ.get("WATCHDOG_USEC", "")
+    is_ours = os.environ.get("WATCHDOG_PID") in (None, str(os.getpid()))
+    if not (is_ours and microseconds.isdecimal() and int(microseconds)):
+        return None
+    return int(microseconds) / 1e6 / 3
 
 
 async def feed_watchdog() -> None:
     """From the event loop, so that systemd restarts a server whose loop is stuck."""
-    microseconds = os.environ.get("WATCHDOG_USEC", "")
-    is_ours = os.environ.get("WATCHDOG_PID") in (None, str(os.getpid()))
-    if not (is_ours and microseconds.isdecimal() and int(microseconds)):
-        return
-    while True:
+    while interval := watchdog_interval():
         notify("WATCHDOG=1")
-        await trio.sleep(int(microseconds) / 1e6 / 3)
+        await trio.sleep(interval)

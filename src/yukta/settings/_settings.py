@@ -10,7 +10,7 @@ import platformdirs
 
 from yukta.model import Invalid, Problem
 
-from ._values import AnyText, Duration, Key, Pattern, Port, Positive, Size
+from ._values import AnyText, Duration, Key, Pattern, Port, Positive, Processes, Size
 
 MB = 1024**2
 GB = 1024**3
@@ -36,7 +36,7 @@ class ServerSettings:
     port: Port = setting(8080, doc="Port to listen on; 0 takes a free one")
     certfile: Path | None = setting(None, doc="Certificate chain in PEM, which turns TLS on")
     keyfile: Path | None = setting(None, doc="The certificate's private key in PEM")
-    processes: Positive = setting(1, doc="Processes that serve the one port")
+    processes: Processes = setting(1, doc="Processes on the one port; `auto` is one for each core")
     peer_address: str | None = setting(
         None,
         doc="Where other servers reach this one; when unset, `server.address` or, if that is "

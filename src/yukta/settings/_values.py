@@ -10,12 +10,15 @@ import cattrs
 
 from yukta.model import choose, quoted
 
+from ._cores import usable_cores
+
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _BYTES = {"": 1, "b": 1} | {
     letter + ending: 1024**power
     for power, letter in enumerate("kmgt", start=1)
     for ending in ("b", "ib")
 }
+_MOST_PROCESSES = 256
 _QUANTITY = re.compile(r"\s*(\d{1,18}(?:\.\d{1,9})?)\s*([a-z]*)\s*")
 
 
@@ -51,6 +54,16 @@ def _whole_number(lowest: int, highest: int | None = None) -> Callable[[object],
         raise ValueError(f"expected a whole number, {span}, not {quoted(value)}")
 
     return parse
+
+
+def _processes(value: object) -> int:
+    if str(value).strip().lower() == "auto":
+        return min(usable_cores(), _MOST_PROCESSES)
+    try:
+        return _whole_number(1, _MOST_PROCESSES)(value)
+    except ValueError:
+        expected = f"auto or a whole number from 1 to {_MOST_PROCESSES}"
+        raise ValueError(f"expected {expected}, not {quoted(value)}") from None
 
 
 def _text(value: object) -> str:
@@ -95,6 +108,7 @@ Duration: TypeAlias = Annotated[float, parse_duration]  # Seconds.
 Size: TypeAlias = Annotated[int, _size]  # Bytes.
 Port: TypeAlias = Annotated[int, _whole_number(0, 65_535)]
 Positive: TypeAlias = Annotated[int, _whole_number(1)]
+Processes: TypeAlias = Annotated[int, _processes]
 AnyText: TypeAlias = Annotated[str, _text]
 
 _PLAIN: dict[type, Callable[[object], object]] = {

@@ -33,6 +33,7 @@ COMMANDS = {
         "logs": ("_streams", "Follow a run's log"),
         "result": ("_streams", "Follow a run's results"),
         "plugin": ("_plugin", "List node types and their options"),
+        "servers": ("_servers", "List the servers that share the store"),
         "controlbus": ("_controlbus", "Watch events, and talk to running nodes"),
     },
     "Set up the shell": {

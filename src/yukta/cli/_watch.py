@@ -58,7 +58,7 @@ def watch(
     for event in _until_done(client, ending) if ending else client.events(execution, event_type):
         if event["type"] == "EventsMissed":
             missed = counted(event["event"]["count"], "event")
-            say(f"Missed {missed}, which came faster than they were read", label="warning")
+            say(f"Missed {missed}: reading fell behind, or a server was lost", label="warning")
         if event["type"] not in wanted or (line := describe(event)) is None:
             continue
         if wants_json():

@@ -17,6 +17,7 @@ from ._shapes import (
     Outcome,
     ResultEvent,
     RunSummary,
+    ServerSummary,
     Snapshot,
     Version,
 )
@@ -134,6 +135,12 @@ class Client:
     def plugin(self, type_name: str) -> JsonObject:
         """A node type, with its options."""
         return self._object("GET", path_of("/api/plugins/{}", type_name))
+
+    # Servers
+
+    def servers(self) -> list[ServerSummary]:
+        """The server processes that share the store, oldest first."""
+        return cast(list[ServerSummary], self.request("GET", "/api/servers"))
 
     # Runs
 

@@ -167,3 +167,15 @@ class FeedEvent(TypedDict):
     type: str
     severity: str
     event: Json  # An object, whose fields depend on the `type`.
+
+
+class ServerSummary(TypedDict):
+    """Servers reach it at `address`, and clients at `url`. The one that `answered` made this."""
+
+    epoch: int
+    name: str
+    address: str | None
+    url: str | None
+    startedAt: str
+    leaseUntil: str | None
+    answered: bool

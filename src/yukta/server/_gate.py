@@ -57,7 +57,7 @@ class Gate:
         headers = dict(scope["headers"])
         exchange = _Exchange(headers, receive, send)
         try:
-            scope[CALLER] = self._guard.admit(scope, headers)
+            scope[CALLER] = await self._guard.admit(scope, headers)
             await exchange.read_body(int(headers.get(b"content-length", 0)), self._max_body)
             await self._app(scope, exchange.receive, exchange.send)
         except Exception as error:

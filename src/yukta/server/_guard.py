@@ -28,9 +28,10 @@ _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 class Guard:
     """Without a key, the server trusts its own machine, but not the web pages open on it."""
 
+    sign_ins: SignIns  # From when the store is open.
+
     def __init__(self, settings: Settings) -> None:
         self.rest_keys = Keyring(settings)
-        self.sign_ins = SignIns()
         self._mcp_keys = Keyring(settings, over_mcp=True)
         self.has_a_key = self._mcp_keys.is_locked
         hosts = (
@@ -43,7 +44,7 @@ class Guard:
         self._hosts = {host.lower() for host in hosts} - {"0.0.0.0", "::"}
         self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
 
-    def admit(self, scope: HTTPScope, headers: Mapping[bytes, bytes]) -> Caller | None:
+    async def admit(self, scope: HTTPScope, headers: Mapping[bytes, bytes]) -> Caller | None:
         """The caller or, on a path that needs no key, `None`. Raises a `Refusal`."""
         path = scope["path"]
         keys = self._mcp_keys if path in MCP_PATHS else self.rest_keys
@@ -62,15 +63,15 @@ class Guard:
         if path in MCP_PATHS:
             return keys.identify(key_in(headers))
         if _KEYED_PATH.match(path) and path != HEALTH_PATH:
-            return self.identify(scope, headers)
+            return await self.identify(scope, headers)
         return None
 
-    def identify(self, scope: HTTPScope, headers: Mapping[bytes, bytes]) -> Caller:
+    async def identify(self, scope: HTTPScope, headers: Mapping[bytes, bytes]) -> Caller:
         """By key or by cookie. A cookie changes nothing without an Origin, which `admit` checks."""
         key = key_in(headers)
         if key is None and b"cookie" in headers:
             is_vouched_for = scope["method"] in _SAFE_METHODS or b"origin" in headers
-            if is_vouched_for and (caller := self.sign_ins.find(scope, headers)):
+            if is_vouched_for and (caller := await self.sign_ins.find(headers)):
                 return caller
         return self.rest_keys.identify(key)
 

@@ -136,6 +136,7 @@ ROUTES = (
     # The server
     Route("GET", "/api/plugins", ops.list_plugins),
     Route("GET", "/api/plugins/{type}", ops.get_plugin),
+    Route("GET", "/api/servers", ops.list_servers),
     Route("GET", "/api/supervisors", ops.list_supervisors),
     Route("GET", "/api/workers", ops.list_workers),
     Route("GET", "/actuator/info", ops.get_info),

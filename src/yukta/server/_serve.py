@@ -1,14 +1,15 @@
 """A server's life: bind, open the engine, answer until a signal, and wind down."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 import trio
 from hypercorn.typing import ASGIFramework
 
 from yukta.graph import Registry
-from yukta.model import Json
+from yukta.model import Json, Unavailable
 from yukta.schedules import scheduling
-from yukta.service import Service
+from yukta.service import EventSender, Service
 from yukta.settings import Settings
 from yukta.supervisors import Supervision, Watcher
 from yukta.telemetry import Meters, observed_engine, structured_logs
@@ -18,6 +19,7 @@ from ._gate import Gate
 from ._guard import Guard
 from ._listener import open_listener
 from ._shutdown import Shutdown
+from ._sign_ins import SignIns
 from ._systemd import feed_watchdog, notify_ready
 from .processes import Child
 
@@ -35,9 +37,13 @@ async def serve(
     """Apply the `sessions`, report the URL, and serve until SIGTERM or SIGINT."""
     guard, shutdown = Guard(settings), Shutdown(child)
     meters: list[Meters] = []
+    senders: list[EventSender] = []
 
     def before_recovery(supervision: Supervision) -> None:
-        meters.append(Meters(supervision))
+        meters.append(
+            Meters(supervision, child.meters, child.index) if child else Meters(supervision)
+        )
+        senders.append(EventSender(supervision))
         shutdown.protect_calls()
 
     engine = observed_engine(
@@ -54,10 +60,11 @@ async def serve(
             for document in sessions:
                 await supervision.engine.apply(document)
             service = Service(supervision, meters[0], schedules, nursery)
+            guard.sign_ins = SignIns(service.engine.store, guard.rest_keys)
             app = make_app(service, guard)
             door = await _door_for_workers(service)
             nursery.start_soon(listener.serve, Gate(app, guard, settings, door))
-            await _publish_url(supervision.engine, listener.url, child)
+            await _introduce(supervision.engine, listener.url, senders[0])
             if on_ready is not None:
                 on_ready(listener.url)
             task_status.started(listener.url)
@@ -65,15 +72,19 @@ async def serve(
             nursery.start_soon(feed_watchdog)
             await shutdown.asked.wait()
             await service.wind_down()
+            await senders[0].close()
             await listener.drain()
             shutdown.finish()  # Calls in flight have had their time.
 
 
-async def _publish_url(engine: Engine, url: str, child: Child | None) -> None:
-    """The processes of one port know each other by it, so each waits until all have read it."""
-    engine.store.members.set_url(url)
-    if child is not None:
-        await engine.store.members.announce("url")
+async def _introduce(engine: Engine, url: str, sender: EventSender) -> None:
+    """By its URL, the others know that this server has events, and whether it shares their port."""
+    members = engine.store.members
+    members.set_url(url)
+    if members.others:
+        with suppress(Unavailable):  # They will read it once the store is back.
+            await members.announce("url")
+    await sender.introduce()
 
 
 async def _door_for_workers(service: Service) -> ASGIFramework | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncGenerator, Hashable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple
 
 import trio
@@ -60,8 +60,11 @@ class Streams:
         signed_out = signed_out or WaitScope()
         chunk = _Chunk(b"", _start_of(source, last_id), complete=False)
         ping_at = trio.current_time() + _PING_INTERVAL
-        # A refusal ends the stream, and the follower is told of it when it comes back.
-        with source.held(), self._pace.metered(), suppress(Refusal):
+        async with AsyncExitStack() as held:
+            await held.enter_async_context(source.held())
+            held.enter_context(self._pace.metered())
+            # A refusal ends the stream, and the follower is told of it when it comes back.
+            held.enter_context(suppress(Refusal))
             yield b""
             while not (chunk.complete or self._shutdown.is_cancelled or signed_out.is_cancelled):
                 if trio.current_time() >= ping_at:

@@ -24,6 +24,7 @@ from ._control import (
     tell_node,
 )
 from ._deliveries import Delivery
+from ._event_sender import EventSender
 from ._follow import (
     EventPage,
     EventSource,
@@ -57,6 +58,7 @@ from ._runs import (
     list_workflow_runs,
 )
 from ._schedules import ArmedSchedule, list_schedules, resume_schedule, suspend_schedule
+from ._servers import ServerSummary, list_servers
 from ._service import Invocation, Service
 from ._sessions import (
     Tagged,
@@ -91,6 +93,7 @@ __all__ = [
     "Delivery",
     "Difference",
     "EventPage",
+    "EventSender",
     "EventSource",
     "Finished",
     "Invocation",
@@ -109,6 +112,7 @@ __all__ = [
     "RunQuery",
     "Runs",
     "SavedVersion",
+    "ServerSummary",
     "Service",
     "Started",
     "Tagged",
@@ -154,6 +158,7 @@ __all__ = [
     "list_run_approvals",
     "list_runs",
     "list_schedules",
+    "list_servers",
     "list_session_summaries",
     "list_sessions",
     "list_supervisors",

@@ -58,31 +58,31 @@ class Keyring:
 
     def __init__(self, settings: Settings, *, over_mcp: bool = False) -> None:
         self._anyone = Caller(Role.ADMIN, over_mcp=over_mcp)
-        self._callers: dict[bytes, Caller] = {}
+        self.callers: dict[bytes, Caller] = {}  # By the digest of the key.
         administrators = {"default": settings.api_key, "mcp": over_mcp and settings.mcp.api_key}
         for name, key in administrators.items():
             if isinstance(key, str):
                 actor = f"key:{name}" if settings.api_keys else None
-                self._callers.setdefault(_digest_of(key), attrs.evolve(self._anyone, actor=actor))
+                self.callers.setdefault(_digest_of(key), attrs.evolve(self._anyone, actor=actor))
         for index, named in enumerate(settings.api_keys):
             sessions = None if named.sessions is None else frozenset(named.sessions)
             caller = Caller(Role[named.role], sessions, f"key:{named.name}", over_mcp)
-            if self._callers.setdefault(_digest_of(named.key), caller) is not caller:
+            if self.callers.setdefault(_digest_of(named.key), caller) is not caller:
                 problem = Problem(f"yukta.api-keys[{index}].key", "is the same as another key")
                 raise Invalid("The settings are invalid", [problem])
 
     @property
     def is_locked(self) -> bool:
-        return bool(self._callers)
+        return bool(self.callers)
 
     def identify(self, key: bytes | None) -> Caller:
         """Raises `Unidentified`. It takes as long whichever key matches, and however nearly."""
-        if not self._callers:
+        if not self.callers:
             return self._anyone
         if key is None:
             raise Unidentified("A key is needed: send `Authorization: Bearer <key>`")
         given = hashlib.sha256(key).digest()
-        found = [who for known, who in self._callers.items() if hmac.compare_digest(known, given)]
+        found = [who for known, who in self.callers.items() if hmac.compare_digest(known, given)]
         if not found:
             raise Unidentified("The key is not known")
         return found[0]

@@ -100,7 +100,7 @@ async def get_info(call: Invocation) -> ServerInfo:
 @operation(Role.VIEWER, Reach.SERVER)
 async def list_supervisors(call: Invocation) -> list[WatcherSummary]:
     """List the supervisors and reviewers in review order, with their counts since boot."""
-    return call.service.supervision.summaries()
+    return await call.service.tallies.watchers()
 
 
 @operation(Role.VIEWER, Reach.SERVER)

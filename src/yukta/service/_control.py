@@ -153,8 +153,7 @@ async def list_audit(
 @operation(Role.VIEWER, Reach.SERVER)
 async def list_beating_nodes(call: Invocation, *, workflow_id: str | None = None) -> list[str]:
     """List the ids of the nodes that have sent a heartbeat since the server started."""
-    beats = call.engine.heartbeats
-    return sorted({node for _, workflow, node in beats if workflow_id in (None, workflow)})
+    return sorted({beat.node_id for beat in await call.service.tallies.heartbeats(workflow_id)})
 
 
 @operation(Role.VIEWER, Reach.SERVER)
@@ -162,17 +161,20 @@ async def get_heartbeat(
     call: Invocation, *, workflow_id: str, node_id: str, session_id: str | None = None
 ) -> LastHeartbeat:
     """Read a node's last heartbeat, from any session unless one is named."""
-    beats = call.engine.heartbeats
-    keys = [key for key in beats if key == (session_id or key[0], workflow_id, node_id)]
-    if not keys:
+    beats = [
+        beat
+        for beat in await call.service.tallies.heartbeats(workflow_id)
+        if beat.node_id == node_id and session_id in (None, beat.session_id)
+    ]
+    if not beats:
         raise NotFound(f"No heartbeat has come from node {node_id} of workflow {workflow_id}")
-    newest = max(keys, key=lambda key: beats[key].time)
+    newest = max(beats, key=lambda beat: beat.time)
     return LastHeartbeat(
-        session_id=newest[0],
+        session_id=newest.session_id,
         workflow_id=workflow_id,
         node_id=node_id,
-        execution_id=beats[newest].execution_id,
-        timestamp=iso_time(beats[newest].time),
+        execution_id=newest.execution_id,
+        timestamp=iso_time(newest.time),
     )
 
 

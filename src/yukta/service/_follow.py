@@ -1,7 +1,7 @@
 """Following one run, by positions that outlast a restart, or the events of all runs."""
 
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +12,7 @@ from yukta.model import UNFINISHED, Invalid, NotFound, Problem, choose
 from yukta.supervisors import EVENT_TYPES, FeedEvent, Severity
 
 from ._access import Role
+from ._event_follower import Gap
 from ._operation import Reach, View, operation
 from ._service import Invocation
 
@@ -38,7 +39,7 @@ class EventSource(Generic[Item]):
     start: int
     wait_for: Callable[[int], Awaitable[None]]  # Until there is something to read at a position.
     read: Callable[[int], Awaitable[EventPage[Item]]]
-    held: Callable[[], AbstractContextManager[None]] = nullcontext  # Enter it before following.
+    held: Callable[[], AbstractAsyncContextManager[None]] = nullcontext  # Around all following.
     resumes: bool = True
     has_ended: bool = False  # Nothing more will be added.
 
@@ -149,7 +150,7 @@ async def follow_events(
 ) -> EventSource[FeedItem]:
     """Follow all runs from now on. `severity` is the least wanted: INFO, WARN or ERROR.
 
-    A reader who falls too far behind is told of the gap, by an item of the type `EventsMissed`.
+    An item of the type `EventsMissed` tells of a gap: the reader fell behind, or a server was lost.
     """
     recent = call.service.events
     kind = None if type is None else _chosen("type", type, EVENT_TYPES)
@@ -164,18 +165,17 @@ async def follow_events(
 
     async def read(position: int) -> EventPage[FeedItem]:
         events = recent.read(position, _ITEMS_AT_ONCE)
-        items = [
-            (at, FeedItem(type=event.type, severity=event.severity.name, event=event))
-            for at, event in events
-            if is_wanted(event)
-        ]
-        if missed := (events[0][0] if events else recent.end) - position:
-            gap = FeedItem(type="EventsMissed", severity="WARN", event={"count": missed})
-            items.insert(0, (position + missed - 1, gap))
+        items = [(at, _item(e)) for at, e in events if isinstance(e, Gap) or is_wanted(e)]
         return EventPage(items, events[-1][0] + 1 if events else recent.end, complete=False)
 
     key = ("feed", execution_id, kind, least)
     return EventSource(key, recent.end, recent.wait_for, read, recent.reading, resumes=False)
+
+
+def _item(event: FeedEvent | Gap) -> FeedItem:
+    if isinstance(event, Gap):
+        return FeedItem(type="EventsMissed", severity="WARN", event={"count": event.missed})
+    return FeedItem(type=event.type, severity=event.severity.name, event=event)
 
 
 async def _has_ended(call: Invocation, execution_id: str) -> bool:

@@ -14,6 +14,7 @@ from yukta.telemetry import Meters
 
 from ._access import Caller
 from ._feed import RecentEvents
+from ._tallies import Tallies
 from ._wait_scope import WaitScope
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ class Service:
         self.schedules = schedules
         self.workers: Sequence[ConnectedWorker] = ()
         self.started_at = now()
-        self.events = RecentEvents(supervision.feed, nursery)
+        self.events = RecentEvents(supervision, nursery)
+        self.tallies = Tallies(supervision)
         self.edits = KeyedLock()  # By session, from reading the old one to saving the new.
         self.following = WaitScope()  # For streams.
         self.waiting = WaitScope()  # For callers who wait for a run's end.

@@ -79,6 +79,7 @@ class EventFeed:
         self._dropped_earlier = 0
         self._backlog = deque[_Happening]()
         self._pump = trio.lowlevel.ParkingLot()
+        self._flushing = trio.lowlevel.ParkingLot()
         self._modules = LRUCache[str, dict[str, str]](_NODES_CACHED, len)
 
     @property
@@ -108,9 +109,15 @@ class EventFeed:
             if not self._subscriptions:
                 self._stop_listening()
 
+    async def flush(self) -> None:
+        """Wait until no event is left to hand out."""
+        if not self._pump:
+            await self._flushing.park()
+
     async def run(self) -> NoReturn:
         while True:
             if not self._backlog:
+                self._flushing.unpark_all()
                 await self._pump.park()
             durable = len(self._backlog)
             await self._engine.store.barrier()

@@ -5,21 +5,24 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import trio
 from sqlalchemy.exc import SQLAlchemyError
 
 from yukta.engine import Event, NodeChanged, RunChanged
-from yukta.model import UNFINISHED, Status, Unavailable
+from yukta.model import UNFINISHED, Json, Status, Unavailable
 from yukta.store import RunRow
 from yukta.supervisors import Supervision
+
+from ._board import Family, MeterBoard, added_up
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+_REFRESH = "meters"
 _STORE_PATIENCE = 1.0
 _BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0, 3600.0, 86_400.0)
 _REJECTIONS = (
@@ -51,10 +54,35 @@ class Timer:
         self.total += max(seconds, 0)  # Wall time can step back.
 
 
-class Meters:
-    """The figures of one server since it booted."""
+class _InStore(NamedTuple):
+    queued: int = 0
+    parked: int = 0
+    unresolved: int = 0
+    size: int = 0
 
-    def __init__(self, supervision: Supervision) -> None:
+
+class _Scrape:
+    """What the library takes in place of a registry."""
+
+    def __init__(self, families: list[Family]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client import Metric
+
+        for family in self._families:
+            metric = Metric(family.name.replace(".", "_"), family.doc, family.kind)
+            for suffix, labels, value in family.samples:
+                metric.add_sample(metric.name + suffix, labels, value or 0)
+            yield metric
+
+
+class Meters:
+    """The figures of one server since it booted or, with a board, of all processes on its port."""
+
+    def __init__(
+        self, supervision: Supervision, board: MeterBoard | None = None, index: int = 0
+    ) -> None:
         self.mcp_calls = defaultdict[tuple[str, str], Timer](Timer)  # By tool and outcome.
         self.worker_capacities: Callable[[], list[int]] = list
         self._supervision = supervision
@@ -64,10 +92,11 @@ class Meters:
         self._node_times = defaultdict[str, Timer](Timer)
         self._run_times = defaultdict[Status, Timer](Timer)
         self._queue_waits = Timer()
-        self._queued = 0
-        self._stored_bytes = 0
-        self._unresolved = 0
+        self._in_store = _InStore()
+        self._board, self._index = board, index
+        self._inherited = [f for f in board.read(index) if f.kind != "gauge"] if board else []
         self._engine.observers.append(self._observe)
+        self._engine.peers.answerers[_REFRESH] = self._write_to_board
 
     def _observe(self, row: RunRow, event: Event) -> None:
         if type(event) is NodeChanged:
@@ -92,27 +121,43 @@ class Meters:
         """The text that Prometheus scrapes."""
         from prometheus_client import generate_latest
 
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._count_in_store)
+            if self._board is not None:
+                peers = self._engine.peers
+                beside = list(filter(peers.members.is_beside_me, peers.members.others))
+                await peers.ask_all(_REFRESH, servers=beside)
+                await self._write_to_board(None)
+        own = added_up(self._board.read_all()) if self._board else self._families()
+        return generate_latest(_Scrape([*own, *_gauges(self._store_gauges())]))
+
+    async def _count_in_store(self) -> None:
         store = self._engine.store
         # The last figures will do: in an outage the other meters are wanted most.
         with trio.move_on_after(_STORE_PATIENCE), suppress(SQLAlchemyError, Unavailable):
             if store.outage is None:
-                self._queued = await store.queue.length()
-                self._unresolved = await store.runs.count_unresolved()
-                self._stored_bytes = await store.maintain(store.backend.used_bytes)
-        return generate_latest(self)
+                self._in_store = _InStore(
+                    queued=await store.queue.length(),
+                    parked=await store.runs.count_parked(),
+                    unresolved=await store.runs.count_unresolved(),
+                    size=await store.maintain(store.backend.used_bytes),
+                )
 
-    def collect(self) -> Iterator["Metric"]:
-        for name, (doc, series) in self._counters().items():
-            metric = _metric(name, doc, "counter")
-            for labels, value in series:
-                metric.add_sample(f"{metric.name}_total", labels, value)
-            yield metric
-        for name, (doc, value) in self._gauges().items():
-            metric = _metric(name, doc, "gauge")
-            metric.add_sample(metric.name, {}, value)
-            yield metric
-        for name, (doc, timers) in self._timers().items():
-            yield _histogram(_metric(f"{name}.seconds", doc, "histogram"), timers)
+    async def _write_to_board(self, _: Json) -> None:
+        if self._board is not None:
+            self._board.write(self._index, added_up([*self._families(), *self._inherited]))
+
+    def _families(self) -> list[Family]:
+        """Those that are this process's own."""
+        counters = (
+            Family(name, doc, "counter", [("_total", labels, value) for labels, value in series])
+            for name, (doc, series) in self._counters().items()
+        )
+        histograms = (
+            Family(f"{name}.seconds", doc, "histogram", list(_histogram(timers)))
+            for name, (doc, timers) in self._timers().items()
+        )
+        return [*counters, *_gauges(self._own_gauges()), *histograms]
 
     def _counters(self) -> dict[str, tuple[str, _Series]]:
         figures, supervision = self._engine.figures(), self._supervision
@@ -143,22 +188,30 @@ class Meters:
             counters.setdefault(name, ("Counted by nodes", []))[1].append((dict(labels), value))
         return counters
 
-    def _gauges(self) -> dict[str, tuple[str, float]]:
+    def _own_gauges(self) -> dict[str, tuple[str, float]]:
         figures, capacities = self._engine.figures(), self.worker_capacities()
         return {
             "yukta.executions.running": ("Runs that hold a slot", figures.running),
-            "yukta.executions.queued": ("Runs that wait for a slot", self._queued),
-            "yukta.executions.unresolved": (
-                "Runs that need a repair or a dismissal",
-                self._unresolved,
-            ),
             "yukta.tracker.queue.depth": (
                 "Events not yet handed out",
                 self._supervision.feed.depth,
             ),
-            "yukta.checkpoint.bytes": ("Size of the store", self._stored_bytes),
             "yukta.workers": ("Workers that are connected", len(capacities)),
             "yukta.worker.slots": ("Attempts that they can make at once", sum(capacities)),
+        }
+
+    def _store_gauges(self) -> dict[str, tuple[str, float]]:
+        """They are the same on every server, so they are not added up."""
+        counts, servers = self._in_store, 1 + len(self._engine.store.members.others)
+        return {
+            "yukta.executions.queued": ("Runs that wait in the queue", counts.queued),
+            "yukta.executions.parked": ("Runs that wait outside memory", counts.parked),
+            "yukta.executions.unresolved": (
+                "Runs that need a repair or a dismissal",
+                counts.unresolved,
+            ),
+            "yukta.checkpoint.bytes": ("Size of the store", counts.size),
+            "yukta.servers": ("Server processes that share the store", servers),
         }
 
     def _timers(self) -> dict[str, tuple[str, list[tuple[_Labels, Timer]]]]:
@@ -181,18 +234,15 @@ def _by(values: Mapping[Any, Value], *names: str) -> list[tuple[_Labels, Value]]
     ]
 
 
-def _metric(name: str, doc: str, kind: str) -> "Metric":
-    from prometheus_client import Metric
-
-    return Metric(name.replace(".", "_"), doc, kind)
+def _gauges(values: Mapping[str, tuple[str, float]]) -> list[Family]:
+    return [Family(name, doc, "gauge", [("", {}, value)]) for name, (doc, value) in values.items()]
 
 
-def _histogram(metric: "Metric", timers: list[tuple[_Labels, Timer]]) -> "Metric":
+def _histogram(timers: list[tuple[_Labels, Timer]]) -> Iterator[tuple[str, _Labels, float]]:
     for labels, timer in timers:
         for bound, count in zip(
             (*map(str, _BOUNDS), "+Inf"), accumulate(timer.counts), strict=True
         ):
-            metric.add_sample(f"{metric.name}_bucket", {**labels, "le": bound}, count)
-        metric.add_sample(f"{metric.name}_count", labels, sum(timer.counts))
-        metric.add_sample(f"{metric.name}_sum", labels, timer.total)
-    return metric
+            yield "_bucket", {**labels, "le": bound}, count
+        yield "_count", labels, sum(timer.counts)
+        yield "_sum", labels, timer.total

@@ -10,7 +10,7 @@ from msgspec import Meta, structs
 from yukta import service
 from yukta.engine import Approval, NodeOutput, Results, RunSummary, Snapshot
 from yukta.model import Invalid, Json, JsonObject, Status, now
-from yukta.service import Invocation, PluginSummary, RunQuery, View
+from yukta.service import Invocation, PluginSummary, RunQuery, ServerSummary, View
 
 from ._tool import AfterCursor, Cursor, ExecutionId, Limit, NodeId, SessionId, WorkflowId, tool
 
@@ -55,6 +55,10 @@ class ServerStatus(View, frozen=True, kw_only=True):
     plugin_registry: list[PluginSummary] | None = None
     system_health: Health | None = None
     recent_executions: list[RunSummary] | None = None
+
+
+class ServerList(View, frozen=True, kw_only=True):
+    servers: list[ServerSummary]
 
 
 @tool(service.start_run, "adds", runs_nodes=True)
@@ -191,6 +195,12 @@ async def get_control_bus_status(
         if "executions" in wanted
         else None,
     )
+
+
+@tool(service.list_servers)
+async def list_servers(call: Invocation) -> ServerList:
+    """List the server processes that share the store, oldest first. Any of them takes any call."""
+    return ServerList(servers=await service.list_servers(call))
 
 
 async def _activity(call: Invocation) -> list[SessionActivity]:

@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from yukta.model import YuktaError, encode_json
 from yukta.settings import Settings
+from yukta.telemetry import MeterBoard
 
 from ._shared_port import ConnectionCounts
 
@@ -40,6 +41,7 @@ class Child:
     settings: Settings
     sockets: list[socket.socket]
     connections: ConnectionCounts
+    meters: MeterBoard
     _link: socket.socket
     _lifeline: int  # A pipe that only the parent could write to, and never does.
     _is_ready: bool = False

@@ -19,7 +19,7 @@ import attrs
 
 from yukta.model import Invalid, Problem, Unavailable, json_decoder
 from yukta.settings import Settings
-from yukta.telemetry import structured_logs
+from yukta.telemetry import MeterBoard, structured_logs
 
 from .. import _systemd as systemd
 from .._guard import Guard
@@ -93,6 +93,7 @@ class _Parent:
         self._sockets = sockets
         self._on_ready = on_ready
         self._connections = ConnectionCounts(self._count)
+        self._meters = MeterBoard(self._count)
         self._lifeline, kept_open = os.pipe()
         held.callback(os.close, kept_open)  # A new process closes these as it returns.
         held.callback(self._close_links)
@@ -148,6 +149,7 @@ class _Parent:
             settings=attrs.evolve(self._settings, server=own),
             sockets=self._sockets,
             connections=self._connections,
+            meters=self._meters,
             link=link,
             lifeline=self._lifeline,
         )

@@ -11,7 +11,7 @@ from hypercorn.typing import HTTPScope
 from quart import Quart, Response, request
 
 from yukta import service as ops
-from yukta.model import Invalid, Refusal
+from yukta.model import Invalid, Refusal, Unavailable
 from yukta.service import (
     Invocation,
     Parameter,
@@ -23,7 +23,7 @@ from yukta.service import (
 
 from .._envelope import report_fault
 from .._guard import Guard
-from .._sign_ins import LIFETIME, cookie_name
+from .._sign_ins import LIFETIME
 from . import _editor, _lists, _versions, _workflow
 from ._assets import asset
 from ._drawings import Drawings
@@ -89,9 +89,11 @@ class _Endpoint:
     async def answer(self, **from_path: str) -> Response:
         scope = cast(HTTPScope, request.scope)
         try:
-            caller = self._guard.identify(scope, dict(scope["headers"]))
+            caller = await self._guard.identify(scope, dict(scope["headers"]))
         except Unidentified:
             return await _ask_for_a_key(_here())
+        except Unavailable as error:
+            return await _respond(_apology(error))
         visit = Visit(
             Invocation(self._service, caller), self._drawings, "x-refresh" in request.headers
         )
@@ -125,19 +127,28 @@ async def _sign_in(guard: Guard) -> Response:
         caller = guard.rest_keys.identify(form.get("key", "").strip().encode())
     except Unidentified as refusal:
         return await _ask_for_a_key(destination, str(refusal))
+    response, sign_ins = _go_to(destination), guard.sign_ins
+    if not guard.rest_keys.is_locked:
+        return response
+    cookie = sign_ins.cookie_name
+    try:
+        await sign_ins.end(request.cookies.get(cookie, ""))  # Or it could never be signed out.
+        token = await sign_ins.begin(caller)
+    except Unavailable as error:
+        return await _respond(_apology(error))
     # Behind a proxy that ends TLS, only the browser knows that it is in use.
     is_secure = request.is_secure or (request.origin or "").startswith("https:")
-    response = _go_to(destination)
-    guard.sign_ins.end(request.cookies.get(_cookie(), ""))  # Or it could never be signed out.
-    token = guard.sign_ins.begin(caller)
-    response.set_cookie(_cookie(), token, LIFETIME, secure=is_secure, httponly=True, samesite="Lax")
+    response.set_cookie(cookie, token, LIFETIME, secure=is_secure, httponly=True, samesite="Lax")
     return response
 
 
 async def _sign_out(guard: Guard) -> Response:
-    guard.sign_ins.end(request.cookies.get(_cookie(), ""))
-    response = _go_to("/")
-    response.delete_cookie(_cookie())
+    response, cookie = _go_to("/"), guard.sign_ins.cookie_name
+    try:
+        await guard.sign_ins.end(request.cookies.get(cookie, ""))
+    except Unavailable as error:
+        response = await _respond(_apology(error))
+    response.delete_cookie(cookie)
     return response
 
 
@@ -165,10 +176,6 @@ async def _respond(page: Page, **shared: object) -> Response:
 
 def _go_to(location: str) -> Response:
     return Response("", HTTPStatus.SEE_OTHER, {"location": location})
-
-
-def _cookie() -> str:
-    return cookie_name(cast(HTTPScope, request.scope))
 
 
 def _here() -> str:

@@ -52,22 +52,22 @@ def test_the_command_line_suspends_and_resumes(server, capfd):
     assert schedule("resume", SESSION, "main").out.endswith("-01-01T00:00:00.000Z\n")
 
 
-def test_a_standby_fires_nothing_until_it_leads_and_then_counts_on(tmp_path, database_url):
+def test_two_servers_fire_each_tick_once_and_the_survivor_counts_on(tmp_path, database_url):
     flag = f"--database-url={database_url}"
 
     def ticks(server):
         return server.get(f"{PATH}/schedules")[0]["ticks"]
 
-    with Server(tmp_path / "a", flag) as leader:
-        leader.apply(session(line(tick(seconds=0.2), OUT)))
-        with Server(tmp_path / "b", flag) as standby:
-            eventually(lambda: ticks(standby))
-            leader.kill()
-            before = ticks(standby)
-            eventually(lambda: ticks(standby) > before + 1)
-            count = standby.post(f"{PATH}/workflows/main/schedule/suspend")["ticks"]
-            runs = standby.get(f"/api/workflow/{SESSION}/history")
-            fired = [standby.results(run["executionId"])[0]["tick"] for run in runs]
+    with Server(tmp_path / "a", flag) as first:
+        first.apply(session(line(tick(seconds=0.2), OUT)))
+        with Server(tmp_path / "b", flag) as survivor:
+            eventually(lambda: ticks(survivor))
+            first.kill()
+            before = ticks(survivor)
+            eventually(lambda: ticks(survivor) > before + 1)
+            count = survivor.post(f"{PATH}/workflows/main/schedule/suspend")["ticks"]
+            runs = survivor.get(f"/api/workflow/{SESSION}/history")
+            fired = [survivor.results(run["executionId"])[0]["tick"] for run in runs]
     assert sorted(fired) == list(range(1, count + 1))
 
 

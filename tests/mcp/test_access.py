@@ -20,6 +20,7 @@ RULES = {
     "yukta://architecture": (VIEWER, ANY),
     "list_sessions": (VIEWER, ALL),
     "get_control_bus_status": (VIEWER, ALL),
+    "list_servers": (VIEWER, ALL),
     "get_session_details": (VIEWER, OWN),
     "get_workflow_details": (VIEWER, OWN),
     "get_workflow_status": (VIEWER, OWN),

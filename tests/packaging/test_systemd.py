@@ -44,17 +44,20 @@ def test_the_unit_passes_systemds_own_check(tmp_path):
     assert (checked.returncode, checked.stdout, checked.stderr) == (0, b"", b"")
 
 
-def test_a_server_reports_ready_alive_and_stopping_and_reads_its_credentials(manager, tmp_path):
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_server_reports_ready_alive_and_stopping_and_reads_its_credentials(
+    manager, tmp_path, processes
+):
     (tmp_path / "YUKTA_SECRET_mail-key").write_text("dummy\n")
     unit = {"WATCHDOG_USEC": "60000000", "CREDENTIALS_DIRECTORY": str(tmp_path)}
     source = node("in", "CONSTANT_SOURCE", variables={"key": "decrypted:mail-key"})
-    with Server(tmp_path, env=unit) as server:
+    with Server(tmp_path, f"--processes={processes}", env=unit) as server:
         assert manager.recv(4096).decode() == f"READY=1\nSTATUS=Listening on {server.url}"
         assert manager.recv(4096) == b"WATCHDOG=1"
         server.apply(session(line(source, node("out", "CONSOLE_TERMINAL"))))
         assert server.results(server.start_run()) == [{"key": "******"}]
         assert server.stop() == 0
-    assert b"STOPPING=1" in received_so_far(manager)
+    assert received_so_far(manager).count(b"STOPPING=1") == 1
 
 
 @pytest.mark.parametrize(("pid", "feedings"), [(os.getpid, 6), (os.getppid, 0)])

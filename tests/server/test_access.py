@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import trio
 
 from tests.server.rig import Room
 from tests.support.server import Server
@@ -28,7 +29,7 @@ RULES = [
     ("GET /api/workflow/{sessionId}/(history|status/{executionId}(/stream)?)", "VIEWER", True),
     (f"GET {RUN}(/status/stream|/nodes/{{nodeId}}/output)?", "VIEWER", True),
     ("GET /api/(sessions(/summaries)?|executions|events/stream|supervisors)", "VIEWER", False),
-    ("GET /api/workers", "VIEWER", False),
+    ("GET /api/(workers|servers)", "VIEWER", False),
     (
         "GET /(actuator/(info|prometheus)|api/(scheduler/limits|control/(audit|nodes)))",
         "VIEWER",
@@ -169,7 +170,7 @@ def admit(settings, path, client="127.0.0.1", method="GET", **headers):
     fields = {
         name.encode(): value.encode() for name, value in {"host": "localhost", **headers}.items()
     }
-    return Guard(load_settings(settings, environ={})).admit(scope, fields)
+    return trio.run(Guard(load_settings(settings, environ={})).admit, scope, fields)
 
 
 def test_with_only_an_mcp_key_all_else_is_for_this_machine():

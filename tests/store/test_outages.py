@@ -70,12 +70,16 @@ def test_a_server_does_not_wait_for_a_database_that_refuses_it(tmp_path, databas
     assert '"none" does not exist' in server.output
 
 
-def test_a_standby_is_down_while_its_database_is(tmp_path, postgres, database_url):
+def test_two_servers_are_down_while_their_database_is_and_both_come_back(
+    tmp_path, postgres, database_url
+):
     with (
-        server_on(tmp_path / "a", database_url),
-        server_on(tmp_path / "b", database_url) as standby,
+        server_on(tmp_path / "a", database_url) as one,
+        server_on(tmp_path / "b", database_url) as other,
     ):
         postgres.stop()
-        eventually(lambda: health(standby) == 503)
+        eventually(lambda: health(one) == health(other) == 503)
         postgres.start()
-        eventually(lambda: health(standby) == 200)
+        eventually(lambda: health(one) == health(other) == 200)
+        one.apply(session(chain()))
+        assert one.results(other.start_run({"n": 1})) == [{"n": 1}]

@@ -144,7 +144,7 @@ async def test_an_outside_reader_is_told_how_many_events_it_missed(virtual_clock
         source = await follow_events(
             Invocation(Service(watched, None, None, nursery), Caller(Role.VIEWER))
         )
-        with source.held():
+        async with source.held():
             await start(watched.engine, chain())
             await trio.sleep(1)
             (_, gap), *rest = (await source.read(source.start)).items

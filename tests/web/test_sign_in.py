@@ -1,15 +1,19 @@
 """A server with keys: who gets in, what they are shown, and what their cookie is good for."""
 
+from functools import partial
+
 import httpx
 import pytest
 import trio
 from playwright.sync_api import expect
 
+import yukta
 from tests.support.server import Server, eventually
 from tests.support.workflows import chain, node, session
 from yukta.server._sign_ins import LIFETIME, SignIns
 from yukta.server._streams import Streams
-from yukta.service import Caller, EventSource, Role, WaitScope
+from yukta.service import EventSource, Keyring, Role, WaitScope
+from yukta.settings import load_settings
 
 KEYS = {
     "admin": 'role = "ADMIN"',
@@ -161,19 +165,40 @@ async def follow_until_it_ends(caller):
     return [frame async for frame in Streams(WaitScope()).frames(source, "", caller.signed_out)]
 
 
-def signed_in(sign_ins):
-    cookie = f"yukta={sign_ins.begin(Caller(Role.VIEWER))}".encode()
-    return sign_ins.find({"server": None}, {b"cookie": cookie})
+def sign_ins_on(engine, role="VIEWER", key="k"):
+    keys = Keyring(load_settings({"api-keys": [{"key": key, "role": role}]}, environ={}))
+    sign_ins = SignIns(engine.store, keys)
+    return sign_ins, partial(sign_ins.begin, keys.identify(key.encode()))
 
 
 async def test_a_stream_ends_when_its_sign_in_expires(virtual_clock):
-    await follow_until_it_ends(signed_in(SignIns()))
-    assert trio.current_time() == LIFETIME
+    async with yukta.open_engine(None) as engine:
+        sign_ins, begin = sign_ins_on(engine)
+        token = await begin()
+        await follow_until_it_ends(await sign_ins.caller_of(token))
+        assert trio.current_time() == pytest.approx(LIFETIME, abs=5)
+        await trio.sleep(1)
+        assert await sign_ins.caller_of(token) is None
 
 
 async def test_a_stream_ends_when_its_sign_in_makes_room_for_another(virtual_clock, monkeypatch):
     monkeypatch.setattr("yukta.server._sign_ins._MOST_AT_ONCE", 2)
-    sign_ins = SignIns()
-    first, second, _ = (signed_in(sign_ins) for _ in range(3))
-    assert await follow_until_it_ends(first) == [b""]
-    assert not second.signed_out.is_cancelled
+    async with yukta.open_engine(None) as engine:
+        sign_ins, begin = sign_ins_on(engine)
+        oldest = await begin()
+        first, second = await sign_ins.caller_of(oldest), await sign_ins.caller_of(await begin())
+        assert await sign_ins.caller_of(await begin())
+        assert await follow_until_it_ends(first) == [b""]
+        assert await sign_ins.caller_of(oldest) is None
+        assert not second.signed_out.is_cancelled
+
+
+async def test_a_sign_in_outlasts_a_restart_with_what_its_key_may_then_do(tmp_path):
+    async with yukta.open_engine(tmp_path) as engine:
+        token = await sign_ins_on(engine, "ADMIN")[1]()
+    assert not any(token[2:].encode() in file.read_bytes() for file in tmp_path.glob("yukta.db*"))
+    async with yukta.open_engine(tmp_path) as engine:
+        demoted, withdrawn = sign_ins_on(engine, "VIEWER")[0], sign_ins_on(engine, key="new")[0]
+        assert (await demoted.caller_of(token)).role is Role.VIEWER
+        assert await demoted.caller_of(f"0.{'x' * 43}") is None
+        assert await withdrawn.caller_of(token) is None

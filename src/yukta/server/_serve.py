@@ -6,6 +6,7 @@ from contextlib import suppress
 import trio
 from hypercorn.typing import ASGIFramework
 
+from yukta.engine import Engine
 from yukta.graph import Registry
 from yukta.model import Json, Unavailable
 from yukta.schedules import scheduling
@@ -71,6 +72,8 @@ async def serve(
             notify_ready(listener.url)
             nursery.start_soon(feed_watchdog)
             await shutdown.asked.wait()
+            if child is not None:  # It may be the only one that is stopping.
+                child.connections.withdraw(child.index)
             await service.wind_down()
             await senders[0].close()
             await listener.drain()

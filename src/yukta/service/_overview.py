@@ -20,7 +20,7 @@ from ._unmasking import unmasked
 async def create_session(call: Invocation, *, document: JsonObject) -> Applied:
     """Save a session, unless there is one with its id."""
     engine, session_id = call.engine, str(document.get("sessionId"))
-    async with call.service.edits.take(session_id):
+    async with call.engine.catalogue.editing(session_id):
         with suppress(NotFound, Invalid):
             await engine.catalogue.session(session_id)
             raise Conflict(f"The session {session_id} exists already; choose another sessionId")

@@ -7,7 +7,6 @@ import trio
 
 from yukta.engine import Engine
 from yukta.model import now
-from yukta.plugin import KeyedLock
 from yukta.schedules import Scheduler
 from yukta.supervisors import Supervision
 from yukta.telemetry import Meters
@@ -35,7 +34,6 @@ class Service:
         self.started_at = now()
         self.events = RecentEvents(supervision, nursery)
         self.tallies = Tallies(supervision)
-        self.edits = KeyedLock()  # By session, from reading the old one to saving the new.
         self.following = WaitScope()  # For streams.
         self.waiting = WaitScope()  # For callers who wait for a run's end.
 

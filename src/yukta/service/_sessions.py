@@ -55,7 +55,7 @@ async def apply_session(
 ) -> Applied:
     """Replace a whole session. An invalid one changes nothing."""
     engine, session_id = call.engine, document.get("sessionId")
-    async with call.service.edits.take(str(session_id)):
+    async with call.engine.catalogue.editing(str(session_id)):
         stored = None
         with suppress(NotFound, Invalid):
             stored = await engine.catalogue.session(str(session_id))
@@ -70,7 +70,7 @@ async def apply_session(
 @operation(Role.ADMIN, Reach.SESSION)
 async def delete_session(call: Invocation, *, session_id: str) -> None:
     """Delete a session with its versions, runs and entries. Refused while a run is unfinished."""
-    async with call.service.edits.take(session_id):
+    async with call.engine.catalogue.editing(session_id):
         await call.engine.delete_session(session_id)
 
 

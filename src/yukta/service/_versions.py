@@ -86,7 +86,7 @@ async def roll_back(
     call: Invocation, *, session_id: str, workflow_id: str, version: str
 ) -> RolledBack:
     """Save an old version as the newest. Runs that have started keep their definition."""
-    async with call.service.edits.take(session_id):
+    async with call.engine.catalogue.editing(session_id):
         await call.engine.catalogue.roll_back(session_id, workflow_id, version)
     return RolledBack(workflow_id=workflow_id, version=version)
 

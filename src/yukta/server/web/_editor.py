@@ -166,7 +166,7 @@ async def _replace(
 async def _stored(visit: Visit, session_id: str, workflow_id: str | None) -> _Stored:
     """No save can come between reading the text and reading its tag."""
     call = visit.call
-    async with call.service.edits.take(session_id):
+    async with call.engine.catalogue.editing(session_id):
         config = await ops.get_session_config(call, session_id=session_id)
         session = await trio.to_thread.run_sync(_as_written, config.value)
         if workflow_id is None:

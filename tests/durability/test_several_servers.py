@@ -31,7 +31,7 @@ def two_servers(folder, database_url, *flags):
         yield [*processes_of(a), *processes_of(b)]
 
 
-def test_whatever_begins_on_one_server_goes_on_through_the_other(tmp_path, durable):
+def test_whatever_begins_on_one_server_goes_on_through_the_other(tmp_path, durable, mock):
     with two_servers(tmp_path, durable.get("database-url")) as (first, second):
         with first.connect() as one, second.connect() as other:
             assert_a_saved_session_is_seen_and_guarded(one, other)
@@ -39,6 +39,7 @@ def test_whatever_begins_on_one_server_goes_on_through_the_other(tmp_path, durab
             assert_a_run_is_steered_and_followed(first, one, other)
         assert_the_feed_has_the_events_of_both(first, second)
         assert_a_sign_in_holds_until_the_sign_out(first, second)
+        assert_the_runs_of_a_killed_server_go_on(first, second, mock)
 
 
 def assert_a_saved_session_is_seen_and_guarded(one, other):
@@ -146,10 +147,9 @@ def assert_nothing_lost_or_repeated_unasked(server, accepted, mock):
     assert {key for key, count in calls.items() if count > 1} <= in_doubt
 
 
-def test_the_runs_of_a_killed_server_go_on_and_the_feed_tells_of_the_gap(tmp_path, durable, mock):
+def assert_the_runs_of_a_killed_server_go_on(first, second, mock):
     accepted = []
     with (
-        two_servers(tmp_path, durable.get("database-url")) as (first, second),
         second.connect() as other,
         second.connect() as reader,
         reader.follow("/api/events/stream", executionId="none") as feed,

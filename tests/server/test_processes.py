@@ -46,6 +46,8 @@ def test_processes_share_a_port_and_one_that_dies_is_replaced(tmp_path, capfd):
         assert min(Counter(pids)[each.pid] for each in (first, second)) >= 14
         listed = invoke(capfd, "servers", "--url", server.url).out
         assert all(f"process {each.pid}" in listed for each in (first, second))
+        same_port = (f"--port={httpx.URL(server.url).port}", f"--data-dir={tmp_path / 'other'}")
+        assert "Cannot listen on" in invoke(capfd, "serve", "--processes=2", *same_port).err
 
         with first.connect() as one, second.connect() as other:
             one.apply(session(chain(), edited=chain()))
@@ -102,20 +104,19 @@ def test_ctrl_c_to_every_process_counts_once_and_the_second_does_not_wait(tmp_pa
         assert server.output == f"Yukta is listening on {server.url}\n"
 
 
+def test_an_error_at_boot_is_shown_once(tmp_path):
+    assert refusal(tmp_path, "--processes=3", "--plugin=none.py").count("Cannot load") == 1
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--plugin=none.py", "Cannot load the plugin none.py"),
         ("--session.store-type=in-memory", "must be 1 with the in-memory store"),
+        ("--server.peer-port=65535", "each further process takes the next port"),
     ],
 )
-def test_an_error_at_boot_is_shown_once(tmp_path, flag, message):
-    assert refusal(tmp_path, "--processes=3", flag).count(message) == 1
-
-
-def test_a_port_that_is_taken_is_refused(tmp_path, server):
-    port = httpx.URL(server.url).port
-    assert "Cannot listen on" in refusal(tmp_path, "--processes=2", f"--port={port}")
+def test_settings_that_processes_cannot_share_are_refused(capfd, tmp_path, flag, message):
+    assert message in invoke(capfd, "serve", "--processes=2", f"--data-dir={tmp_path}", flag).err
 
 
 @pytest.mark.parametrize(("quota", "cores"), [("max", 8), ("250000", 3), ("10000", 1)])

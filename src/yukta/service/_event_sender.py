@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from yukta.model import Json, encode_json
 from yukta.peers import Channel
-from yukta.supervisors import Subscription, Supervision
+from yukta.supervisors import FeedEvent, Subscription, Supervision
 
 from ._wait_scope import WaitScope
 
@@ -56,8 +56,9 @@ class EventSender:
         held = ExitStack()
         return held, held.enter_context(self._feed.subscribe())
 
-    async def _send(self, follower: Json, channel: Channel) -> None:
-        held, subscription = self._since_boot.pop(follower, None) or self._subscribe()
+    async def _send(self, follower: int, channel: Channel) -> None:
+        kept = self._since_boot.pop(follower, None)
+        held, subscription = kept or self._subscribe()
         self._streams.add(ended := trio.Event())
         try:
             async with trio.open_nursery() as nursery:
@@ -70,7 +71,8 @@ class EventSender:
             held.close()
 
     async def _send_batches(self, subscription: Subscription, channel: Channel) -> None:
-        events, told = [], 0
+        events: list[FeedEvent] = []
+        told = 0
         while True:
             while subscription.unread and len(events) < _MOST_IN_A_BATCH:
                 events.append(await anext(subscription))

@@ -2,9 +2,12 @@
 
 import json
 import os
+import random
+import re
 import signal
+import socket
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import httpx
 import pytest
@@ -29,6 +32,18 @@ def is_closed(url):
     return False
 
 
+def two_free_ports():
+    """The first of them. They are below those that the kernel gives out."""
+    while True:
+        port = random.randrange(20_000, 30_000)
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
+
+
 def replacement_of(gone, server):
     def newest():
         listed = processes_of(server)
@@ -39,13 +54,16 @@ def replacement_of(gone, server):
 
 def test_processes_share_a_port_and_one_that_dies_is_replaced(tmp_path, capfd):
     (tmp_path / "loaded.json").write_text(json.dumps(session(chain())))
-    with Server(tmp_path, "--processes=2", "--load=loaded.json") as server:
+    peer_port = two_free_ports()
+    flags = ("--load=loaded.json", f"--server.peer-port={peer_port}", "--server.lease=1h")
+    with Server(tmp_path, "--processes=2", *flags) as server:
         first, second = processes_of(server)
         with ExitStack() as clients:
             pids = [answering_pid(clients.enter_context(new_client(server))) for _ in range(32)]
         assert min(Counter(pids)[each.pid] for each in (first, second)) >= 14
         listed = invoke(capfd, "servers", "--url", server.url).out
-        assert all(f"process {each.pid}" in listed for each in (first, second))
+        for port, each in enumerate((first, second), peer_port):
+            assert re.search(rf"process {each.pid} .* 127\.0\.0\.1:{port} ", listed)
         same_port = (f"--port={httpx.URL(server.url).port}", f"--data-dir={tmp_path / 'other'}")
         assert "Cannot listen on" in invoke(capfd, "serve", "--processes=2", *same_port).err
 

@@ -211,6 +211,9 @@ class Membership:
 
     async def _has_exited(self, server: Server, watch: _Watch) -> bool:
         """A refused connection shows it, unless a firewall may be what refuses."""
+        me = self.me
+        if me.address and (server.host, server.address) == (me.host, me.address):
+            return server.epoch < me.epoch  # This server has taken its port.
         is_suspect = watch.silence > _SUSPECT_AFTER * self.lease
         if not (self._endpoint and server.address and (is_suspect or watch.was_reached is None)):
             return False

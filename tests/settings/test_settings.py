@@ -71,6 +71,11 @@ def test_sizes_become_bytes(text, size):
     assert load({"limits.max-body": text}).limits.max_body == size
 
 
+def test_auto_becomes_the_number_of_usable_cores(monkeypatch):
+    monkeypatch.setattr("yukta.settings._values.usable_cores", lambda: 6)
+    assert load({"server.processes": "auto"}).server.processes == 6
+
+
 @pytest.mark.parametrize(
     ("key", "value"),
     [
@@ -78,6 +83,8 @@ def test_sizes_become_bytes(text, size):
         ("stop.drain-timeout", "-1s"),
         ("limits.max-body", "1 parsec"),
         ("limits.max-body", 0),
+        ("server.processes", 0),
+        ("server.processes", "all"),
         ("server.port", 65_536),
         ("server.port", True),
         ("server.address", ""),

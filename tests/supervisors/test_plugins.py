@@ -3,7 +3,7 @@ import trio
 
 import yukta
 from tests.supervisors.support import audit, say, supervised
-from tests.support.workflows import chain, node, run, start
+from tests.support.workflows import SESSION, chain, node, run, start
 from yukta import commands
 from yukta.supervisors import LogLine, NodeStatusChanged, WorkflowStatusChanged
 
@@ -137,3 +137,24 @@ async def test_two_supervisors_cannot_share_an_id():
 def test_a_decorator_without_an_id_shows_the_right_call(decorator):
     with pytest.raises(TypeError, match=r'\("my-id"\)'):
         decorator(print)
+
+
+async def test_a_supervisor_does_not_see_its_stop_of_a_run_that_was_parked(virtual_clock):
+    stops = []
+
+    @yukta.supervisor("stopper")
+    async def stopper(event, context):
+        if isinstance(event, LogLine) and event.line == "stop it":
+            await context.send(parked.id, commands.StopWorkflow())
+        elif getattr(event, "status", None) == "STOPPED":
+            stops.append(event)
+
+    async with supervised(stopper) as watched:
+        waiting = chain(node("ask", "WAIT_FOR_SIGNAL", signal="go"))
+        parked = await start(watched.engine, waiting, saying=SLOW)
+        await trio.sleep(30)
+        assert watched.engine.live_run(parked.id) is None
+        await watched.engine.start(SESSION, "saying", {"lines": ["stop it"]})
+        assert (await parked.wait()).status == "STOPPED"
+        await trio.sleep(1)
+    assert stops == []

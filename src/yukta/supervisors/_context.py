@@ -13,7 +13,7 @@ from yukta import commands
 from yukta.commands import Command
 from yukta.engine import Engine
 from yukta.model import Refusal, Status, now
-from yukta.store import AuditEntry
+from yukta.store import AuditEntry, RunFilter
 
 from ._events import ControlOutcome, FeedEvent, LogLine, NodeStatusChanged
 from ._feed import Subscription
@@ -61,7 +61,7 @@ class SupervisorContext:
             return None
         if isinstance(command, _RESTARTS):
             await self._announce_restart(execution_id, command)
-        stopped = self._echoes.stopped_by(execution_id, command)
+        stopped = await self._echoes.stopped_by(execution_id, command)
         try:
             result = await self._engine.command(execution_id, command, name)
         except Refusal as refusal:
@@ -131,15 +131,25 @@ class _Echoes:
         self._stopped = LRUCache[_Target, None](_TARGETS_REMEMBERED)
         self._started = LRUCache[str, None](_TARGETS_REMEMBERED)
 
-    def stopped_by(self, execution_id: str, command: Command) -> list[_Target]:
+    async def stopped_by(self, execution_id: str, command: Command) -> list[_Target]:
         if isinstance(command, _STOPS_A_RUN):
-            return [(member, None) for member in self._engine.family(execution_id)]
+            return [(member, None) for member in await self._family(execution_id)]
         return [(execution_id, command.node_id)] if isinstance(command, commands.StopNode) else []
 
     def expect(self, stopped: list[_Target], started: str | None) -> None:
         self._stopped.update(dict.fromkeys(stopped))
         if started is not None:
             self._started[started] = None
+
+    async def _family(self, execution_id: str) -> list[str]:
+        if live := self._engine.family(execution_id):
+            return live
+        family = [execution_id]  # It is parked, or on another server.
+        with suppress(Refusal):  # The command itself is refused next.
+            for member in family:
+                children = await self._engine.store.runs.unfinished(RunFilter(parent_id=member))
+                family.extend(child.id for child in children)
+        return family
 
     def __contains__(self, event: FeedEvent) -> bool:
         if isinstance(event, LogLine | ControlOutcome):

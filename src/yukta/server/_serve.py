@@ -75,6 +75,7 @@ async def serve(
             if child is not None:  # It may be the only one that is stopping.
                 child.connections.withdraw(child.index)
             await service.wind_down()
+            meters[0].write_to_board()  # For a replacement to count on from.
             await senders[0].close()
             await listener.drain()
             shutdown.finish()  # Calls in flight have had their time.

@@ -96,7 +96,7 @@ class Meters:
         self._board, self._index = board, index
         self._inherited = [f for f in board.read(index) if f.kind != "gauge"] if board else []
         self._engine.observers.append(self._observe)
-        self._engine.peers.answerers[_REFRESH] = self._write_to_board
+        self._engine.peers.answerers[_REFRESH] = self._on_scrape_elsewhere
 
     def _observe(self, row: RunRow, event: Event) -> None:
         if type(event) is NodeChanged:
@@ -127,7 +127,7 @@ class Meters:
                 peers = self._engine.peers
                 beside = list(filter(peers.members.is_beside_me, peers.members.others))
                 await peers.ask_all(_REFRESH, servers=beside)
-                await self._write_to_board(None)
+                self.write_to_board()
         own = added_up(self._board.read_all()) if self._board else self._families()
         return generate_latest(_Scrape([*own, *_gauges(self._store_gauges())]))
 
@@ -143,7 +143,10 @@ class Meters:
                     size=await store.maintain(store.backend.used_bytes),
                 )
 
-    async def _write_to_board(self, _: Json) -> None:
+    async def _on_scrape_elsewhere(self, _: Json) -> None:
+        self.write_to_board()
+
+    def write_to_board(self) -> None:
         if self._board is not None:
             self._board.write(self._index, added_up([*self._families(), *self._inherited]))
 

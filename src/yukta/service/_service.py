@@ -7,13 +7,13 @@ import trio
 
 from yukta.engine import Engine
 from yukta.model import now
-from yukta.plugin import KeyedLock
 from yukta.schedules import Scheduler
 from yukta.supervisors import Supervision
 from yukta.telemetry import Meters
 
 from ._access import Caller
 from ._feed import RecentEvents
+from ._tallies import Tallies
 from ._wait_scope import WaitScope
 
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ class Service:
         self.schedules = schedules
         self.workers: Sequence[ConnectedWorker] = ()
         self.started_at = now()
-        self.events = RecentEvents(supervision.feed, nursery)
-        self.edits = KeyedLock()  # By session, from reading the old one to saving the new.
+        self.events = RecentEvents(supervision, nursery)
+        self.tallies = Tallies(supervision)
         self.following = WaitScope()  # For streams.
         self.waiting = WaitScope()  # For callers who wait for a run's end.
 

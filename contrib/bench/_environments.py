@@ -23,9 +23,23 @@ NO_TELEMETRY = {
     "NPM_CONFIG_FUND": "false",
     "NPM_CONFIG_UPDATE_NOTIFIER": "false",
     "OTEL_SDK_DISABLED": "true",
+    "RESTATE_DISABLE_TELEMETRY": "true",
+    "SCARF_ANALYTICS": "false",
     "TEMPORAL_VERSION_CHECK_DISABLED": "true",
 }
-_NOT_INHERITED = ("YUKTA_", "DBOS_", "LANGCHAIN_", "LANGSMITH_", "TEMPORAL_", "PYTHONDONTWRITE")
+_LOOPBACK_ONLY = (
+    *("unshare", "--map-root-user", "--net"),
+    *("sh", "-c", 'ip link set lo up && exec "$@"', "sh"),
+)
+_NOT_INHERITED = (
+    "YUKTA_",
+    "DBOS_",
+    "LANGCHAIN_",
+    "LANGSMITH_",
+    "RESTATE_",
+    "TEMPORAL_",
+    "PYTHONDONTWRITE",
+)
 
 
 class Unavailable(Exception):
@@ -58,7 +72,7 @@ class Program:
 class Installation:
     """Where a contender runs, and what exactly it is."""
 
-    python: Path
+    python: list[str]  # The command that starts it.
     variables: dict[str, str]
     versions: list[str]
 
@@ -70,9 +84,13 @@ class Environment:
     pypi: tuple[str, ...] = ()
     npm: tuple[str, ...] = ()
     programs: tuple[Program, ...] = ()
+    is_offline: bool = False  # For one that would call out, and has no setting against that.
 
     def install(self) -> Installation:
         """Raises `Unavailable`."""
+        isolation = _LOOPBACK_ONLY if self.is_offline else ()
+        if isolation:
+            _run(*isolation, "true")
         programs = [program.locate() for program in self.programs]
         folders = [program.parent for program in programs]
         if self.npm:
@@ -81,7 +99,9 @@ class Environment:
         if self.pypi:
             python = _cached([*self.pypi, sys.version], self._install_pypi) / "python"
         versions = [f"{program.name}: {_run(program, '--version')}" for program in programs]
-        return Installation(python, _variables(folders), [*self.pypi, *self.npm, *versions])
+        return Installation(
+            [*isolation, str(python)], _variables(folders), [*self.pypi, *self.npm, *versions]
+        )
 
     def _install_pypi(self, folder: Path) -> None:
         uv = shutil.which("uv", path=REPOSITORY / ".tools" / "bin") or "uv"
@@ -96,7 +116,8 @@ class Environment:
 def _cached(packages: Sequence[str], install: Callable[[Path], None]) -> Path:
     """The `bin` folder of these packages, installed now unless that was finished earlier."""
     digest = hashlib.sha256(" ".join(packages).encode()).hexdigest()[:8]
-    folder = CACHE / f"{re.split('[=@]', packages[0])[0]}-{digest}"
+    name = re.split("[=@]", packages[0].rpartition("/")[2])[0]
+    folder = CACHE / f"{name}-{digest}"
     finished = folder / ".finished"
     if not finished.exists():
         print(f"Installing {packages[0]} into {folder}", file=sys.stderr)

@@ -16,7 +16,6 @@ import psutil
 from ._environments import Environment, Unavailable
 from ._rows import Contender, Row
 
-TIME_LIMIT = 180
 CLEAN_UP_LIMIT = 15
 
 _install = functools.cache(Environment.install)
@@ -68,13 +67,14 @@ def measure_row(
 def _measure(row: Row, contender: Contender, scratch: Path) -> dict[str, float]:
     installation = _install(contender.environment)
     arguments = json.dumps({**contender.arguments, **row.arguments})
-    entry_point = [str(installation.python), "-m", f"{__package__}.contenders"]
+    entry_point = [*installation.python, "-m", f"{__package__}.contenders"]
     with tempfile.TemporaryDirectory(prefix="yukta-bench-", dir=scratch) as folder:
         Path(folder).chmod(0o711)  # PostgreSQL may run as another user, in a folder below this.
         output = _output_of(
             [*entry_point, contender.module, row.workload, arguments],
             Path(folder),
             {**installation.variables, "TMPDIR": folder},
+            row.time_limit,
         )
     answer = json.loads(output.splitlines()[-1])
     if "unavailable" in answer:
@@ -82,7 +82,7 @@ def _measure(row: Row, contender: Contender, scratch: Path) -> dict[str, float]:
     return dict(answer["figures"])
 
 
-def _output_of(command: list[str], folder: Path, variables: dict[str, str]) -> str:
+def _output_of(command: list[str], folder: Path, variables: dict[str, str], seconds: int) -> str:
     output, errors = folder / "stdout", folder / "stderr"
     with output.open("w") as stdout, errors.open("w") as stderr:
         # In a group of its own, so that Ctrl-C reaches it once, through `_end`.
@@ -90,9 +90,9 @@ def _output_of(command: list[str], folder: Path, variables: dict[str, str]) -> s
             command, cwd=folder, env=variables, stdout=stdout, stderr=stderr, process_group=0
         )
     try:
-        process.wait(TIME_LIMIT)
+        process.wait(seconds)
     except subprocess.TimeoutExpired:
-        raise Failed(f"No answer in {TIME_LIMIT} s") from None
+        raise Failed(f"No answer in {seconds} s") from None
     finally:
         _end(process)
     if process.returncode:

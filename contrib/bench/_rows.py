@@ -1,5 +1,6 @@
 """What is measured, on whom, and what Yukta must reach."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -50,6 +51,7 @@ class Row:
     peers: Sequence[Contender] = ()
     for_scale: Sequence[Contender] = ()  # Shown, but no part of the ratio.
     targets: Sequence[Target]
+    time_limit: int = 180  # Seconds for one measurement.
     is_long: bool = False  # Measured only once.
     is_unsteady: bool = False  # Measured three times as often.
 
@@ -63,9 +65,19 @@ _DBOS = Environment(pypi=("dbos==3.9.0",))
 _TEMPORAL = Environment(
     pypi=("temporalio==1.38.0",), programs=(Program("temporal", "temporalio-cli=1.7.0"),)
 )
-_NODE_RED = Environment(
-    npm=("node-red@5.0.7",), programs=(Program("node", "nodejs=22.22.3", oldest_major=22),)
+_NODE = Program("node", "nodejs=22.22.3", oldest_major=22)
+_NODE_RED = Environment(npm=("node-red@5.0.7",), programs=(_NODE,))
+_RESTATE = Environment(
+    pypi=("restate-sdk==1.5.5", "hypercorn==0.18.0", "uvloop==0.24.0"),
+    npm=("@restatedev/restate-server@1.8.1",),
+    programs=(_NODE,),
+    is_offline=True,  # At each start it asks GitHub for its newest release.
 )
+
+
+def _server(name: str, store: str, processes: int | str) -> Contender:
+    return Contender(name, "yukta_server", arguments={"store": store, "processes": processes})
+
 
 YUKTA = Contender("Yukta on SQLite", "yukta", arguments={"store": "sqlite"})
 YUKTA_ON_POSTGRES = Contender("Yukta on PostgreSQL", "yukta", arguments={"store": "postgres"})
@@ -79,8 +91,54 @@ DBOS_ON_SQLITE = Contender("DBOS on SQLite", "dbos", _DBOS, {"database": "sqlite
 TEMPORAL = Contender("Temporal dev server", "temporal", _TEMPORAL)
 BYTEWAX = Contender("Bytewax", "bytewax", Environment(pypi=("bytewax==0.21.1",)))
 NODE_RED = Contender("Node-RED (not durable)", "node_red", _NODE_RED)
+RESTATE = Contender("Restate, one worker", "restate", _RESTATE, {"workers": 1})
+RESTATE_ON_ALL_CORES = Contender(
+    "Restate, a worker for each core", "restate", _RESTATE, {"workers": os.cpu_count()}
+)
+ONE_PROCESS = _server("Yukta, one process", "sqlite", 1)
+TWO_PROCESSES = _server("Yukta, two processes", "sqlite", 2)
 
 ROWS = [
+    Row(
+        name="http-runs",
+        title="Durable runs of five steps over HTTP, 32 connections, every core",
+        workload="durable_runs",
+        arguments={"connections": 32},
+        ours=_server("Yukta on SQLite", "sqlite", "auto"),
+        peers=[RESTATE, RESTATE_ON_ALL_CORES],
+        for_scale=[ONE_PROCESS, _server("Yukta on PostgreSQL", "postgres", "auto")],
+        targets=[at_least(2.5, "runs/s")],
+        is_unsteady=True,
+    ),
+    Row(
+        name="two-processes",
+        title="Durable runs of five steps over HTTP, two processes against one",
+        workload="durable_runs",
+        arguments={"connections": 32},
+        ours=TWO_PROCESSES,
+        peers=[ONE_PROCESS],
+        for_scale=[
+            _server("Yukta on PostgreSQL, two", "postgres", 2),
+            _server("Yukta on PostgreSQL, one", "postgres", 1),
+        ],
+        targets=[at_least(1.6, "runs/s")],
+        is_unsteady=True,
+    ),
+    *(
+        Row(
+            name=name,
+            title=f"Durable runs of five steps over HTTP, one at a time, {processes}",
+            workload="durable_runs",
+            arguments={"connections": 1},
+            ours=ours,
+            peers=[RESTATE],
+            targets=[at_most(0.5, "ms a run")],
+        )
+        for name, processes, ours in (
+            ("http-latency", "one process", ONE_PROCESS),
+            ("http-latency-two", "two processes", TWO_PROCESSES),
+        )
+    ),
     Row(
         name="durable-runs",
         title="Durable runs of five steps with side effects, 32 in flight",
@@ -136,9 +194,14 @@ ROWS = [
         workload="fan_out",
         arguments={"count": 1_000, "at_once": 256, "sleep": 0.05},
         ours=YUKTA,
-        peers=[DBOS_ON_POSTGRES, DBOS_ON_SQLITE, LANGGRAPH],
-        for_scale=[YUKTA_ON_POSTGRES, LANGGRAPH_IN_MEMORY],
-        targets=[at_most(0.35, "seconds")],
+        for_scale=[
+            DBOS_ON_POSTGRES,
+            DBOS_ON_SQLITE,
+            LANGGRAPH,
+            YUKTA_ON_POSTGRES,
+            LANGGRAPH_IN_MEMORY,
+        ],
+        targets=[at_most(0.25, "seconds")],  # 1.25 times the floor, which is four sleeps in a row.
     ),
     Row(
         name="rest",
@@ -191,17 +254,30 @@ ROWS = [
         ],
     ),
     Row(
-        name="waiting",
-        title="10,000 runs waiting for approval",
-        workload="waiting",
-        arguments={"count": 10_000},
-        ours=YUKTA,
+        name="parked",
+        title="A million runs waiting for approval (2,000 started, then copied), against 100",
+        workload="parked_runs",
+        arguments={"count": 1_000_000, "started": 2_000},
+        ours=SERVER,
         targets=[
-            at_most(50, "KB a run"),
+            at_most(250, "MB"),
             at_most(0.5, "% of a core when idle"),
-            at_most(10, "seconds to be back"),
+            at_most(2, "seconds to ready"),
+            at_most(2, "seconds to stop"),
+            at_most(2, "times as long for a page of approvals"),
+            at_most(2, "times as long for an answer"),
+            at_most(2, "times as long for a start"),
         ],
+        time_limit=900,
         is_long=True,
+    ),
+    Row(
+        name="keyed-queue",
+        title="4,000 queued runs with distinct concurrency keys, against none",
+        workload="keyed_queue",
+        arguments={"count": 4_000, "slots": 8},
+        ours=YUKTA,
+        targets=[at_most(1.5, "times as long as with no keys")],
     ),
     Row(
         name="busy",

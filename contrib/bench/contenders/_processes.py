@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,8 +37,8 @@ def stay_ready() -> None:
 
 
 @contextmanager
-def running(launch: Launch, folder: Path = Path()) -> Iterator[int]:
-    """The id of the process, once it is ready. Afterwards its whole group is killed."""
+def running(launch: Launch, folder: Path = Path()) -> Iterator[subprocess.Popen[str]]:
+    """The process, once it is ready. Afterwards its whole group is killed."""
     with subprocess.Popen(
         launch.command,
         cwd=folder,
@@ -57,9 +57,10 @@ def running(launch: Launch, folder: Path = Path()) -> Iterator[int]:
             else:
                 raise RuntimeError(f"It ended before it was ready: {launch.command}")
             relay.start()  # Or a full pipe would stall it.
-            yield process.pid
+            yield process
         finally:
-            os.killpg(process.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             if relay.is_alive():
                 relay.join()
 
@@ -74,11 +75,11 @@ def slow_mock(delay: float) -> AbstractContextManager[int]:
     return on_a_port("http", "mock", delay=delay)
 
 
-def megabytes_of(group: int) -> float:
+def megabytes_of(process: subprocess.Popen[str]) -> float:
     """The resident memory of a process from `running`, and of those that it started."""
     table = subprocess.check_output(["ps", "-A", "-o", "pgid=", "-o", "rss="], text=True)
     rows = [tuple(map(int, line.split())) for line in table.splitlines()]
-    return sum(kibibytes for found, kibibytes in rows if found == group) * 1024 / 1e6
+    return sum(kibibytes for group, kibibytes in rows if group == process.pid) * 1024 / 1e6
 
 
 def start_and_idle(launch: Launch) -> Figures:

@@ -60,11 +60,11 @@ class Runs:
         return map(cls, (WARM_UP_SECONDS, MEASURED_SECONDS))
 
     def work(self, run: Callable[[Payload], Payload]) -> None:
-        for n in self._turns():
+        for n in self.turns():
             expect(run(payload(n)), payload(n + STEPS))
 
     async def work_async(self, run: Callable[[Payload], Awaitable[Payload]]) -> None:
-        for n in self._turns():
+        for n in self.turns():
             expect(await run(payload(n)), payload(n + STEPS))
 
     def figures(self) -> Figures:
@@ -73,7 +73,8 @@ class Runs:
             "ms a run": statistics.median(self._latencies) * 1000,
         }
 
-    def _turns(self) -> Iterator[int]:
+    def turns(self) -> Iterator[int]:
+        """The numbers of one worker's runs. A run lasts until the next number is asked for."""
         while (began := time.perf_counter()) < self._deadline:
             yield next(self._numbers)
             self._ended = time.perf_counter()

@@ -5,19 +5,17 @@ import gc
 import json
 import resource
 import statistics
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeAlias
 
-import psutil
 import trio
 
 import yukta
 
 from ._http import HOST
-from ._processes import SETTLE_SECONDS, own_function, slow_mock
-from ._workload import STEPS, Figures, Job, Payload, Runs, bump, expect, expect_all, payload
+from ._processes import slow_mock
+from ._workload import STEPS, Figures, Job, Payload, Runs, batches, bump, expect, payload
 from ._yukta_session import (
     MAPPER,
     SESSION,
@@ -33,8 +31,6 @@ Settings: TypeAlias = dict[str, str]
 
 LONG_RUNS = 5
 STARTERS = 32
-POLL_SECONDS = 0.1
-IDLE_SECONDS = 2.0
 
 
 def on_trio(workload: Callable[..., Awaitable[Figures]]) -> Callable[..., Figures]:
@@ -101,48 +97,34 @@ async def calls(
 
 
 @on_trio
-async def waiting(settings: Settings, count: int) -> Figures:
-    process = psutil.Process()
-    numbers = iter(range(count))
+async def keyed_queue(settings: Settings, count: int, slots: int) -> Figures:
+    """The first runs keep their slots until all the others are queued behind them."""
+    all_queued = trio.Event()
 
-    async def start_runs() -> None:
-        for n in numbers:
-            await engine.start(SESSION, "approval", payload(n))
+    @yukta.processor("HOLD", effect="repeatable")
+    async def hold(message: Any, options: None, context: yukta.Context) -> Payload:
+        await all_queued.wait()
+        return bump(message.payload)
 
-    async with _engine(settings) as engine:
-        await _results(engine, "mappers", payload(0))
-        memory_before = process.memory_info().rss
-        await _together(STARTERS, start_runs)
-        await trio.sleep(SETTLE_SECONDS)
-        cpu_before = time.process_time()
-        await trio.sleep(IDLE_SECONDS)
-        idle_cpu = (time.process_time() - cpu_before) / IDLE_SECONDS
-        memory = process.memory_info().rss - memory_before
-        expect(len(await engine.approvals(SESSION)), count)
+    async def seconds_for(workflow_id: str, count: int) -> float:
+        nonlocal all_queued
+        all_queued, job, runs = trio.Event(), Job(count), []
+        for batch in batches(count):
+            runs += await engine.start_batch(SESSION, workflow_id, batch)
+        expect((await engine.snapshot(runs[-1].id)).status, "QUEUED")
+        all_queued.set()
+        results = [result for run in runs for result in _results_of(await run.wait())]
+        return job.finish(results, steps=1)["seconds"]
 
-    again = own_function("yukta", "come_back", store="sqlite", count=count, launched=time.time())
-    restarted = await trio.run_process(again.command, capture_stdout=True)
-    return {
-        "KB a run": memory / count / 1000,
-        "% of a core when idle": idle_cpu * 100,
-        **json.loads(restarted.stdout)["figures"],
-    }
-
-
-@on_trio
-async def come_back(settings: Settings, count: int, launched: float) -> Figures:
-    """In a new process: back means that all waits are listed, and an approved run has ended."""
-    async with _open(settings) as engine:
-        while len(approvals := await engine.approvals(SESSION)) < count:  # noqa: ASYNC110
-            await trio.sleep(POLL_SECONDS)
-        last = approvals[-1]
-        approve = yukta.commands.SignalNode(last.node_id, last.name, "approve")
-        outcome = await (await engine.command(last.execution_id, approve)).wait()
-        seconds = time.time() - launched
-    expect(_results_of(outcome), [last.payload])
-    listed: list[Any] = [approval.payload for approval in approvals]
-    expect_all(listed, count, steps=0)
-    return {"seconds to be back": seconds}
+    document = session(dict.fromkeys(["unkeyed", "keyed"], (START, ("HOLD", {}))))
+    document["workflows"]["keyed"]["concurrency"] = {"key": "payload.n", "limit": 1}
+    limits = {"execution.max-concurrent": str(slots), "execution.queue-capacity": str(count)}
+    async with _open(settings | limits, hold) as engine:
+        await engine.apply(document)
+        for job in Job.warm_up_then_measured(count):
+            unkeyed = await seconds_for("unkeyed", job.count)
+            keyed = await seconds_for("keyed", job.count)
+    return {"times as long as with no keys": keyed / unkeyed, "seconds": keyed}
 
 
 @on_trio

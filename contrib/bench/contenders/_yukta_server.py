@@ -11,7 +11,10 @@ import time
 import timeit
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import psutil
 
 from contrib.postgres import free_port
 
@@ -19,13 +22,17 @@ from . import _yukta_session
 from ._http import Connection, connected, runs_over_http
 from ._processes import Launch, megabytes_of, running, start_and_idle
 from ._workload import STEPS, Figures, Job, Payload, batches, expect, expect_all, payload
+from ._yukta_copies import copy_id, count_waits, multiply_runs
 from ._yukta_session import SESSION, session, settings_for
 
 YUKTA = [sys.executable, "-m", "yukta"]
 LISTENING = "Yukta is listening"
 START_AND_WAIT = "/api/workflow/start?wait=60"
 HISTORY = f"/api/workflow/{SESSION}/history"
+APPROVALS = f"/api/sessions/{SESSION}/approvals"
 POLL_SECONDS = 0.01
+PARKED_SECONDS = 4  # By then a waiting run has left memory.
+IDLE_SECONDS = 5
 MOST_CALLS = 1_000
 READS = 100
 FEW_RUNS = 100
@@ -34,7 +41,7 @@ CHECKED_RUNS = 200
 
 class Server(NamedTuple):
     port: int
-    process: int
+    process: subprocess.Popen[str]
 
 
 def on_asyncio(workload: Callable[..., Coroutine[Any, Any, Figures]]) -> Callable[..., Figures]:
@@ -56,6 +63,25 @@ def start_up(store: str) -> Figures:
 def rest(store: str, connections: int) -> Figures:
     with _serving(store) as server:
         return _start_and_wait(server, connections)
+
+
+def durable_runs(store: str, processes: int | str, connections: int) -> Figures:
+    flags = [] if processes == 1 else [f"--processes={processes}"]
+    with _serving(store, *flags) as server:
+        return _start_and_wait(server, connections, "effects")
+
+
+def parked_runs(store: str, count: int, started: int) -> Figures:
+    """`started` of the runs are really started, and the rest are copies of those."""
+    if store != "sqlite" or count % started:
+        raise ValueError("The store must be sqlite, and count a multiple of started")
+    few = _beside_parked_runs(Path("few"), FEW_RUNS, FEW_RUNS)
+    many = _beside_parked_runs(Path("many"), count, started)
+    calls = ("a page of approvals", "an answer", "a start")
+    return many | {
+        f"times as long for {call}": many[f"ms for {call}"] / few[f"ms for {call}"]
+        for call in calls
+    }
 
 
 @on_asyncio
@@ -167,7 +193,7 @@ async def open_streams(server: Server, count: int, connections: int) -> Figures:
             await stream.follow(_results_path(run))
         memory, followed = megabytes_of(server.process) - memory_before, await rate()
         for n, (stream, run) in enumerate(zip(streams, runs, strict=True)):
-            await api.call(f"/api/executions/{run}/nodes/n1/signal?name=go&decision=approve", {})
+            await _approve(api, run)
             lines = (await stream.rest_of_stream()).splitlines()
             events = [json.loads(line[5:]) for line in lines if line.startswith(b"data:")]
             expect(_payloads(events), [payload(n)])
@@ -183,21 +209,107 @@ def _serve(settings: dict[str, str], *flags: str) -> Launch:
 
 
 @contextmanager
-def _serving(store: str) -> Iterator[Server]:
-    async def apply() -> None:
-        async with connected(port) as api:
-            await api.call("/api/sessions", session())
-
+def _launched(settings: dict[str, str], *flags: str) -> Iterator[Server]:
     port = free_port()
-    flags = (f"--port={port}", f"--plugin={_yukta_session.__name__}")
-    with settings_for(store) as settings, running(_serve(settings, *flags)) as process:
-        asyncio.run(apply())
+    plugin = f"--plugin={_yukta_session.__name__}"
+    with running(_serve(settings, f"--port={port}", plugin, *flags)) as process:
         yield Server(port, process)
 
 
-def _start_and_wait(server: Server, connections: int) -> Figures:
-    request = functools.partial(_order, "mappers")
-    return runs_over_http(server.port, connections, START_AND_WAIT, request, _only_result)
+@contextmanager
+def _serving(store: str, *flags: str) -> Iterator[Server]:
+    with settings_for(store) as settings, _launched(settings, *flags) as server:
+        asyncio.run(_call(server, "/api/sessions", session()))
+        yield server
+
+
+def _seconds_to_stop(server: Server) -> float:
+    job = Job(1)
+    server.process.terminate()
+    expect(server.process.wait(), 0)
+    return job.seconds()
+
+
+def _start_and_wait(server: Server, connections: int, workflow_id: str = "mappers") -> Figures:
+    request = functools.partial(_order, workflow_id)
+    return runs_over_http(server.port, connections, [START_AND_WAIT], request, _only_result)
+
+
+def _beside_parked_runs(folder: Path, count: int, started: int) -> Figures:
+    """One server starts the runs and stops. A second, on the same store, is measured."""
+    settings, times = {"data-dir": str(folder)}, count // started
+    with _launched(settings) as server:
+        originals = asyncio.run(_start_waiting(server, started))
+        figures = {
+            "MB after starting them": megabytes_of(server.process),
+            "seconds to stop after starting them": _seconds_to_stop(server),
+        }
+    file = folder / "yukta.db"
+    if times > 1:
+        multiply_runs(file, times)
+    expect(count_waits(file), count)
+    answered = {
+        copy_id(originals[n], 1 + n % (times - 1)) if times > 1 else originals[n]: payload(n)
+        for n in range(0, started, max(1, started // READS))
+    }
+    boot = Job(1)
+    with _launched(settings) as server:
+        expect(len(asyncio.run(_call(server, f"{APPROVALS}?limit=1"))["data"]), 1)
+        figures["seconds to ready"] = boot.seconds()
+        figures |= asyncio.run(_time_calls(server, answered))
+        figures["% of a core when idle"] = _idle_percent(server)
+        figures["MB"] = megabytes_of(server.process)
+        figures["seconds to stop"] = _seconds_to_stop(server)
+    return figures
+
+
+async def _start_waiting(server: Server, count: int) -> list[str]:
+    """Each batch is sent once the last run of the one before has reached its wait."""
+    started: list[str] = []
+    async with connected(server.port) as api:
+        await api.call("/api/sessions", session())
+        for batch in batches(count):
+            started += await _start_batch(api, "approval", batch)
+            last = f"/api/executions/{started[-1]}"
+            while not (await api.call(last))["data"]["tasks"][1]["startTime"]:  # noqa: ASYNC110
+                await asyncio.sleep(POLL_SECONDS)
+    await asyncio.sleep(PARKED_SECONDS)
+    return started
+
+
+async def _time_calls(server: Server, answered: dict[str, Payload]) -> Figures:
+    """A start follows each answer, so that as many runs wait at the end as at the beginning."""
+
+    async def read_page() -> None:
+        expect(len((await api.call(f"{APPROVALS}?limit={FEW_RUNS}"))["data"]), FEW_RUNS)
+
+    answers, starts = [], []
+    async with connected(server.port) as api:
+        page = await _median_ms(read_page)
+        for run, waiting in answered.items():
+            answers.append(await _ms(_approve(api, run)))
+            expect(await _results(api, run), [waiting])
+            starts.append(await _ms(_start(api, "approval", waiting)))
+    return {
+        "ms for a page of approvals": page,
+        "ms for an answer": statistics.median(answers),
+        "ms for a start": statistics.median(starts),
+    }
+
+
+def _idle_percent(server: Server) -> float:
+    process = psutil.Process(server.process.pid)
+    time.sleep(PARKED_SECONDS)
+    return process.cpu_percent(IDLE_SECONDS)
+
+
+async def _call(server: Server, path: str, body: object = None) -> Any:
+    async with connected(server.port) as api:
+        return await api.call(path, body)
+
+
+async def _approve(api: Connection, run: str) -> None:
+    await api.call(f"/api/executions/{run}/nodes/n1/signal?name=go&decision=approve", {})
 
 
 def _order(workflow_id: str, start: Payload) -> Payload:
@@ -209,12 +321,16 @@ async def _start(api: Connection, workflow_id: str, start: Payload) -> str:
     return str(answer["data"]["executionId"])
 
 
+async def _start_batch(api: Connection, workflow_id: str, batch: list[Payload]) -> list[str]:
+    order = {"sessionId": SESSION, "workflowId": workflow_id, "payloads": batch}
+    return list((await api.call("/api/workflow/start/batch", order))["data"]["executionIds"])
+
+
 async def _run_in_batches(api: Connection, workflow_id: str, count: int) -> list[str]:
     """Each batch is sent once the one before has ended."""
     started = []
     for batch in batches(count):
-        order = {"sessionId": SESSION, "workflowId": workflow_id, "payloads": batch}
-        started += (await api.call("/api/workflow/start/batch", order))["data"]["executionIds"]
+        started += await _start_batch(api, workflow_id, batch)
         while (await api.call(f"{HISTORY}?status=RUNNING&limit=1"))["data"]:  # noqa: ASYNC110
             await asyncio.sleep(POLL_SECONDS)
     return started
@@ -251,9 +367,10 @@ def _only_result(answer: Payload) -> Payload:
 
 
 async def _median_ms(read: Callable[[], Awaitable[None]]) -> float:
-    times = []
-    for _ in range(READS):
-        job = Job(1)
-        await read()
-        times.append(job.seconds() * 1000)
-    return statistics.median(times)
+    return statistics.median([await _ms(read()) for _ in range(READS)])
+
+
+async def _ms(call: Awaitable[object]) -> float:
+    job = Job(1)
+    await call
+    return job.seconds() * 1000

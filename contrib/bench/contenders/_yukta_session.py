@@ -35,7 +35,7 @@ WORKFLOWS: dict[str, Chain] = {
     "effects": [START, *[("BUMP", {})] * STEPS],
     "mappers": [START, *[MAPPER] * STEPS],
     "stream": [SOURCE, *[MAPPER] * STEPS],
-    "approval": [START, ("WAIT_FOR_SIGNAL", {"signal": "go"})],
+    "approval": [START, ("WAIT_FOR_SIGNAL", {"signal": "go", "timeoutSeconds": 86_400})],
 }
 
 

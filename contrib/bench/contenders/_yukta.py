@@ -124,7 +124,7 @@ async def keyed_queue(settings: Settings, count: int, slots: int) -> Figures:
         for job in Job.warm_up_then_measured(count):
             unkeyed = await seconds_for("unkeyed", job.count)
             keyed = await seconds_for("keyed", job.count)
-    return {"times as long as with no keys": keyed / unkeyed, "seconds": keyed}
+    return {"times as long as with no keys": keyed / unkeyed, "seconds with no keys": unkeyed}
 
 
 @on_trio

@@ -204,13 +204,17 @@ class Membership:
 
     async def _remove_the_silent(self, passed: float) -> None:
         earlier, self._watches = self._watches, {}
+        is_held_up = trio.current_time() - self._database.last_write > _SUSPECT_AFTER * self.lease
+        if is_held_up:  # What holds up this server's commits may hold up theirs.
+            passed = 0
+        if is_held_up or any(watch.silence >= self.lease for watch in earlier.values()):
+            with suppress(DBAPIError):
+                await self._database.read(self._database.backend.end_stalled_commits)
         for server in self.others:
             watch = earlier.get(server.epoch) or _Watch(server.last_commit)
             watch.silence = watch.silence + passed if watch.last_commit == server.last_commit else 0
             watch.last_commit, self._watches[server.epoch] = server.last_commit, watch
             if watch.silence >= self.lease:
-                with suppress(DBAPIError):
-                    await self._database.read(self._database.backend.end_stalled_commits)
                 self._remove(server, "was silent for the length of server.lease")
             elif await self._has_exited(server, watch):
                 self._remove(server, "has exited")

@@ -47,8 +47,6 @@ def _replays_unseen(node: LiveNode) -> bool:
         return False
     if plugin.type.takes_stream:  # A plugin may keep more in its variables than in its state.
         return plugin.type.is_built_in or not (state.settled or state.in_hand)
-    if node.in_flight and plugin.concurrency > 1 and node.plugin_state.is_in_use:
-        return False  # What was saved of it holds changes by calls that a replay makes again.
     calls = node.in_flight.values()
     return all(effect == "none" and not activity.prevents_parking for effect, activity in calls)
 

@@ -174,7 +174,7 @@ async def test_a_run_that_crashes_again_and_again_still_ends(virtual_clock, tmp_
 @pytest.mark.parametrize("mode", ["manual", "always"])
 async def test_the_other_recovery_modes_end_the_same(virtual_clock, tmp_path, mode):
     trials = await big(tmp_path, settings={"recovery.mode": mode}).everywhere(LOST)
-    continued = [len(trial.execution_ids) > 1 for trial in trials[2:]]  # Commit 1 is the start.
+    continued = [len(trial.execution_ids) > 1 for trial in trials[3:]]  # 2 is the start.
     assert continued == [mode == "manual"] * len(continued)
     assert {"post"} < doubted_nodes(trials) <= {"post", "write", "out"}
 

@@ -18,7 +18,7 @@ from tests.engine.rig import (
     work,
 )
 from tests.support.crashes import until_crash
-from tests.support.workflows import SESSION, chain, node, session, settle
+from tests.support.workflows import SESSION, chain, line, node, session, settle
 from yukta import commands
 from yukta.model import watching_fault_points
 
@@ -85,6 +85,40 @@ async def test_it_ends_as_if_it_had_stayed_in_memory(virtual_clock, data_dir, ki
             results = len(end.results) if "child" in kind else end.results
             seen.append((tasks, sorted(lines), results, len(end.calls)))
     assert seen[0] == seen[1]
+
+
+async def test_a_loop_counts_the_time_for_which_it_was_parked(virtual_clock):
+    loop = node("a", "LOOP_PREDICATE", targetPluginId="DELAY", targetConfig={"delayMs": 10_000})
+    loop["config"] |= {"exitCondition": "false", "delayInterval": "PT10S", "maxDuration": "PT55S"}
+    async with running(chain(loop)) as run:
+        await trio.sleep(5)
+        assert is_parked(run)
+        end = await run.end()
+    assert ("maxDuration" in end.error, end.time) == (True, 60)
+
+
+async def test_a_schedule_within_a_run_misses_no_tick(tmp_path, virtual_clock):
+    ticking = node("in", "SCHEDULE_TRIGGER", intervalMs=60_000, maxRuns=3)
+    async with running(line(ticking, sink()), data_dir=tmp_path) as run:
+        assert [round(call.time) for call in (await run.end()).calls] == [60, 120, 180]
+
+
+async def test_a_secret_that_was_read_before_is_still_masked(virtual_clock, monkeypatch):
+    monkeypatch.setenv("YUKTA_SECRET_TOKEN", "tk-0123456789")
+
+    @yukta.processor("READ")
+    async def read(message, options, context):
+        return len(context.secret("token"))
+
+    @yukta.processor("ECHO")
+    async def echo(message, options, context):
+        context.log("It is tk-0123456789")
+
+    workflow = chain(node("r", read), MINUTE, node("e", echo))
+    async with running(workflow, plugins=[read, echo]) as run:
+        await run.end()
+        [said] = [line for line in await run.log() if line.startswith("It is")]
+    assert "tk-" not in said
 
 
 async def test_reading_does_not_wake_it_and_a_signal_does(virtual_clock, data_dir):

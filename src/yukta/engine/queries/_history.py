@@ -267,7 +267,9 @@ class History:
         if detail.has_children:
             rows = await self._store.runs.page(RunFilter(parent_id=execution_id), _CHILDREN_SHOWN)
             snapshot = structs.replace(snapshot, children=[row.id for row in reversed(rows)])
-        if snapshot.status is Status.QUEUED or (detail.gave_slot_back and not snapshot.end_time):
+        if snapshot.status is Status.QUEUED or (
+            detail.rested_at is not None and not snapshot.end_time
+        ):
             snapshot = structs.replace(snapshot, waiting_for=await self._waiting_for(execution_id))
         return snapshot, states
 

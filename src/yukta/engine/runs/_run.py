@@ -29,6 +29,7 @@ from yukta.engine.node import (
 from yukta.expressions import Secrets, read_secret
 from yukta.graph import Graph
 from yukta.model import (
+    BadInput,
     ControlState,
     JsonObject,
     Status,
@@ -166,7 +167,6 @@ class Run:
                 await self._wait_for_slot(is_queued)
             if not self.termination.is_halted:
                 self.has_begun = True
-                self.record.detail.gave_slot_back &= self.deadlines.frozen
                 limit, option = self._deadline()
                 await (self._run_nodes_within(limit, option) if limit else self._run_nodes())
             reach("run.ending")
@@ -281,10 +281,12 @@ class Run:
             running = sorted(clock.name for clock in clocks if clock.due < math.inf)
             run.record.detail.parked = Parked(members.time_up(), running)
         admission, detail = self._environment.admission, self.record.detail
-        if self.has_begun and self.deadlines.frozen and not detail.gave_slot_back:
+        settled = sum(state.settled for state in self.record.states.values())
+        # One that was woken only to be paused has no more need of a slot than it had before.
+        if self.has_begun and self.deadlines.frozen and detail.rested_at != settled:
             admission.keep_slot(self)
         elif self.has_begun:
-            self._rests = detail.gave_slot_back = True
+            self._rests, detail.rested_at = True, settled
         self.hand_over(wake_at)
 
     def hand_over(self, wake_at: float | None = 0) -> None:
@@ -346,7 +348,6 @@ class Run:
         detail.spent = self.clock.spent if self.clock else detail.spent
         self.record.announce()
         self.spread_steering()
-        detail.gave_slot_back &= self.deadlines.frozen or not self.has_begun
 
     def spread_steering(self) -> None:
         """Have every node of this run and of those below it follow the pauses and drains."""

@@ -6,17 +6,23 @@
 import json
 import lzma
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 import pytest
 import trio
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 
 from tests.released.cases import CASES
 from tests.released.user import ENDED, User, like
 from tests.released.world import BOOTS, HELD, Call, ShiftedClock, Shop, open_engine
 from tests.support.postgres import execute
+from yukta.settings import load_settings
+from yukta.store import backend_for
+from yukta.store._schema import metadata
 
 HERE = Path(__file__).parent
 
@@ -147,6 +153,15 @@ def test_it_reads_as_the_release_showed_it(trials_of, store, name):
         if shown["row"]["status"] not in ENDED:
             shown, found = beginning_of(shown, shown), beginning_of(found, shown)
         assert like(shown, found) == shown
+
+
+@pytest.mark.parametrize("store", MANIFESTS)
+def test_the_migrations_make_the_tables_of_a_new_store(store, tmp_path, request):
+    settings = load_settings(load(store, tmp_path, request), environ={})
+    with closing(backend_for(settings)) as backend:
+        backend.open()
+        with backend.engine.connect() as connection:
+            assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
 def is_child(run):

@@ -4,8 +4,6 @@ import math
 
 import pytest
 import trio
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from sqlalchemy import insert
 from sqlalchemy.exc import IntegrityError
 
@@ -23,7 +21,7 @@ from yukta.store import (
     backend_for,
     open_store,
 )
-from yukta.store._schema import metadata, sessions
+from yukta.store._schema import sessions
 
 AWKWARD = {
     "z": "NUL \0, a line\nbreak, 𝄞 and %s",
@@ -53,11 +51,6 @@ def row(run_id, started_at=1.0, **more):
 async def lines_of(store, feed, position=0):
     await store.barrier()
     return [line async for page in feed.pages(position) for line in page.body.split(b"\n")]
-
-
-async def test_the_migrations_make_exactly_the_declared_tables(store):
-    with store.backend.engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
 async def test_a_feed_gives_back_its_lines_in_order_from_any_position(store):

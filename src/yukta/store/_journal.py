@@ -256,11 +256,7 @@ class Journal(dict[str, Feed]):
         return sum(map(_size_of, self.values()))
 
 
-async def load_journals(database: Database, run_ids: Collection[str]) -> dict[str, Journal]:
-    """Where each feed of these runs starts and ends, and its state.
-
-    Small journals are read whole in one more query, since a boot may bring back many thousands.
-    """
+def _extents_query() -> Executable:
     extent = (
         select(
             journal.c.run_id,
@@ -269,7 +265,7 @@ async def load_journals(database: Database, run_ids: Collection[str]) -> dict[st
             func.max(journal.c.position).label("last"),
             func.sum(_SIZE).label("size"),
         )
-        .where(journal.c.run_id.in_(run_ids))
+        .where(_OF_RUNS)
         .group_by(journal.c.run_id, journal.c.feed)
         .subquery()
     )
@@ -278,13 +274,35 @@ async def load_journals(database: Database, run_ids: Collection[str]) -> dict[st
         journal.c.feed == extent.c.feed,
         journal.c.position == extent.c.last,
     )
-    query = select(extent, journal.c["count"], journal.c.state).join_from(extent, journal, is_last)
+    return select(extent, journal.c["count"], journal.c.state).join_from(extent, journal, is_last)
+
+
+_OF_RUNS = journal.c.run_id.in_(bindparam("ids", expanding=True))
+_EXTENTS = _extents_query()
+_WHOLE = (
+    select(*journal.primary_key, journal.c["count"], journal.c.body)
+    .where(_OF_RUNS, journal.c["count"] > 0)
+    .order_by(*journal.primary_key)
+)
+
+
+async def load_journals(database: Database, run_ids: Collection[str]) -> dict[str, Journal]:
+    """Where each feed of these runs starts and ends, and its state.
+
+    Small journals are read whole in one more query, since many runs may be woken at once.
+    """
     journals = {run_id: Journal(database, run_id) for run_id in run_ids}
-    for run_id, name, first, last, size, count, state in await database.fetch(query):
+    extents = await database.fetch(_EXTENTS, {"ids": [*run_ids]})
+    for run_id, name, first, last, size, count, state in extents:
         feed = journals[run_id][name]
         feed.start, feed.end, feed.size = first, last + count, int(size)
         feed.state = Raw(state) if state else None
-    await _preload(database, {k: v for k, v in journals.items() if v.size < _SMALL_JOURNAL})
+    small = [run_id for run_id, each in journals.items() if each.size < _SMALL_JOURNAL]
+    pages: defaultdict[Feed, list[Page]] = defaultdict(list)
+    for run_id, name, *page in await database.fetch(_WHOLE, {"ids": small}) if small else ():
+        pages[journals[run_id][name]].append(Page(*page))
+    for feed, its_pages in pages.items():
+        feed._preloaded = its_pages
     return journals
 
 
@@ -294,17 +312,3 @@ async def feed_ends(database: Database, run_ids: Collection[str], name: str) -> 
         run_id: end or 0
         for run_id, end in await database.fetch(_ENDS, {"ids": [*run_ids], "feed": name})
     }
-
-
-async def _preload(database: Database, journals: dict[str, Journal]) -> None:
-    columns = journal.c
-    query = (
-        select(columns.run_id, columns.feed, columns.position, columns["count"], columns.body)
-        .where(columns.run_id.in_(journals), columns["count"] > 0)
-        .order_by(columns.run_id, columns.feed, columns.position)
-    )
-    pages: defaultdict[Feed, list[Page]] = defaultdict(list)
-    for run_id, name, *page in await database.fetch(query):
-        pages[journals[run_id][name]].append(Page(*page))
-    for feed, its_pages in pages.items():
-        feed._preloaded = its_pages

@@ -16,8 +16,7 @@ from sqlalchemy.exc import DatabaseError
 from yukta.model import Conflict, NotFound, Unavailable
 
 from ._backend import Backend
-from ._identity import ensure_key, mark_restored
-from ._schema import metadata
+from ._identity import mark_restored
 from ._upgrade import stored_revision, upgrade
 
 FILE_NAME = "yukta.db"
@@ -186,8 +185,7 @@ class SqliteInMemory(_Sqlite):
     def open(self) -> None:
         self._connect()
         self._driver.executescript(_MEMORY_PRAGMAS)
-        self.commit(0, metadata.create_all)
-        self.commit(0, ensure_key)
+        self.commit(0, upgrade)
 
 
 def back_up(folder: Path, target: Path) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, text
 
 from yukta.model import Unavailable
 
@@ -14,9 +14,7 @@ _VERSION_TABLE = "alembic_version"
 
 def stored_revision(connection: Connection) -> str | None:
     """The store's format, or `None` for an empty one. Writes nothing."""
-    tables = {*metadata.tables, _VERSION_TABLE, "owner"}.intersection(
-        inspect(connection).get_table_names()
-    )
+    tables = {*metadata.tables, _VERSION_TABLE}.intersection(inspect(connection).get_table_names())
     if not tables:
         return None
     query = text(f"SELECT version_num FROM {_VERSION_TABLE}")
@@ -36,13 +34,22 @@ def stored_revision(connection: Connection) -> str | None:
 
 def upgrade(connection: Connection) -> None:
     """Give the store the migrations and the key that it lacks, in the caller's transaction."""
-    if stored_revision(connection) != REVISION:
+    if (revision := stored_revision(connection)) is None:
+        _create(connection)
+    elif revision != REVISION:
         _migrate(connection)
     ensure_key(connection)
 
 
+def _create(connection: Connection) -> None:
+    """What all the migrations would make. Leaving Alembic out saves a first start a tenth."""
+    metadata.create_all(connection, checkfirst=False)
+    version = Table(_VERSION_TABLE, MetaData(), Column("version_num", String(32), primary_key=True))
+    version.create(connection)
+    connection.execute(version.insert().values(version_num=REVISION))
+
+
 def _migrate(connection: Connection) -> None:
-    # Alembic is slow to import, and most boots do not need it.
     from alembic import command, config
 
     settings = config.Config(attributes={"connection": connection})

@@ -80,6 +80,7 @@ def _one_by_one(
     """The outputs, how many messages they are for, and what the next one gave if it stopped."""
     factory, options, handler = node.factory, node.plugin.options, node.plugin.handler_of_messages
     transparent, may_fail_alone = factory.is_transparent, node.vertex.policy.guards_messages
+    state = node.plugin_state if may_fail_alone else None  # It is then saved after each message.
     outputs: list[Message] = []
     done = dropped = 0
     inline = None
@@ -107,8 +108,8 @@ def _one_by_one(
                 inline = InlineResult(result)
                 break
             done += 1
-            if may_fail_alone and node.plugin_state.value:
-                node.plugin_state.snapshot(factory)
+            if state and state.value:
+                state.snapshot(factory)
             if perf_counter() > deadline:
                 break
     except BaseException as error:

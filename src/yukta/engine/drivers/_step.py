@@ -93,20 +93,19 @@ class Step(Struct, eq=False):
     async def prepare_when_allowed(self, effect: Effect) -> None:
         """Wait out a pause and the rate limit, and then `prepare`."""
         call, node = self.call, self.call.node
-        has_turn = call.has_spare_turn and self.name != MAIN
+        has_turn = not node.vertex.policy.rate_limit or (call.has_spare_turn and self.name != MAIN)
         call.has_spare_turn = self.name == MAIN
         while True:
             await call.wait_while_paused()
             if effect != "none" and node.is_ending:
                 await trio.sleep_forever()  # Before the rate limit, which other runs share.
+            if has_turn:
+                return None if effect == "none" else await self.prepare(effect)
             async with AsyncExitStack() as turn:
-                if not has_turn:
-                    with call.steppable():
-                        await turn.enter_async_context(call.rate_limit())
+                with call.steppable():
+                    await turn.enter_async_context(call.rate_limit())
                 if not (call.is_paused or (effect != "none" and node.is_ending)):
-                    if effect != "none":
-                        await self.prepare(effect)
-                    return
+                    return None if effect == "none" else await self.prepare(effect)
 
     async def prepare(self, effect: Effect) -> None:
         """Write a `once` call's intent, and wait until all that led to the call is on disk."""

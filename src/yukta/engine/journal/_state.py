@@ -15,6 +15,7 @@ InputId: TypeAlias = tuple[str, int]
 
 START: Final[InputId] = ("", 0)  # A trigger's one input.
 NO_PLUGIN_STATE: Final = Raw(b"{}")
+_FAILURE: Final = Status.FAILURE  # Looking a member up is slow.
 
 
 class Counts(Struct, frozen=True, array_like=True):
@@ -109,7 +110,7 @@ class NodeState(Struct, omit_defaults=True, rename=_STORED_KEYS):
 
     @property
     def failed_in_all(self) -> int:
-        return self.failed + (self.failed_in_hand or self.status is Status.FAILURE)
+        return self.failed + (self.failed_in_hand or self.status is _FAILURE)
 
     def counts(self) -> Counts:
         """What an ended node still had in hand counts as dropped."""

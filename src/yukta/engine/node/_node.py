@@ -66,7 +66,7 @@ class LiveNode:
         self.factory = MessageFactory.of(vertex, record.origin_of(vertex.id), run.secrets)
         for credential in vertex.credentials:
             self.factory.conceal(credential)
-        self.plugin_state = PluginState.of(state, record.states)
+        self._plugin_state: PluginState | None = None
         self.valve = Valve(
             record.detail.valves.get(vertex.id, _UNSTEERED),
             admitted=state.emitted + state.dropped if self.is_trigger else state.settled,
@@ -91,6 +91,13 @@ class LiveNode:
         if self.is_trigger and not state.is_settled(START):
             first = self.factory.blank(metadata=record.input.metadata)
             self.inbox.preload(Batch(START[0], [START[1]], Columns.of([first])))
+
+    @property
+    def plugin_state(self) -> PluginState:
+        """Made on first use, since most plugins keep none."""
+        if self._plugin_state is None:
+            self._plugin_state = PluginState.of(self.state, self.run.record.states)
+        return self._plugin_state
 
     def log(self, level: str, text: str, stream: str = "STDOUT") -> None:
         self.run.record.log(self.id, level, self.factory.mask(text), stream)
@@ -147,8 +154,8 @@ class LiveNode:
         if settled is not None:
             for last, count in settled:
                 self.state.settle(last, 0 if self.is_trigger else count, in_hand)
-            if self.plugin_state.is_in_use:
-                self.plugin_state.snapshot(self.factory)
+            if self._plugin_state is not None and self._plugin_state.is_in_use:
+                self._plugin_state.snapshot(self.factory)
         self.save()
 
     def save(self) -> None:

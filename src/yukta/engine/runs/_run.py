@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, Self, TypeAlias
 import trio
 
 from yukta.engine.drivers import run_node
-from yukta.engine.journal import Doubt, Ledger, Parked, RunRecord, Verdict
+from yukta.engine.journal import RESULTS, Doubt, Ledger, Parked, RunRecord, Verdict
 from yukta.engine.node import (
     Cause,
     ChildRequest,
@@ -133,7 +133,8 @@ class Run:
 
     def restore(self) -> None:
         """Stand where the journal says that the run stood."""
-        self.record.ending.results = None
+        if self.record.journal[RESULTS].size:  # Those are not in hand.
+            self.record.ending.results = None
         self._count_parked_time()
         if failure := self.record.detail.failure:
             self.fail(*failure)
@@ -230,7 +231,8 @@ class Run:
     def node_ended(self, node_id: str) -> None:
         if self.deadlines.frozen:
             self.spread_steering()
-        self.termination.node_ended(self.nodes[node_id], self.nodes)
+        nodes = self.nodes
+        self.termination.node_ended(nodes[node_id], nodes)
 
     def fail(self, node_id: str, cause: Verdict) -> None:
         self.termination.fail(self.nodes[node_id], cause, self.nodes)

@@ -1,5 +1,6 @@
 """The simulator's command line."""
 
+import gc
 import multiprocessing
 import random
 import sys
@@ -38,7 +39,7 @@ def main(
     first = random.randrange(10**9) if seed is None else seed
     ends = time.monotonic() + 3600 * (hours or 0)
     totals, size = Counter[str](), 1000 if hours else seeds
-    with multiprocessing.Pool(processes) as pool:
+    with multiprocessing.Pool(processes, gc.set_threshold, [50_000]) as pool:
         for start in count(first, size):
             for tried, report in pool.imap(_simulate_seed, range(start, start + size), 4):
                 totals.update(seeds=1, failures=bool(report.violations), calls=len(report.calls))

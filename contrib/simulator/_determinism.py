@@ -50,11 +50,13 @@ def run_seeded(seed: int, main: Callable[[], Awaitable[Result]]) -> Result:
 
     async def as_if_on_a_thread(work: Callable[[], Any]) -> Any:
         async def delay() -> None:
-            await trio.sleep(dice.choice(thread_delays))
+            if seconds := dice.choice(thread_delays):
+                await trio.sleep(seconds)
             if wait := thaw.get():
                 await wait()
 
         with trio.CancelScope(shield=True):
+            await trio.lowlevel.checkpoint()
             await delay()
             result = outcome.capture(work)
             await delay()

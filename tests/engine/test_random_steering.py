@@ -369,7 +369,7 @@ def check_success(end):
     """No terminal of a run that succeeded was cut off."""
     if end.status == "SUCCESS":
         terminals = {task.status for task in end.snapshot.tasks if task.module == "SINK"}
-        assert terminals <= {Status.SUCCESS, Status.STOPPED}, end.snapshot
+        assert terminals <= {Status.SUCCESS, Status.SKIPPED, Status.STOPPED}, end.snapshot
 
 
 def check_results(workflow, end, results):

@@ -131,6 +131,11 @@ async def tour(message, options, context):
     }
 
 
+@yukta.processor("SECRET_ENDING", effect="none")
+def secret_ending(message, options, context):
+    return context.secret("key")[-1]
+
+
 @yukta.processor("ASK_THEN_PAY", effect="none", question=GO)
 async def ask_then_pay(message, options, context):
     """Pays, waits for a person, and pays again."""

@@ -21,6 +21,8 @@ def placed(node_id, node_type, pool, engine=None, **config):
 class Rig:
     """Each run is of a session of its own, so tests can share a server."""
 
+    _numbers = count()  # Shared, since two servers may have one store.
+
     def __init__(self, folder, *flags, verify=True):
         self.folder = folder
         self.server = Server(
@@ -30,7 +32,6 @@ class Rig:
             env={"YUKTA_WORKERS_TOKEN": TOKEN, "YUKTA_SECRET_KEY": "hunter2-hunter2"},
             verify=verify,
         )
-        self._numbers = count()
         self._sessions = {}
 
     def __enter__(self):

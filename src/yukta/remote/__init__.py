@@ -2,13 +2,11 @@
 
 from ._frames import WORKER_PATH, Disconnected, decode_frames
 from ._pools import Pools, open_pools
-from ._slots import ConnectedWorker
 from ._stand_in import place
 from ._worker import run_worker
 
 __all__ = [
     "WORKER_PATH",
-    "ConnectedWorker",
     "Disconnected",
     "Pools",
     "decode_frames",

@@ -9,7 +9,15 @@ import trio
 
 from yukta.model import now
 
-from ._frames import MAX_MESSAGE_BYTES, Disconnected, Frame, RenewLease, decode_frames, encode_frame
+from ._frames import (
+    MAX_MESSAGE_BYTES,
+    AttemptFrame,
+    Disconnected,
+    Frame,
+    RenewLease,
+    decode_frames,
+    encode_frame,
+)
 
 _HANDSHAKE_TIMEOUT = 30.0
 _MOST_UNSENT = 8 * 2**20
@@ -50,7 +58,7 @@ class Connection:
         self._is_closed = False
         self._scope = trio.CancelScope()
 
-    def send(self, frame: Frame) -> None:
+    def send(self, frame: Frame | AttemptFrame) -> None:
         self.send_line(encode_frame(frame))
 
     def send_line(self, line: bytes) -> None:

@@ -10,6 +10,17 @@ Request        ─▶                     a secret, a sleep, a step, a stream's 
 StepEnded      ─▶                     that step's value or error
                ◀─    Reply            to the request
 AttemptEnded   ─▶
+
+A server that lends its workers to another passes an attempt's frames on, between these:
+
+lender               borrower
+Offer          ─▶                     what its workers can run, whenever that changes
+               ◀─    AcquireSlot      under the number that the attempt is to have
+SlotGranted    ─▶                     in its turn, and again after each ResumeSlot
+               ◀─    SuspendSlot, ResumeSlot
+SlotLost       ─▶                     with its worker
+               ◀─    ReleaseSlot      also of one that has not been granted
+Draining       ─▶                     it is shutting down
 """
 
 from typing import Annotated, Literal, TypeAlias
@@ -306,7 +317,47 @@ class AttemptEnded(AttemptFrame, frozen=True):
     seconds: Annotated[float, Meta(ge=0)] | None = None  # How long a pure function ran.
 
 
-Frame: TypeAlias = (Hello | Welcome | RenewLease | Draining) | (
+# Frames between two servers, which no worker sees
+
+
+class Offer(_Tagged, frozen=True):
+    workers: frozenset[tuple[frozenset[str], frozenset[str]]]  # Pools and types, as in `Hello`.
+
+
+class SlotFrame(_Tagged, frozen=True):
+    number: int
+
+
+class AcquireSlot(SlotFrame, frozen=True):
+    pool: str
+    type_name: str
+    units: int
+
+
+class SlotGranted(SlotFrame, frozen=True):
+    worker_id: str
+
+
+class SuspendSlot(SlotFrame, frozen=True):
+    pass
+
+
+class ResumeSlot(SlotFrame, frozen=True):
+    pass
+
+
+class SlotLost(SlotFrame, frozen=True):
+    why: str
+
+
+class ReleaseSlot(SlotFrame, frozen=True):
+    pass
+
+
+_BetweenServers: TypeAlias = (
+    Offer | AcquireSlot | SlotGranted | SuspendSlot | ResumeSlot | SlotLost | ReleaseSlot
+)
+Frame: TypeAlias = (Hello | Welcome | RenewLease | Draining | _BetweenServers) | (
     BeginAttempt
     | Notify
     | Request
@@ -324,7 +375,7 @@ class FrameTooLarge(BadInput):
     """One frame is larger than a transport's message may be."""
 
 
-def encode_frame(frame: Frame) -> bytes:
+def encode_frame(frame: Frame | AttemptFrame) -> bytes:
     try:
         line = encode_json(frame) + b"\n"
     except (TypeError, ValueError, RecursionError) as error:

@@ -89,6 +89,7 @@ class PlacedNode:
 
     def _reason_for_wait(self, pools: Pools) -> str:
         name = self.plugin.type.name
-        if any(worker.can_run(self.pool, name) for worker in pools.workers):
+        is_here = any(worker.can_run(self.pool, name) for worker in pools.workers)
+        if is_here or any(lender.can_run(self.pool, name) for lender in pools.borrowing.lenders):
             return "its workers are busy"
         return pools.registry.outages.get(self.pool, f"no worker there runs {name} yet")

@@ -4,26 +4,13 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from yukta.model import CallFailed, quoted
+from yukta.model import quoted
 from yukta.settings import Settings
 
 from ._connection import Connection, Transport
-from ._frames import (
-    AttemptFrame,
-    Disconnected,
-    Draining,
-    Fault,
-    Frame,
-    Hello,
-    Reply,
-    Request,
-    Welcome,
-    encode_frame,
-)
+from ._frames import AttemptFrame, Disconnected, Draining, Frame, Hello, Welcome, encode_frame
 from ._shared_settings import shared_settings
 from ._slots import ConnectedWorker, SlotAllocator
-
-_TOO_LATE = Fault.of(CallFailed("The attempt is over", retryable=False))
 
 log = logging.getLogger("yukta.remote")
 
@@ -34,6 +21,7 @@ class WorkerRegistry:
     def __init__(self, settings: Settings) -> None:
         self.allocator = SlotAllocator()
         self.outages: dict[str, str] = {}  # By pool, why its cluster supplies no workers.
+        self.on_change: Callable[[], None] = lambda: None  # A worker joins, drains or leaves.
         self._settings = settings
 
     async def serve(
@@ -43,7 +31,8 @@ class WorkerRegistry:
         on_connect: Callable[[ConnectedWorker], None] | None = None,
     ) -> None:
         """Register a worker that has said `hello`, and serve it until it disconnects."""
-        lease, worker = self._settings.workers.lease, ConnectedWorker(hello)
+        lease = self._settings.workers.lease
+        worker = ConnectedWorker(hello, is_dask_task=on_connect is not None)
         await transport.send(encode_frame(Welcome(lease, shared_settings(self._settings))))
         for earlier in [
             old for old in self.allocator.workers if old.hello.instance == hello.instance
@@ -51,6 +40,7 @@ class WorkerRegistry:
             earlier.connection.drop("it has connected anew")
         worker.connection = Connection(transport, lease, partial(self.mark_lost, worker))
         self.allocator.add(worker)
+        self.on_change()
         if on_connect is None:
             log.info("Worker %s has joined", quoted(hello.worker_id))
         else:
@@ -63,18 +53,18 @@ class WorkerRegistry:
         finally:
             # Not a loss: at a shutdown, the next boot recovers its calls.
             self.allocator.remove(worker)
+            self.on_change()
 
     def _receive(self, worker: ConnectedWorker, frames: list[Frame]) -> None:
         for frame in frames:
             if isinstance(frame, Draining):
                 worker.is_draining = True
                 self.allocator.grant_slots(worker)
-            elif not isinstance(frame, AttemptFrame):
+                self.on_change()
+            elif isinstance(frame, AttemptFrame):
+                worker.deliver(frame)
+            else:
                 raise Disconnected(f"it sent a {type(frame).__name__} out of turn")
-            elif listener := worker.listeners.get(frame.number):
-                listener(frame)
-            elif isinstance(frame, Request):  # A thread of the worker may be blocked on the reply.
-                worker.connection.send(Reply(frame.number, frame.id, fault=_TOO_LATE))
 
     def mark_lost(self, worker: ConnectedWorker, why: str) -> None:
         """Tell the worker's attempts that it is gone. Any later frame from it is ignored."""
@@ -83,7 +73,7 @@ class WorkerRegistry:
         name = quoted(worker.hello.worker_id)
         if listeners:
             log.warning("Worker %s was lost with %d attempts: %s", name, len(listeners), why)
-        elif not worker.hello.pools <= self._settings.clusters.keys():
+        elif not worker.is_dask_task:
             log.info("Worker %s has left: %s", name, why)
         for listener in listeners.values():
             listener(f"Worker {name} was lost: {why}")

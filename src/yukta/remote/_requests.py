@@ -16,7 +16,7 @@ import msgspec
 import trio
 
 from yukta.model import CallFailed, InDoubt, Json, Message, encode_json
-from yukta.plugin import Category, Context
+from yukta.plugin import Category, Context, Effect
 
 from . import _frames as frames
 from ._frames import (
@@ -161,6 +161,15 @@ class RequestDispatcher:
             caller.uses.clear()
         for tracked in list(self._by_request_id.values()):
             self.pop_request_id(tracked)
+
+    def open_calls(self) -> Iterator[tuple[Effect, float]]:
+        """The effect and the time limit of each step that the worker has been told to begin."""
+        for tracked in self._open_steps:
+            step = tracked.what
+            assert isinstance(step, frames.Step)
+            if tracked.has_begun and not tracked.step_ended.is_set():
+                limited = step if isinstance(step, frames.RunProcessor) else self._placed.plugin
+                yield self._placed.policy.effect_of(step.effect), _or_never(limited.idle_timeout)
 
     def forget_history(self) -> None:
         """Called at a cursor, since no replay will begin before it."""

@@ -6,15 +6,16 @@ the answers that the first was given, and what it yields again is left out.
 
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
-from itertools import count
 
 import trio
 from msgspec import structs
 
+from yukta.engine import shutdown_grace
 from yukta.model import BadInput, CallFailed, InDoubt, Json, Message
 from yukta.plugin import Context, Many
 
 from . import _frames as frames
+from ._borrowing import AttemptSlot
 from ._frames import (
     AttemptEnded,
     AttemptFrame,
@@ -30,21 +31,21 @@ from ._frames import (
 from ._placed_node import PlacedNode
 from ._pools import Pools
 from ._requests import RequestDispatcher, TrackedRequest
-from ._slots import ConnectedWorker, Slot
+from ._slots import Host
 
 _MOST_LOSSES = 5  # Or a message that crashes its worker would crash every worker in turn.
 _INBOX_LIMIT = 10_000
-
-_numbers = count(1)
 
 
 class ServerAttempt:
     """Call `run` once the slot is granted, and `close` however the attempt ends."""
 
-    _worker: ConnectedWorker
+    _worker: Host
     _message: Message | None
 
-    def __init__(self, placed: PlacedNode, pools: Pools, slot: Slot, context: Context) -> None:
+    def __init__(
+        self, placed: PlacedNode, pools: Pools, slot: AttemptSlot, context: Context
+    ) -> None:
         self._placed = placed
         self._pools = pools
         self._slot = slot
@@ -58,6 +59,7 @@ class ServerAttempt:
         self._cursor: Json = None
         self._emitted = 0  # Messages emitted since that cursor.
         self._repeats = 0  # How many of those the current worker has yet to yield again.
+        slot.grace = self._grace
 
     async def run(self, message: Message | None) -> Json:
         self._message, self._cursor = message, self._context.cursor
@@ -75,6 +77,21 @@ class ServerAttempt:
         finally:
             self._requests.close()
             self._slot.release()
+            del self._slot.grace  # Breaks a reference cycle.
+
+    def _grace(self, is_between_steps: bool) -> float:
+        """How long a server that relays this attempt puts off its shutdown for it."""
+        plugin, policy = self._placed.plugin, self._placed.policy
+        calls = [(plugin.effect, plugin.idle_timeout), *self._requests.open_calls()]
+        is_at_work = not (self._slot.is_suspended or is_between_steps)
+        if not self._requests.can_be_replayed:
+            calls.append(("once", 0))
+        graces = (
+            shutdown_grace(self._pools.settings, policy, effect, time_limit)
+            for effect, time_limit in calls
+            if effect == "once" or (effect == "repeatable" and is_at_work)
+        )
+        return max(graces, default=0)
 
     async def _stream(self, received: Request | AttemptEnded) -> AsyncIterator[Json]:
         while isinstance(received, Request):
@@ -102,10 +119,10 @@ class ServerAttempt:
 
     async def _begin(self) -> None:
         placed, context = self._placed, self._context
-        while self._slot.worker is None or self._slot.worker.is_gone:
+        while (host := self._slot.host) is None or host.is_gone:
             with self._requests.all_waiting():
                 await placed.acquire_slot(self._pools, self._slot, context)
-        self._worker, number = self._slot.worker, next(_numbers)
+        self._worker, number = host, host.number_for_attempt()
         begin = BeginAttempt(
             number,
             placed.digest,

@@ -6,30 +6,50 @@ from itertools import count
 
 import trio
 
-from yukta.model import now
+from yukta.model import CallFailed, now
 
 from ._connection import Connection
-from ._frames import AttemptFrame, Hello
+from ._frames import AttemptFrame, Fault, Hello, Reply, Request
 
 UNITS_PER_SLOT = 256  # Capacity is counted in fractions of a slot, so short calls can share one.
+TOO_LATE = Fault.of(CallFailed("The attempt is over", retryable=False))
+
+_numbers = count(1)
 
 
-class ConnectedWorker:
-    """A worker, as the server sees it."""
+class Host:
+    """Where an attempt runs: a worker that is connected here, or one that another server lends."""
 
     connection: Connection
 
-    def __init__(self, hello: Hello) -> None:
+    def __init__(self) -> None:
+        self.is_gone = False
+        # By attempt number. Each gets that attempt's frames, or the reason if the worker is lost.
+        self.listeners: dict[int, Callable[[AttemptFrame | str], None]] = {}
+
+    def number_for_attempt(self) -> int:
+        return next(_numbers)
+
+    def deliver(self, frame: AttemptFrame) -> None:
+        if listener := self.listeners.get(frame.number):
+            listener(frame)
+        elif isinstance(frame, Request):  # A thread of the worker may be blocked on the reply.
+            self.connection.send(Reply(frame.number, frame.id, fault=TOO_LATE))
+
+
+class ConnectedWorker(Host):
+    """A worker, as the server that it is connected to sees it."""
+
+    def __init__(self, hello: Hello, is_dask_task: bool) -> None:
+        super().__init__()
         self.hello = hello
+        self.is_dask_task = is_dask_task  # It is not lent, since each server submits its own.
         self.registered_at = now()
         self.is_draining = False
-        self.is_gone = False
         self.used_units = 0
         self.slots_granted = 0  # Since it connected; a figure that stands still means it is idle.
         self.slots: set[Slot] = set()
         self.resuming = OrderedDict[Slot, None]()  # Suspended slots that are wanted back.
-        # By attempt number. Each gets that attempt's frames, or the reason if the worker is lost.
-        self.listeners: dict[int, Callable[[AttemptFrame | str], None]] = {}
 
     @property
     def used_slots(self) -> int:
@@ -90,7 +110,7 @@ class SlotAllocator:
 class Slot:
     """One attempt's share of a worker's capacity. While suspended it stays with that worker."""
 
-    __slots__ = ("_allocator", "_key", "_units", "_units_needed", "granted", "worker")
+    __slots__ = ("_allocator", "_units", "granted", "key", "units_needed", "worker")
 
     granted: trio.Event
 
@@ -99,8 +119,8 @@ class Slot:
     ) -> None:
         self.worker: ConnectedWorker | None = None
         self._allocator = allocator
-        self._key = (pool, type_name)
-        self._units_needed = units_needed
+        self.key = (pool, type_name)
+        self.units_needed = units_needed
         self._units = 0
 
     def acquire_nowait(self) -> bool:
@@ -109,12 +129,12 @@ class Slot:
         self.release()
         self.granted = trio.Event()
         free = [
-            worker for worker in allocator.workers if worker.load < 1 and worker.can_run(*self._key)
+            worker for worker in allocator.workers if worker.load < 1 and worker.can_run(*self.key)
         ]
         if free:
             self.grant(min(free, key=lambda worker: worker.load))
         else:
-            allocator.queues[self._key][self] = next(allocator.arrivals)
+            allocator.queues[self.key][self] = next(allocator.arrivals)
             allocator.demand.unpark_all()
         return bool(free)
 
@@ -129,7 +149,7 @@ class Slot:
 
     def grant(self, worker: ConnectedWorker) -> None:
         self._dequeue()
-        self.worker, self._units = worker, self._units_needed()
+        self.worker, self._units = worker, self.units_needed()
         worker.used_units += self._units
         worker.slots_granted += 1
         worker.slots.add(self)
@@ -153,7 +173,7 @@ class Slot:
         queues = self._allocator.queues
         if self.worker is not None:
             self.worker.resuming.pop(self, None)
-        elif (queue := queues.get(self._key)) is not None:
+        elif (queue := queues.get(self.key)) is not None:
             queue.pop(self, None)
             if not queue:
-                del queues[self._key]
+                del queues[self.key]

@@ -10,10 +10,10 @@ from yukta.graph import Vertex
 from yukta.model import Json, Message
 from yukta.plugin import Category, Configured, Context, NodeType
 
+from ._borrowing import AttemptSlot
 from ._placed_node import PlacedNode
 from ._pools import open_pools
 from ._server_attempt import ServerAttempt
-from ._slots import Slot
 
 
 def place(vertex: Vertex, node_types: Iterable[NodeType]) -> Configured:
@@ -41,8 +41,8 @@ class _StandIn:
     async def room(self, context: Context) -> AsyncIterator[None]:
         placed, pools = self._placed, await context.shared(open_pools)
         pools.require(placed.pool)
-        slot = Slot(
-            pools.registry.allocator, placed.pool, placed.plugin.type.name, placed.units_needed
+        slot = AttemptSlot(
+            pools.borrowing, placed.pool, placed.plugin.type.name, placed.units_needed
         )
         attempt = self._attempts[context] = ServerAttempt(placed, pools, slot, context)
         try:

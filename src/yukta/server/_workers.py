@@ -7,7 +7,7 @@ from hypercorn.typing import ASGIReceiveCallable, ASGISendCallable
 
 from yukta.model import Forbidden, NotFound, Refusal, Unavailable
 from yukta.remote import WORKER_PATH, Disconnected, Pools, open_pools
-from yukta.service import Keyring, Service
+from yukta.service import Keyring, Service, share_workers
 from yukta.settings import Settings
 
 from ._guard import key_in
@@ -15,8 +15,8 @@ from ._guard import key_in
 
 async def open_door(service: Service) -> "WorkerDoor":
     pools = await service.engine.shared(open_pools)
-    hosts = service.workers = pools.workers
-    service.meters.worker_capacities = lambda: [host.hello.capacity for host in hosts]
+    share_workers(service, pools)
+    service.meters.worker_capacities = lambda: [worker.hello.capacity for worker in pools.workers]
     return WorkerDoor(service, pools)
 
 

@@ -83,7 +83,7 @@ from ._versions import (
     roll_back,
 )
 from ._wait_scope import WaitScope
-from ._workers import list_workers
+from ._workers import list_workers, share_workers
 from ._workflows import Validation, get_graph, get_workflow, list_workflows, validate_workflow
 
 __all__ = [
@@ -176,6 +176,7 @@ __all__ = [
     "roll_back",
     "send_command",
     "set_limits",
+    "share_workers",
     "start_batch",
     "start_run",
     "stop_workflow",

@@ -1,6 +1,5 @@
 """What operations work on, and for whom."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import trio
@@ -17,7 +16,7 @@ from ._tallies import Tallies
 from ._wait_scope import WaitScope
 
 if TYPE_CHECKING:
-    from yukta.remote import ConnectedWorker
+    from yukta.remote import Pools
 
 
 class Service:
@@ -30,7 +29,7 @@ class Service:
         self.supervision = supervision
         self.meters = meters
         self.schedules = schedules
-        self.workers: Sequence[ConnectedWorker] = ()
+        self.pools: Pools | None = None
         self.started_at = now()
         self.events = RecentEvents(supervision, nursery)
         self.tallies = Tallies(supervision)
@@ -40,7 +39,10 @@ class Service:
     async def wind_down(self) -> None:
         """End the streams, let calls in flight land, and then answer those who still wait."""
         self.following.cancel()
-        await self.engine.wind_down()
+        async with trio.open_nursery() as nursery:
+            if self.pools is not None:
+                nursery.start_soon(self.pools.wind_down)
+            await self.engine.wind_down()
         self.waiting.cancel()
 
 

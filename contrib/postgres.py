@@ -15,23 +15,28 @@ from typing import Any, Literal, TypeAlias
 # "smart" waits for clients to leave, "fast" disconnects them, and "immediate" is a crash.
 StopMode: TypeAlias = Literal["smart", "fast", "immediate"]
 
+LOOPBACK = "127.0.0.1"
+
 
 class PostgresMissing(RuntimeError):
     """The machine has no PostgreSQL server to start."""
 
 
 class PostgresServer:
-    """One server on loopback, with the default durability. It keeps its port across restarts."""
+    """One server on `host`, with the default durability. It keeps its port across restarts."""
 
-    def __init__(self, binaries: Path, folder: Path) -> None:
+    def __init__(self, binaries: Path, folder: Path, host: str = LOOPBACK) -> None:
+        self.host = host
         self.port = free_port()
         self.url = self._url_of("postgres")
         self._binaries = binaries
         self._folder = folder
         self._log = folder / "server.log"
         self._database_numbers = itertools.count(1)
-        self._owner = _hand_over(folder)
+        self._owner = hand_over(folder)
         self._run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync")
+        if host != LOOPBACK:
+            (folder / "data" / "pg_hba.conf").write_text("host all all samenet trust\n")
 
     @property
     def running(self) -> bool:
@@ -45,7 +50,7 @@ class PostgresServer:
 
     def start(self) -> None:
         """Return once the server takes connections."""
-        options = f"-h 127.0.0.1 -p {self.port} -c unix_socket_directories="
+        options = f"-h {self.host} -p {self.port} -c unix_socket_directories="
         self._run("pg_ctl", "start", f"--log={self._log}", f"--options={options}")
 
     def stop(self, mode: StopMode = "fast") -> None:
@@ -56,7 +61,7 @@ class PostgresServer:
         self.start()
 
     def _url_of(self, database: str) -> str:
-        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+        return f"postgresql://postgres@{self.host}:{self.port}/{database}"
 
     def _run(self, program: str, *arguments: str) -> None:
         finished = subprocess.run(
@@ -74,11 +79,11 @@ class PostgresServer:
 
 
 @contextmanager
-def postgres_server() -> Iterator[PostgresServer]:
+def postgres_server(host: str = LOOPBACK) -> Iterator[PostgresServer]:
     """A running server that is gone, with its data, after the block. Raises `PostgresMissing`."""
     binaries = find_binaries()
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
-        server = PostgresServer(binaries, Path(folder))
+        server = PostgresServer(binaries, Path(folder), host)
         try:
             server.start()
             yield server
@@ -104,7 +109,7 @@ def find_binaries() -> Path:
     return Path(initdb).resolve().parent
 
 
-def _hand_over(folder: Path) -> dict[str, Any]:
+def hand_over(folder: Path) -> dict[str, Any]:
     """PostgreSQL refuses to run as root: give `folder` to another user, and say how to be them."""
     if os.geteuid() != 0:
         return {}

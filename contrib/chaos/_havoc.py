@@ -4,7 +4,6 @@ import random
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from signal import SIGINT, SIGKILL, SIGTERM, Signals
 
@@ -12,39 +11,14 @@ from contrib.postgres import PostgresServer
 from tests.support.http_mock import HttpMock
 from tests.support.server import Server
 
-from ._customers import Address, Customer
+from ._customers import Address, Customer, faults_of
+from ._report import Report
 from ._shop import CALLS_PER_ORDER, Shop, orders
 
-_KINDS = ("lost", "stuck", "wrong", "POSTs that arrived twice", "harmed by a graceful stop")
 _DATABASE_RESTART_EVERY = 11
 _BOOT_SIGNAL_EVERY = 5
 _ABORTED_RUNS_READ = 200
 _LONGEST_SILENCE = 60.0
-_FAULTS_SHOWN = 5
-
-
-@dataclass
-class Report:
-    """What was done, and each broken promise by its kind."""
-
-    figures: dict[str, int]
-    faults: dict[str, list[str]]
-
-    @property
-    def failures(self) -> list[str]:
-        found = [fault for faults in self.faults.values() for fault in faults[:_FAULTS_SHOWN]]
-        kills = self.figures["SIGKILL under load"]
-        least = {"runs finished": kills, "runs interrupted": kills, "calls in doubt": kills / 4}
-        return found + [
-            f"Too few {name} to mean anything: {self.figures[name]}"
-            for name, needed in least.items()
-            if self.figures[name] < needed
-        ]
-
-    def __str__(self) -> str:
-        counts = self.figures | {kind: len(faults) for kind, faults in self.faults.items()}
-        lines = [f"{value:>8,}  {name}" for name, value in counts.items()]
-        return "\n".join([*lines, *self.failures, "FAILED" if self.failures else "PASSED"])
 
 
 def wreak_havoc(
@@ -158,10 +132,7 @@ def _reckon(
 ) -> Report:
     placed = [order for customer in customers for order in customer.orders]
     outcomes = Counter(outcome for order in placed for outcome in order.outcomes.values())
-    faults = {kind: [f for customer in customers for f in customer.faults[kind]] for kind in _KINDS}
-    finished = sum(order.is_done for order in placed)
-    if unaccounted := len(placed) - finished - sum(map(len, faults.values())):
-        faults["wrong"].append(f"{unaccounted} orders got an answer that made no sense")
+    faults = faults_of(customers)
     if killer.blows["SIGKILL under load"] < kills:
         faults["stuck"].append(f"No call was made for {_LONGEST_SILENCE:g} s")
     faults["stuck"] += [f"Run {run} never ended" for run in left]
@@ -170,7 +141,7 @@ def _reckon(
     figures = {
         **dict(sorted(killer.blows.items())),
         "runs accepted": sum(bool(order.runs) for order in placed),
-        "runs finished": finished,
+        "runs finished": sum(order.is_done for order in placed),
         "runs interrupted": sum(order.was_interrupted for order in placed),
         "recoveries and retries": sum(len(order.runs[1:]) for order in placed),
         "POSTs": shop.writes.total(),
@@ -181,4 +152,5 @@ def _reckon(
         "GETs": shop.reads.total(),
         "GETs repeated": shop.reads.total() - len(shop.reads),
     }
-    return Report(figures, faults)
+    least = {"runs finished": kills, "runs interrupted": kills, "calls in doubt": kills / 4}
+    return Report(figures, faults, least)

@@ -46,7 +46,8 @@ class Answer:
 
 
 class HttpMock:
-    def __init__(self):
+    def __init__(self, host="127.0.0.1"):
+        self.host = host
         self.requests = []
         self._scripts = {}
         self._changed = threading.Condition()
@@ -67,7 +68,7 @@ class HttpMock:
         return self._server.server_port
 
     def url(self, path="/"):
-        return f"http://127.0.0.1:{self.port}{path}"
+        return f"http://{self.host}:{self.port}{path}"
 
     def on(self, path, *answers):
         """Answer in this order and then repeat the last. A function makes one from the request.
@@ -94,7 +95,7 @@ class HttpMock:
 
     def drain(self):
         """Once every caller is gone, wait until what they had sent has been read and answered."""
-        with socket.create_connection(("127.0.0.1", self.port), timeout=30) as last:
+        with socket.create_connection((self.host, self.port), timeout=30) as last:
             last.shutdown(socket.SHUT_WR)
             last.recv(1)  # Connections are accepted in order, so all earlier ones now have been.
         self._server.wait_until_idle()
@@ -119,7 +120,7 @@ class _Server(ThreadingHTTPServer):
         self.mock = mock
         self._connections = set()
         self._closed_one = threading.Condition()
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__((mock.host, 0), _Handler)
 
     def process_request(self, request, client_address):
         self._connections.add(request)

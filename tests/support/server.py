@@ -77,6 +77,7 @@ class Server:
         self.folder = Path(folder)
         self.flags = [*flags, *(f"--plugin={plugin}" for plugin in plugins)]
         self.env = env or {}
+        self.prefix = []  # A command that runs the server in its own place, as `nice` does.
         self.process = self.url = self.client = None
         self._headers = {"authorization": f"Bearer {key}"} if key else {}
         self._verify = verify
@@ -99,7 +100,7 @@ class Server:
         command = ["-m", "yukta", "serve", "--port=0", f"--data-dir={self.folder / 'data'}"]
         with (self.folder / "server.log").open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, *command, *self.flags],
+                [*self.prefix, sys.executable, *command, *self.flags],
                 env={**inherited, "PYTHONPATH": str(ROOT), **self.env},
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,

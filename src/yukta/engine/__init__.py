@@ -29,7 +29,7 @@ from yukta.engine.queries import (
     Task,
     node_metadata,
 )
-from yukta.engine.runs import Limits
+from yukta.engine.runs import Limits, shutdown_grace
 
 from ._engine import MOST_IN_A_BATCH, Engine, running_engine
 
@@ -70,6 +70,7 @@ __all__ = [
     "invoke_step",
     "node_metadata",
     "running_engine",
+    "shutdown_grace",
     "unroll",
     "unwrap_group",
 ]

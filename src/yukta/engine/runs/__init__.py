@@ -3,7 +3,7 @@
 from ._admission import Admission
 from ._allocation import Limits
 from ._directory import Directory
-from ._launcher import Launcher
+from ._launcher import Launcher, shutdown_grace
 from ._parker import Parker
 from ._run import Environment, Run, RunDirectory
 
@@ -16,4 +16,5 @@ __all__ = [
     "Parker",
     "Run",
     "RunDirectory",
+    "shutdown_grace",
 ]

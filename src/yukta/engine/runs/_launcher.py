@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import trio
 
 from yukta.engine.journal import INPUT, Input, Ledger, RunDetail, RunRecord
-from yukta.engine.node import Activity, LiveNode
-from yukta.graph import Graph
+from yukta.graph import Graph, Policy
 from yukta.model import Status, encode_json, now
 from yukta.plugin import Effect
+from yukta.settings import Settings
 from yukta.store import RunRow
 
 from ._parker import Parker
@@ -123,9 +123,9 @@ class Launcher:
 
     def _grace(self, root: Run) -> float:
         """How long a shutdown waits for the calls that a tree now has in flight."""
-        chosen = self._services.settings.execution.shutdown_timeout
+        settings = self._services.settings
         graces = (
-            chosen if chosen is not None else _own_grace(node, effect, activity)
+            shutdown_grace(settings, node.vertex.policy, effect, activity.time_limit)
             for run in (root.family() if root.has_begun else ())
             for node in run.nodes.values()
             for effect, activity in node.in_flight.values()
@@ -134,9 +134,11 @@ class Launcher:
         return max(graces, default=0)
 
 
-def _own_grace(node: LiveNode, effect: Effect, activity: Activity) -> float:
+def shutdown_grace(settings: Settings, policy: Policy, effect: Effect, time_limit: float) -> float:
     """Cutting off a `once` call aborts its run, so it gets as long as it would have got anyway."""
+    if (chosen := settings.execution.shutdown_timeout) is not None:
+        return chosen
     if effect != "once":
         return _USUAL_GRACE
-    element_timeout = (node.vertex.policy.element_timeout_ms or 0) / 1000
-    return max(_USUAL_GRACE, element_timeout, min(activity.time_limit, _LONGEST_GRACE))
+    element_timeout = (policy.element_timeout_ms or 0) / 1000
+    return max(_USUAL_GRACE, element_timeout, min(time_limit, _LONGEST_GRACE))

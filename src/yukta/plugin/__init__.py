@@ -24,7 +24,6 @@ from ._signals import Question, Signal
 from ._stream import Stream
 from ._structure import problems_in, structure_options
 from ._threads import awaiting_thread, in_thread, threads_are_busy
-from ._uptime import open_uptime_clock
 
 __all__ = [
     "COMMON_KEYS",
@@ -57,7 +56,6 @@ __all__ = [
     "describe_options",
     "in_thread",
     "open_rate_limiter",
-    "open_uptime_clock",
     "option",
     "options_schema",
     "problems_in",

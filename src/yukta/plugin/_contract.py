@@ -102,6 +102,12 @@ class Context(Protocol):
     def heartbeat(self) -> None:
         """Say that long, silent work is still alive. It restarts the idle clock."""
 
+    def running_time(self) -> float:
+        """A clock in seconds that stops for a pause and for downtime, but not for parking.
+
+        On a worker it starts anew with each attempt.
+        """
+
     def count(self, meter: str, amount: float, **labels: str) -> None:
         """Add to one of the server's counters. Keep the labels' values few."""
 

@@ -1,5 +1,6 @@
 """One attempt's conversation with the server, on a worker: its requests and its cancellation."""
 
+import time
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
@@ -41,6 +42,7 @@ class AttemptChannel:
     def __init__(self, server: ServerProxy, begin: BeginAttempt) -> None:
         self.server = server
         self.begin = begin
+        self.began = time.monotonic()
         self.handler_scope = trio.CancelScope()
         self.cleanup_scopes: set[trio.CancelScope] = set()
         self.is_killed = False

@@ -1,5 +1,6 @@
 """A worker's side of `yukta.Context`. All that is recorded or shared is left to the server."""
 
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from functools import partial
@@ -96,6 +97,9 @@ class RemoteContext:
 
     def report_doubt(self, reason: str) -> None:
         self._notify(frames.ReportDoubt(reason))
+
+    def running_time(self) -> float:
+        return time.monotonic() - self._channel.began
 
     def heartbeat(self) -> None:
         if not trio.lowlevel.in_trio_run():

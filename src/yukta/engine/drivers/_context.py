@@ -128,6 +128,10 @@ class NodeContext(Struct, eq=False):
     def heartbeat(self) -> None:
         _on_the_loop(self._beat)
 
+    def running_time(self) -> float:
+        state = self.node.state
+        return (state.paused_since or self.node.services.store.members.time_up()) - state.paused_for
+
     def count(self, meter: str, amount: float, **labels: str) -> None:
         if not self._is_muted:
             _on_the_loop(self._count, (meter, tuple(sorted(labels.items()))), amount)

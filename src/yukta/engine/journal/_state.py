@@ -80,6 +80,8 @@ class NodeState(Struct, omit_defaults=True, rename=_STORED_KEYS):
 
     spent: float = 0.0  # Seconds used of its deadline.
     run_spent: float = 0.0  # Seconds used of the run's deadline.
+    paused_since: float | None = None  # These two leave out downtime.
+    paused_for: float = 0.0
 
     @property
     def has_ended(self) -> bool:

@@ -238,11 +238,20 @@ class LiveNode:
     def follow_steering(self) -> None:
         """Act on how the node and its run are now steered."""
         self.clocks.freeze((self.run.is_paused or self.valve.state.paused) and not self.is_draining)
+        self._time_pauses()
         for wait in self.waits.values():
             wait.follow_pause(self.clocks.frozen)
         if self.is_draining:
             self.abandon_waits()
         self.notify()
+
+    def _time_pauses(self) -> None:
+        state, since = self.state, self.state.paused_since
+        if state.status is Status.RUNNING and self.clocks.frozen != (since is not None):
+            time = self.services.store.members.time_up()
+            state.paused_since = time if self.clocks.frozen else None
+            state.paused_for += 0 if since is None else time - since
+            self.save()
 
     def step(self, count: int) -> None:
         self.valve_to_change()

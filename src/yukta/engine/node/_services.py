@@ -8,7 +8,7 @@ import trio
 from cachetools import LRUCache
 
 from yukta.model import now
-from yukta.plugin import RateLimiter, open_rate_limiter, open_uptime_clock
+from yukta.plugin import RateLimiter, open_rate_limiter
 from yukta.settings import Settings
 from yukta.store import Store
 
@@ -43,7 +43,6 @@ class Services:
         self.threads = trio.CapacityLimiter(_PLUGIN_THREADS)
         self.rate_limiter = RateLimiter(self._wait_for_turn if store.backend.is_shared else None)
         shared.provide(open_rate_limiter, self.rate_limiter)
-        shared.provide(open_uptime_clock, store.members.time_up)
         self.updater = DeadlineUpdater()
         self.spare_channels = deque[Channel](maxlen=_SPARE_CHANNELS)
         self.retries = Counter[str]()  # By node type.

@@ -4,7 +4,7 @@ After a crash a loop starts over, and is handed the record of each round that ha
 then decide as it did before, so its time and the verdicts of its condition are recorded too.
 """
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from datetime import timedelta
 from functools import partial
 from typing import Literal
@@ -22,7 +22,6 @@ from yukta.plugin import (
     OptionError,
     Output,
     Site,
-    open_uptime_clock,
     option,
     problems_in,
     processor,
@@ -75,8 +74,6 @@ def _prepare(options: LoopOptions, site: Site) -> LoopOptions:
 class _Loop:
     """One message's rounds. Iterating gives the outputs of each that succeeds."""
 
-    _clock: Callable[[], float]
-
     def __init__(self, message: Message, options: LoopOptions, context: Context) -> None:
         self.latest = Output(message.payload)  # All that the rounds have done to the message.
         self._first, self._options, self._context = message, options, context
@@ -95,7 +92,6 @@ class _Loop:
 
     async def __anext__(self) -> list[Output]:
         if not self._rounds:
-            self._clock = await self._context.shared(open_uptime_clock)
             self._count_from(await self._context.step("begin", self._new_mark, effect="none"))
         while not self._is_done and await self._may_begin():
             self._rounds += 1
@@ -155,8 +151,8 @@ class _Loop:
         return [_compose(self.latest, output) for output in outputs]
 
     async def _note_progress(self, condition: Expression | None) -> bool:
-        """Record the time spent, and whether `condition` holds. A pause is spent in this step."""
-        elapsed = self._elapsed + self._clock() - self._mark
+        """Record the time spent, and whether `condition` holds."""
+        elapsed = self._elapsed + self._context.running_time() - self._mark
 
         async def progress(context: Context) -> list[Json]:
             holds = condition is not None and self._holds(condition, elapsed)
@@ -167,12 +163,12 @@ class _Loop:
         return bool(holds)
 
     def _new_mark(self, context: Context) -> list[Json]:
-        return [context.execution_id, context.attempt, self._clock()]
+        return [context.execution_id, context.attempt, self._context.running_time()]
 
     def _count_from(self, recorded: list[Json]) -> None:
         """The time since that mark counts, unless it was spent waiting for a retry."""
         fresh = self._new_mark(self._context)
-        self._mark = (recorded if recorded[:2] == fresh[:2] else fresh)[2]
+        self._mark = min(recorded[2], fresh[2]) if recorded[:2] == fresh[:2] else fresh[2]
 
     def _holds(self, condition: Expression, elapsed: float) -> bool:
         variables = {"iterationCount": self._rounds, "elapsedTimeMs": round(elapsed * 1000)}

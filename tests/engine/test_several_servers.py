@@ -1,5 +1,6 @@
 """Two engines on one store, each with its own connections to it and to the other."""
 
+import ssl
 from contextlib import asynccontextmanager
 from itertools import pairwise
 
@@ -66,6 +67,17 @@ async def test_a_command_goes_to_the_owner_and_its_refusal_comes_back_whole(serv
         assert (await run.end()).status == "SUCCESS"
         audit = await one.engine.store.audit.newest(1)
         assert (audit[0].actor, two.engine.live_runs()) == ("ada", [])
+
+
+async def test_only_a_server_of_the_same_store_is_answered(server):
+    async with server(chain()) as rig:
+        host, _, port = rig.engine.store.members.me.address.rpartition(":")
+        anonymous = ssl.create_default_context()
+        anonymous.check_hostname, anonymous.verify_mode = False, ssl.CERT_NONE
+        stream = trio.SSLStream(await trio.open_tcp_stream(host, int(port)), anonymous)
+        async with stream.transport_stream:
+            with pytest.raises(trio.BrokenResourceError):
+                await stream.receive_some()
 
 
 async def test_a_save_a_limit_and_a_deletion_hold_on_the_other_server_at_once(server):

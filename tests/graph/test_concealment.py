@@ -51,6 +51,7 @@ def test_the_key_is_found_inside_a_header(value):
         {"url": f"{URL}?api_key=open%20%26%22sesame"},
         {"url": f"{URL}?api_key=open+%26%22sesame"},
         {"url": "https://me:open%20%26%22sesame@a.test/"},
+        {"url": "https://open%20%26%22sesame@a.test/"},
         {"body": r'{"password": "open &\"sesame"}'},
         {"body": "<password>open &amp;&quot;sesame</password>"},
         {"body": {"login": {"password": 'open &"sesame'}}},

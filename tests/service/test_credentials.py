@@ -45,6 +45,7 @@ def read(config, **choices):
             {"headers": {"X-Api-Key": "hush", "Accept": "a"}},
             {"headers": {"X-Api-Key": "******", "Accept": "a"}},
         ),
+        ({"url": "https://hush:@a.test/x@y"}, {"url": "https://******:@a.test/x@y"}),
         ({"url": "https://me:hush@a.test/x@y"}, {"url": "https://me:******@a.test/x@y"}),
         (
             {"url": "jdbc:postgresql://a.test/db?user=me&password=hush&key=k#top"},

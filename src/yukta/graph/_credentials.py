@@ -53,6 +53,8 @@ def _run_without(characters: str) -> str:
 
 _NAME = r"([\w.-]{1,100})"
 _LOGIN = re.compile(r"://[^/?#@:\s]*:(?P<password>[^/?#\s]+)@(?P<host>[^/?#\s]*)")
+# Over HTTP, a user with no password is a token, as GitHub and Stripe take one.
+_LONE_USER = re.compile(r"(?i)https?://(?P<password>[^/?#@:\s]+):?@(?P<host>[^/?#\s]*)")
 _QUERY = _syntax("query", rf"[?&]{_NAME}=", _run_without(r"&#\s"))
 _IN_CONTENT = (
     _syntax(
@@ -153,7 +155,7 @@ def _credentials_in(text: str, syntaxes: Iterable[_Syntax]) -> list[Credential]:
     """In order, and without those that lie inside another."""
     found = [
         Credential(f"password for {login['host']}", *login.span("password"))
-        for login in _LOGIN.finditer(text)
+        for login in (*_LOGIN.finditer(text), *_LONE_USER.finditer(text))
     ]
     for syntax in syntaxes:
         found += _named_credentials(text, syntax)

@@ -4,6 +4,7 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from ipaddress import ip_address
 from typing import Protocol, TypeAlias
 from urllib.parse import urlsplit
 
@@ -17,7 +18,8 @@ from ._certificate import Contexts, load_contexts
 
 Handler: TypeAlias = Callable[[trio.abc.Stream], Awaitable[None]]
 
-_ANY_ADDRESS = ("0.0.0.0", "::", "")
+_ANY_ADDRESS = ("0.0.0.0", "::")
+_LOOPBACK = "127.0.0.1"
 _PROBE_TIMEOUT = 0.25
 _CONNECT_TIMEOUT = 3.0
 
@@ -91,35 +93,42 @@ class _Tcp:
 
 @asynccontextmanager
 async def open_network(settings: Settings) -> AsyncIterator[Network]:
-    server = settings.server
-    host = server.peer_address or server.address
-    listened_on = server.address if server.address in _ANY_ADDRESS else host
+    host, port = settings.server.peer_address or settings.server.address, settings.server.peer_port
     try:
         if host in _ANY_ADDRESS:
-            host = listened_on = await _address_toward_database(settings)
-        host = host.strip("[]")
-        found = await trio.socket.getaddrinfo(listened_on or None, 0, flags=socket.AI_PASSIVE)
-        numeric = str(found[0][4][0])
-        listeners = await trio.open_tcp_listeners(server.peer_port, host=numeric)
+            host = await _own_address(settings.database_url)
+        [(*_, (numeric, *_)), *_] = await trio.socket.getaddrinfo(host.strip("[]"), 0)
+        # Behind an address translation, the address that the others dial is not this machine's.
+        is_translated = settings.server.peer_address and settings.server.address in _ANY_ADDRESS
+        listened_on = settings.server.address if is_translated else str(numeric)
+        listeners = await trio.open_tcp_listeners(port, host=listened_on)
     except (OSError, UnicodeError) as error:
-        raise Unavailable(
-            f"Cannot listen for other servers on {listened_on}:{server.peer_port}: {error}"
-        ) from error
+        raise Unavailable(f"Cannot listen for other servers on {host}:{port}: {error}") from error
     try:
-        yield _Tcp(listeners, numeric if host == listened_on else host)
+        yield _Tcp(listeners, str(numeric))
     finally:
         for listener in listeners:
             listener.socket.close()
 
 
-async def _address_toward_database(settings: Settings) -> str:
-    host = urlsplit((settings.database_url or "").removeprefix("jdbc:")).hostname or "localhost"
-    with suppress(OSError):  # The database may not be there yet.
+async def _own_address(database_url: str | None) -> str:
+    """The one on the way to the database or, if that is here, the first but for loopback."""
+    if database_url is None:
+        return _LOOPBACK
+    host = urlsplit(database_url.removeprefix("jdbc:")).hostname or _LOOPBACK
+    with suppress(OSError):  # The database's name may not be known yet.
         family, *_, place = (await trio.socket.getaddrinfo(host, 5432))[0]
         with trio.socket.socket(family, socket.SOCK_DGRAM) as unused:
             await unused.connect(place)  # It picks a route, and sends nothing.
-            return str(unused.getsockname()[0])
-    return socket.gethostname()
+            if not ip_address(own := unused.getsockname()[0]).is_loopback:
+                return str(own)
+    import psutil
+
+    found = (each for interface in psutil.net_if_addrs().values() for each in interface)
+    addresses = (each.address for each in found if each.family is socket.AF_INET)
+    return next(
+        (address for address in addresses if not ip_address(address).is_loopback), _LOOPBACK
+    )
 
 
 async def _accept(

@@ -158,6 +158,8 @@ class Starter:
         """Admit and launch new runs, and wait until they are stored. None makes a call before."""
         admission, continued, skipped = self._admission, request.continues, []
         executions = [Execution(self._directory, run.id, is_new=True) for run in runs]
+        for run in runs:
+            run.is_starting = True
         if admission.applies_to(runs):
             skipped = await self._let_in(runs, request)
         else:
@@ -182,10 +184,11 @@ class Starter:
             if continued is not None:
                 continued.take_back_from(runs[0].record)
             for run in runs:
-                run.record.row.idempotency_key = run.record.detail.continued_from = None
-                run.record.save()
-                run.halt(Verdict(Status.CANCELLED, "The start was refused: the store was away"))
+                run.withdraw()
             raise
+        finally:
+            for run in runs:
+                run.is_starting = False
         return executions
 
     async def _let_in(self, runs: Sequence[Run], request: StartRequest) -> list[Run]:

@@ -108,6 +108,7 @@ class NodeContext(Struct, eq=False):
         self.conceal(value := read_secret(name))
         if name not in (read := self.node.run.record.detail.secrets.setdefault(self.node_id, [])):
             read.append(name)
+            _on_the_loop(self.node.run.record.save)
         return value
 
     def conceal(self, value: str) -> None:

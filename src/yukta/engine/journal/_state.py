@@ -216,4 +216,5 @@ class RunDetail(Struct, omit_defaults=True):
     rested_at: int | None = None  # How many inputs it had settled when it last gave its slot back.
     hold_reasons: list[str] = []  # Whoever loads the run finds them out anew.
     secrets: dict[str, list[str]] = {}  # By node, the names of those that it has read.
+    is_withdrawn: bool = False  # Its start was refused, and then stored after all.
     refused_by: list[int] = []  # The epochs of servers that could not load it.

@@ -73,6 +73,7 @@ def _new_detail(plan: Plan, repair: Repair, execution_id: str) -> RunDetail:
     if plan.is_recovery:
         detail = structs.replace(old, valves=valves, parent_id=None, has_children=False)
         detail.error = detail.dismissal = detail.outcome = detail.parked = None
+        detail.is_withdrawn = False
         detail.clocks, detail.refused_by, detail.hold_reasons = {}, [], []
     else:
         detail = RunDetail(

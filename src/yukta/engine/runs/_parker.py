@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 import trio
 
 from yukta.engine.node import Services
-from yukta.model import Status, now, reach
+from yukta.model import now, reach
 
 from ._admission import Admission
 from ._idleness import idle_until
@@ -60,9 +60,7 @@ class Parker:
                 del self._pins[root_id]
 
     def may_leave(self, root: Run) -> bool:
-        return not (
-            root.is_leaving or root.id in self._pins or root.record.row.status is Status.PENDING
-        )
+        return not (root.is_leaving or root.id in self._pins or root.is_starting)
 
     @trio.lowlevel.enable_ki_protection
     async def park_forever(self) -> NoReturn:

@@ -45,6 +45,7 @@ from ._termination import Termination
 
 _CLEANUP_TIME = 5.0
 _QUEUE_TIMEOUT = "yukta.execution.queue-timeout"
+_WITHDRAWN = Verdict(Status.CANCELLED, "The start was refused: the store was away")
 _BY_FORCE = list(StopMode)
 
 
@@ -85,6 +86,7 @@ class Run:
         self.secrets: Secrets = parent.secrets if parent else Secrets()
         self.has_slot = trio.Event()
         self.has_ticket = False
+        self.is_starting = False  # Its start may yet be refused, so it stays in this process.
         self.has_begun = False  # Its nodes have tasks.
         self.task: trio.lowlevel.Task | None = None
         self.is_leaving = False
@@ -136,6 +138,8 @@ class Run:
         if self.record.journal[RESULTS].size:  # Those are not in hand.
             self.record.ending.results = None
         self._count_parked_time()
+        if self.record.detail.is_withdrawn:
+            self.halt(_WITHDRAWN)
         if failure := self.record.detail.failure:
             self.fail(*failure)
         for node in self.nodes.values():
@@ -239,6 +243,13 @@ class Run:
 
     def halt(self, verdict: Verdict) -> None:
         self.termination.halt(verdict)
+
+    def withdraw(self) -> None:
+        """Its caller was refused, and may start another in its place. So it must never act."""
+        row, detail = self.record.row, self.record.detail
+        row.idempotency_key, detail.continued_from, detail.is_withdrawn = None, None, True
+        self.record.save()
+        self.halt(_WITHDRAWN)
 
     def finish(self) -> None:
         for child in list(self.children.values()):  # Restored at boot, and never reached again.

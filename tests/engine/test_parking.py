@@ -231,6 +231,19 @@ async def test_a_waiting_run_gives_its_slot_back_and_gets_the_next_free_one(virt
     ]
 
 
+async def test_no_timeout_counts_the_wait_to_get_a_slot_back(virtual_clock):
+    workflows = {"busy": chain(work(seconds=25)), "brief": chain(approval(timeoutSeconds=8))}
+    async with rigged(chain(approval(), timeoutSeconds=10), settings=ONE_SLOT, **workflows) as rig:
+        answered, expiring = await rig.start(), await rig.start(workflow_id="brief")
+        await rig.start(workflow_id="busy")
+        await trio.sleep(1)
+        await answered.send(APPROVE)
+        await expiring.send(commands.ResumeWorkflow())
+        await trio.sleep(10)
+        assert await answered.waits() == []
+        assert [(await run.end()).status for run in (answered, expiring)] == ["SUCCESS", "FAILURE"]
+
+
 async def test_a_paused_run_keeps_only_a_slot_that_it_had(virtual_clock):
     async with rigged(chain(approval()), busy=chain(work(seconds=1), work("b"))) as rig:
         waiting, busy = await rig.start(), await rig.start(workflow_id="busy")
@@ -266,6 +279,16 @@ async def test_it_keeps_its_key_and_each_key_has_a_queue_of_its_own(virtual_cloc
         )
         await first.send(APPROVE)
         assert (await second.look()).status == "RUNNING"
+
+
+async def test_an_edited_limit_holds_for_the_runs_that_wait(virtual_clock):
+    async with rigged(keyed(approval())) as rig:
+        runs = [await rig.start(of("a")) for _ in range(4)]
+        await rig.apply(keyed(approval(), limit=3))
+        await rig.apply(keyed(approval(), limit=1))
+        await runs[0].send(APPROVE)
+        statuses = [(await run.look(after=5)).status for run in runs]
+    assert statuses == ["SUCCESS", "RUNNING", "RUNNING", "QUEUED"]
 
 
 @pytest.mark.parametrize("command", [commands.Recover("done"), commands.Dismiss()], ids=str)

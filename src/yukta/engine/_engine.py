@@ -70,6 +70,7 @@ class Engine:
         self._nursery = nursery
         self._directory = directory = Directory[Run](services, self._recorder, self.catalogue)
         self._admission = admission = Admission(services, directory.live)
+        self.catalogue.hooks.append(admission.following)
         self._parker = parker = Parker(services, admission)
         environment = Environment(services, directory, admission, parker, self._run_child)
         self._launcher = launcher = Launcher(environment, parker, nursery)

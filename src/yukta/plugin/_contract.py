@@ -103,7 +103,7 @@ class Context(Protocol):
         """Say that long, silent work is still alive. It restarts the idle clock."""
 
     def running_time(self) -> float:
-        """A clock in seconds that stops for a pause and for downtime, but not for parking.
+        """A clock in seconds that stops for a pause, a queue and downtime, but not for parking.
 
         On a worker it starts anew with each attempt.
         """

@@ -56,6 +56,7 @@ class Database:
         self.failed_commits = 0
         self.pending = Commit(1)
         self._taken = Commit(0)
+        self._last: Commit | None = None
         self._bytes_taken = 0
         self.newest: Commit | None = None  # The last commit that was given any change.
         self._failure: str | None = None
@@ -100,6 +101,11 @@ class Database:
         commit.decisions.append(decision := Decision(work, then))
         commit.wanted.set()
         return decision
+
+    def decide_last(self, work: Callable[[Connection], object]) -> None:
+        """Like `decide`, after every other decision, and no commit follows."""
+        self._last = commit = self.change(0)
+        commit.before_seal.append(lambda: commit.decisions.append(Decision(work, None)))
 
     async def decided(self, work: Callable[[Connection], Result]) -> Result:
         """Like `decide`, and wait for the result as `confirm` does."""
@@ -215,7 +221,7 @@ class Database:
                 commit.abandon()
 
     async def _write_as_filled(self) -> None:
-        while True:
+        while self._taken is not self._last:
             await self.pending.filled.wait()
             if not self.pending.wanted.is_set():
                 with trio.move_on_after(_LINGER):

@@ -142,7 +142,7 @@ class Membership:
         self.has_left = True
         if self.me.is_ready:
             self.note_uptime()
-        self._database.decide(partial(_servers.remove, epoch=self.me.epoch, reason=None))
+        self._database.decide_last(partial(_servers.remove, epoch=self.me.epoch, reason=None))
 
     async def announce(self, topic: str, subject: str = "") -> None:
         """Add a notice to the pending commit, and wait until every server has acted on it."""

@@ -98,7 +98,7 @@ async def open_store(
             with writing:
                 await store.write_forever()
         except Unavailable:
-            if not store.members.has_left:  # Then the fence is expected to refuse it.
+            if not store.members.has_left:  # By then nothing is lost with the commit.
                 raise
         finally:
             last_write.cancel()

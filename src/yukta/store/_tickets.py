@@ -170,6 +170,14 @@ class Tickets:
         ticket.displaced_by = by
         self._connection.execute(_CHANGE, {"run": ticket.run_id, "displaced_by": by})
 
+    def set_lane_limit(self, workflow: WorkflowId, limit: int) -> list[str]:
+        """For those that wait for a key. Returns the lanes in which that changed anything."""
+        prefix = "/".join(workflow)
+        change = update(tickets).values(lane_limit=limit).returning(tickets.c.lane)
+        change = change.where(tickets.c.lane > f"{prefix}/", tickets.c.lane < f"{prefix}0")
+        change = change.where(tickets.c.stage == Stage.FOR_KEY, tickets.c.lane_limit != limit)
+        return sorted(set(self._connection.scalars(change)))
+
     def census(self, lanes: Collection[str]) -> Counter[tuple[str, int]]:
         """How many each lane has at each stage."""
         rows = self._connection.execute(_CENSUS, {"lanes": [*lanes]}) if lanes else ()

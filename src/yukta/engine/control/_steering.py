@@ -16,7 +16,6 @@ from yukta.model import (
     Invalid,
     Json,
     NotFound,
-    Status,
     StopMode,
     copy_json,
 )
@@ -79,7 +78,7 @@ def _stop(run: Run, command: commands.StopWorkflow) -> ControlState:
 
 
 def _set_priority(run: Run, command: commands.SetPriority, admission: Admission) -> None:
-    if run.record.row.status is not Status.QUEUED or run.has_slot.is_set():
+    if run.parent or run.has_slot.is_set():
         raise Invalid(f"Only a QUEUED run has a priority to change; {run.id} is not waiting")
     if abs(command.priority) >= 2**53:
         raise Invalid("The priority is too large")

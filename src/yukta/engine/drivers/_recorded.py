@@ -24,6 +24,7 @@ from yukta.engine.node import (
     DidNotHappen,
     checking_result,
     contains,
+    expire_wait,
     is_interruption,
     may_retry,
     open_wait,
@@ -175,6 +176,5 @@ async def wait_for_signal(
             wait.give_up()
         raise
     if not wait.closed.is_set():
-        wait.close(None)
-        node.log("WARN", f"The wait {note.wait_id} has expired")
+        expire_wait(node, wait)
     return wait.answer

@@ -25,7 +25,14 @@ from ._outbox import Subscriber
 from ._phase import Cause, Phase
 from ._services import Heartbeat, Series, Services
 from ._shared import Resource, SharedResources
-from ._signals import deliver_signal, give_up_waits, open_wait, reopen_waits, take_early_signal
+from ._signals import (
+    deliver_signal,
+    expire_wait,
+    give_up_waits,
+    open_wait,
+    reopen_waits,
+    take_early_signal,
+)
 from ._valve import field_reader
 
 __all__ = [
@@ -52,6 +59,7 @@ __all__ = [
     "checking_result",
     "contains",
     "deliver_signal",
+    "expire_wait",
     "explain",
     "field_reader",
     "give_up_waits",

@@ -49,6 +49,10 @@ class Host(Protocol):
         """Whether its tasks are cancelled so that it can go on later, and not to end it."""
 
     @property
+    def lacks_slot(self) -> bool:
+        """Whether its tree waits in a queue, and so its nodes have no tasks."""
+
+    @property
     def earliest_deadline(self) -> float:
         """Of its own running clocks, and those of the runs above it."""
 

@@ -247,9 +247,10 @@ class LiveNode:
 
     def _time_pauses(self) -> None:
         state, since = self.state, self.state.paused_since
-        if state.status is Status.RUNNING and self.clocks.frozen != (since is not None):
+        is_held = self.clocks.frozen or self.run.lacks_slot
+        if state.status is Status.RUNNING and is_held != (since is not None):
             time = self.services.store.members.time_up()
-            state.paused_since = time if self.clocks.frozen else None
+            state.paused_since = time if is_held else None
             state.paused_for += 0 if since is None else time - since
             self.save()
 
@@ -277,6 +278,8 @@ class LiveNode:
 
     def abandon_waits(self) -> None:
         self.abandons_waits = True
+        if self.waits and self.run.lacks_slot:
+            self._give_up_waits()
         for scope in self._abandonable:
             scope.cancel()
         self.run.drain_children_of(self.id)
@@ -357,8 +360,8 @@ class LiveNode:
 
     def end(self, verdict: Verdict) -> None:
         self.inbox.close()
-        while self.waits:  # Reopened, and never asked for again.
-            next(iter(self.waits.values())).give_up()
+        if self.waits:
+            self._give_up_waits()
         if verdict.status is Status.UPSTREAM_FAILED and not self.state.has_ended:
             self.state.lets_children_finish = not self.abandons_waits
         if verdict.status is not Status.SUCCESS or self.inbox.may_have_missed_some:
@@ -366,6 +369,11 @@ class LiveNode:
         self.run.record.end_node(self.id, self.is_terminal, verdict.status, verdict.error)
         for subscriber in self.outbox.subscribers:
             subscriber.inbox.parent_ended(verdict.status)
+
+    def _give_up_waits(self) -> None:
+        """For those that were reopened, and that no call waits on."""
+        for wait in list(self.waits.values()):
+            wait.give_up()
 
     def _move(self, cause: Cause) -> None:
         if phase := TRANSITIONS.get((self.phase, cause)):

@@ -31,9 +31,16 @@ def reopen_waits(node: LiveNode) -> None:
     """Those that its ledger shows as open."""
     for input_id, step, note in node.ledger.entries():
         if isinstance(note, WaitOpened) and not note.is_given_up:
-            open_wait(node, input_id, step, note)
-            if not node.run.was_parked:
+            wait = open_wait(node, input_id, step, note)
+            if note.left is None and note.expires_at <= now():
+                expire_wait(node, wait)
+            elif not node.run.was_parked:
                 node.run.record.list_wait(node.id, input_id, note)
+
+
+def expire_wait(node: LiveNode, wait: Wait) -> None:
+    wait.close(None)
+    node.log("WARN", f"The wait {wait.note.wait_id} has expired")
 
 
 def give_up_waits(node: LiveNode, input_id: InputId) -> None:

@@ -5,7 +5,8 @@ ticket, and costs no decision.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import NoReturn, Protocol
 
@@ -16,7 +17,7 @@ from sqlalchemy import Connection
 from yukta.engine.journal import RunRecord, Verdict
 from yukta.engine.node import Services
 from yukta.graph import Graph
-from yukta.model import Overloaded, Status, now
+from yukta.model import Overloaded, Session, Status, now
 from yukta.store import Commit, Decision, Ownership, RunRow, Stage, Ticket, Tickets
 
 from ._allocation import NO_LIMITS, Allocation, Answers, Arrival, Limits, Refused, Requests
@@ -70,6 +71,14 @@ class Admission:
         self._store.entries.put(*_LIMITS, limits)
         self._use(limits)
         await self._store.members.announce("limits")
+
+    @asynccontextmanager
+    async def following(self, session_id: str, session: Session | None) -> AsyncIterator[None]:
+        """Once the block has saved a session, its limits on keys hold for the runs that wait."""
+        yield
+        for workflow_id, workflow in session.workflows.items() if session else ():
+            if (limit := str((workflow.concurrency or {}).get("limit"))).isdecimal():
+                self._requests().lane_limits[session_id, workflow_id] = int(limit)
 
     def _use(self, limits: Limits) -> None:
         self.limits, self.is_limited = limits, limits != NO_LIMITS

@@ -53,6 +53,7 @@ class Requests(Struct):
     aborted: list[str] = []  # Likewise, and they want no slot any more.
     leaving: list[str] = []
     ranks: dict[str, float] = {}
+    lane_limits: dict[tuple[str, str], int] = {}  # Of workflows that have been saved.
     released: dict[str, float | None] = {}  # Roots that are given up, and when they are due.
     passed_on: dict[str, int] = {}
     due: list[str] = []
@@ -88,6 +89,7 @@ class Allocation:
         self._adopt(asked.adopted)
         self._rest(asked.resting, {Stage.ACTIVE})
         self._rest(asked.aborted, _KEY_HOLDERS)
+        self._set_lane_limits(asked.lane_limits)
         self._leave(asked.leaving)
         self._rerank(asked.ranks)
         ownership.release(asked.released)
@@ -119,6 +121,12 @@ class Allocation:
         found = [t for t in self._tickets.find(run_ids).values() if t.stage in stages]
         self._tickets.move([ticket for ticket in found if ticket.lane], Stage.IDLE)
         self._tickets.remove([ticket.run_id for ticket in found if not ticket.lane])
+
+    def _set_lane_limits(self, limits: dict[tuple[str, str], int]) -> None:
+        for workflow, limit in limits.items():
+            if self._tickets.count(Stage.FOR_KEY, workflow):
+                for lane in self._tickets.set_lane_limit(workflow, limit):
+                    self._hand_out_keys(lane)
 
     def _leave(self, run_ids: list[str]) -> None:
         lanes = {ticket.lane: None for ticket in self._tickets.remove(run_ids) if ticket.lane}

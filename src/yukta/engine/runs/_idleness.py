@@ -10,6 +10,7 @@ import math
 import trio
 
 from yukta.engine.node import LiveNode
+from yukta.model import now
 
 from ._run import Run
 
@@ -26,6 +27,10 @@ def idle_until(root: Run) -> float | None:
     groups = [group for run in family for group in (run.deadlines, run.callers_clocks)]
     clocks = [clock for group in (*groups, *(n.clocks for n in nodes)) for clock in group.clocks]
     timers = [time for node in nodes for time in node.timers.values()]
+    if root.open_waits and not root.has_begun:  # They expire on time, with a slot or without.
+        waits = (wait for run in family for n in run.nodes.values() for wait in n.waits.values())
+        left = [wait.note.expires_at - now() for wait in waits if wait.note.left is None]
+        timers += [trio.current_time() + seconds for seconds in left]
     return min([*timers, *(clock.due for clock in clocks)], default=math.inf)
 
 

@@ -44,7 +44,6 @@ from ._directory import Directory
 from ._termination import Termination
 
 _CLEANUP_TIME = 5.0
-_QUEUE_TIMEOUT = "yukta.execution.queue-timeout"
 _WITHDRAWN = Verdict(Status.CANCELLED, "The start was refused: the store was away")
 _BY_FORCE = list(StopMode)
 
@@ -167,9 +166,10 @@ class Run:
         retries_through_outages.set(True)
         self.task = trio.lowlevel.current_task()
         try:
-            is_queued = self.record.row.status is Status.QUEUED
-            if is_queued or not (self.parent or self.has_slot.is_set()):
-                await self._wait_for_slot(is_queued)
+            if self.record.row.status is Status.QUEUED:
+                await self._wait_in_queue()
+            elif not (self.parent or self.has_slot.is_set()):
+                await self._wait_to_resume()
             if not self.termination.is_halted:
                 self.has_begun = True
                 limit, option = self._deadline()
@@ -187,26 +187,41 @@ class Run:
             elif self.parent is None:
                 self._suspend()
 
-    async def _wait_for_slot(self, is_queued: bool) -> None:
-        """A run that has had a slot before is under its deadline, and not the queue's."""
-        detail, queue_timeout = self.record.detail, self.services.settings.execution.queue_timeout
-        limit, option = (queue_timeout, _QUEUE_TIMEOUT) if is_queued else self._deadline()
-        spent = detail.spent if is_queued else self._spent()
+    async def _wait_in_queue(self) -> None:
+        detail = self.record.detail
+        limit = self.services.settings.execution.queue_timeout or math.inf
+        with self.clock_named("run", limit, self.deadlines, detail.spent) as self.clock:
+            await self._wait_for_slot()
+        if self.termination.is_halted:
+            return
+        if self.has_slot.is_set():
+            self.clock, detail.spent = None, 0
+            self.record.move(Status.RUNNING)
+        else:
+            self._environment.admission.rejections["queue_timeout"] += 1
+            why = timeout_text("queue wait", limit, "yukta.execution.queue-timeout")
+            self.halt(Verdict(Status.TIMED_OUT, why))
+
+    async def _wait_to_resume(self) -> None:
+        """No clock counts this time. One whose deadline has passed needs no slot to time out."""
+        limit, option = self._deadline()
+        if limit and self.record.detail.clocks.get("run", 0) >= limit:
+            self.halt(Verdict(Status.TIMED_OUT, timeout_text("run deadline", limit, option)))
+            return
+        await self._wait_for_slot()
+
+    async def _wait_for_slot(self) -> None:
         self.may_be_idle()
-        clock = self.clock = self.clock_named("run", limit or math.inf, self.deadlines, spent)
-        with trio.CancelScope() as scope, clock:
+        with trio.CancelScope() as scope:
             self.termination.use_scope(scope)
             await self.has_slot.wait()
-        if scope.cancel_called:
-            self.termination.is_halted = True
-        elif self.has_slot.is_set():
-            self.clock, detail.spent = None, 0 if is_queued else clock.spent
-            self.record.move(Status.RUNNING)
-            self.may_be_idle()
-        else:
-            self._environment.admission.rejections["queue_timeout"] += is_queued
-            why = timeout_text("queue wait" if is_queued else "run deadline", clock.limit, option)
-            self.halt(Verdict(Status.TIMED_OUT, why))
+        self.termination.is_halted |= scope.cancel_called
+        if self._nodes:  # They were restored, and have taken this time for a pause.
+            self.spread_steering()
+
+    @property
+    def lacks_slot(self) -> bool:
+        return self.parent.lacks_slot if self.parent else not self.has_slot.is_set()
 
     def _deadline(self) -> tuple[float | None, str]:
         """In seconds, and what sets it."""
@@ -215,11 +230,9 @@ class Run:
         limit = self.services.settings.session.execution_timeout_seconds
         return limit, "yukta.session.execution-timeout-seconds"
 
-    def _spent(self) -> float:
-        return max(self.record.detail.spent, *(s.run_spent for s in self.record.states.values()))
-
     async def _run_nodes_within(self, limit: float, option: str) -> None:
-        with self.clock_named("run", limit, self.deadlines, self._spent()) as self.clock:
+        spent = max(self.record.detail.spent, *(s.run_spent for s in self.record.states.values()))
+        with self.clock_named("run", limit, self.deadlines, spent) as self.clock:
             await self._run_nodes()
             return
         if trio.current_time() < self.termination.ends_by:  # Otherwise a drain ran out first.

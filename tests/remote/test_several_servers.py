@@ -1,6 +1,7 @@
 """One worker with one slot, and two servers. It is connected to the lender."""
 
 import re
+import signal
 import subprocess
 from contextlib import ExitStack
 
@@ -13,6 +14,24 @@ from tests.support.workflows import chain
 POOL = "default"
 
 
+class Cluster:
+    def __init__(self, rigs, stack):
+        self.worker = None
+        self._rigs, self._stack = rigs, stack
+
+    def restore(self):
+        """Start whatever has ended, and give the lender and the borrower."""
+        first, second = self._rigs
+        if self.worker is None or self.worker.process.poll() is not None:
+            made = first.launch(f"--server={second.server.url}", "--capacity=1")
+            self.worker = self._stack.enter_context(made)
+        url = eventually(lambda: re.search(r"Working for (\S+).*\n\Z", self.worker.output))[1]
+        for rig in self._rigs:
+            if rig.server.process.poll() is not None:
+                rig.server.restart()
+        return (first, second) if first.server.url == url else (second, first)
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, postgres):
     flags = (f"--database-url={postgres.new_database()}", "--execution.park-after=1h")
@@ -22,20 +41,12 @@ def cluster(tmp_path_factory, postgres):
             rig.server.env["YUKTA_SECRET_KEY"] = f"key-of-server-{number}"
             stack.enter_context(rig)
             rig.server.flags.append(f"--port={rig.server.url.rpartition(':')[2]}")
-        other = f"--server={rigs[1].server.url}"
-        yield rigs, stack.enter_context(rigs[0].launch(other, "--capacity=1"))
+        yield Cluster(rigs, stack)
 
 
 @pytest.fixture
 def pair(cluster):
-    """The lender and the borrower."""
-    rigs, worker = cluster
-    eventually(lambda: "Working for" in worker.output.rstrip().rpartition("\n")[2])
-    for rig in rigs:
-        if rig.server.process.poll() is not None:
-            rig.server.restart()
-    url = re.findall(r"Working for (\S+)", worker.output)[-1]
-    return sorted(rigs, key=lambda rig: rig.server.url != url)
+    return cluster.restore()
 
 
 @pytest.fixture
@@ -76,6 +87,16 @@ def test_both_servers_share_the_one_slot_in_order_of_arrival(pair, new_marks):
         marks.open_gate()
     assert all(rig.results(run) for rig, run in zip(rigs, runs, strict=True))
     assert "its workers are busy" in borrower.log(runs[1])
+
+
+def test_the_borrower_hears_of_the_loss_of_the_worker(cluster, pair, marks):
+    lender, borrower = pair
+    run = pay(borrower, marks)
+    marks.waiter()
+    cluster.worker.stop(signal.SIGKILL)
+    failed = borrower.server.wait_for(run)
+    assert [doubt["callKey"] for doubt in failed["inDoubt"]] == marks["paid"]
+    assert lender.listed(POOL) == borrower.listed(POOL) == []
 
 
 def test_a_lender_that_shuts_down_waits_for_a_call_but_not_for_a_person(pair, new_marks):

@@ -50,6 +50,11 @@ class Fleet(ABC):
             pid for (pid,) in self.query("SELECT pid FROM servers WHERE is_ready ORDER BY epoch")
         ]
 
+    def owners(self) -> list[int]:
+        """For each tree of runs that is active now, the server that has it."""
+        active = "SELECT pid FROM runs JOIN servers ON owner = epoch WHERE status = 'RUNNING'"
+        return [pid for (pid,) in self.query(active)]
+
     def is_parked(self, run: str) -> bool:
         """Whether no server has the run, and none is about to claim it."""
         with suppress(psycopg.OperationalError):

@@ -58,7 +58,7 @@ class Striker:
         before = fleet.members()
         self.strikes.append(Strike(name, time.time(), may_abort=False))
         self._address.boots += 1
-        self._kinds[name](self._dice.choice(before))
+        self._kinds[name](self._dice.choice(fleet.owners() or before))
         fleet.restore()
         time.sleep(self._lease * self._dice.uniform(0.7, 1.2))
         lost = set(before) - set(self._victims) - set(fleet.members())

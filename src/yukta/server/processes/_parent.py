@@ -196,7 +196,9 @@ class _Parent:
         self._connections.withdraw(index)
         how = f"exited with code {code}" if code >= 0 else f"was ended by signal {-code}"
         why = process.report.error or f"The server process {process.pid} {how}"
-        if not self._is_stopping:
+        if self._is_ready and not (code or self._is_stopping):  # Someone has told it to stop.
+            self._starts[index] = 0.0
+        elif not self._is_stopping:
             self._on_exit(index, why, time.monotonic() - process.started_at)
         elif code and process.report.url:
             self._failure = self._failure or why

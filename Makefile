@@ -20,8 +20,9 @@ lint: setup
 	$(RUN) mypy
 	$(RUN) lint-imports
 
+# Many tests wait for a server process, so one worker more than there are cores keeps them all busy.
 test: lint
-	$(RUN) pytest --numprocesses auto
+	$(RUN) pytest --numprocesses $$(($$(getconf _NPROCESSORS_ONLN) + 1))
 
 docs: setup
 	$(RUN) python -m contrib.node_reference

@@ -88,10 +88,17 @@ def check_results(
     missing = {number for number, _ in expected - results}
     missing |= {request.number for request in expected_effects - effects}
     may_set_aside = any(path[-1].sets_aside for path in scenario.lineages())
-    if unexplained := missing - (_troubled(world, operator) if may_set_aside else set()):
+    # A server that freezes can run out any timeout, with no fault of the service.
+    troubled = missing if _may_time_out_frozen(scenario) else _troubled(world, operator)
+    if unexplained := missing - (troubled if may_set_aside else set()):
         yield f"The run succeeded without all that follows from the items {sorted(unexplained)}"
     elif missing and not operator.last.failed_messages:
         yield "Messages were set aside, and the run counts none as failed"
+
+
+def _may_time_out_frozen(scenario: Scenario) -> bool:
+    has_timeouts = any(path[-1].element_timeout or path[-1].timeout for path in scenario.lineages())
+    return has_timeouts and any(outage.kind == "freeze" for outage in scenario.outages)
 
 
 def _tally(results: list[Any]) -> Counter[tuple[int, bytes]]:

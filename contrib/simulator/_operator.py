@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple, TypeAlias
 
@@ -53,6 +54,9 @@ class Operator:
         self._meddling = list(scenario.meddling)
         self._edited: set[str] = set()
         self._stopped: set[str] = set()
+        self._repeated: set[str] = (
+            set()
+        )  # Runs of which it was said to repeat whatever is in doubt.
         self._first_id: str | None = None
 
     async def attend(self, engine: yukta.Engine) -> None:
@@ -80,6 +84,7 @@ class Operator:
             runs = await _all_runs_once_ended(engine)
             await trio.lowlevel.checkpoint()
             self.runs, self.last, self.results = runs, run, outcome.results
+            self.rulings += self._rulings_on_late_doubts()
             return True
         if not (run.status == "ABORTED" or _failed_tasks(run) or run.execution_id in self._stopped):
             raise Violation(f"A run ended {run.status}, and nobody asked for that: {run.error}")
@@ -101,6 +106,8 @@ class Operator:
     async def _repair(self, engine: yukta.Engine, run: Snapshot) -> None:
         command = await self._command_for(engine, run)
         self.repairs.append(f"{command} of {run.workflow_id} after: {run.error}")
+        if command.doubts in (None, "repeat"):
+            self._repeated.add(run.execution_id)
         rulings = _rulings_of(command, run, self._world.time)
         self.rulings += [ruling for ruling in rulings if ruling.outcome != "done"]
         if (await engine.dry_run(run.execution_id, command)).repeated:
@@ -119,6 +126,20 @@ class Operator:
         if len(accepted) > 1:
             raise Violation("One run was continued twice")
         self.rulings += [ruling for ruling in rulings if ruling.outcome == "done" and accepted]
+
+    def _rulings_on_late_doubts(self) -> Iterator[Ruling]:
+        """A child's own retry can add a doubt between a look at its parent and the command."""
+        starts = {run.execution_id: run.start_time for run in self.runs}
+        tries = [each for made in self._world.tries.values() for each in made]
+        for run in self.runs:
+            if run.execution_id in self._repeated and run.continued_by:
+                late = {doubt.call_key for doubt in run.in_doubt}
+                for each in tries:
+                    if (
+                        each.key in late
+                        and run.end_time < each.wall_time < starts[run.continued_by]
+                    ):
+                        yield Ruling(each.key, "repeat", each.time)
 
     async def _command_for(self, engine: yukta.Engine, run: Snapshot) -> Repair:
         doubts, failed = self._settle(run), _failed_tasks(run)

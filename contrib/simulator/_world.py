@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import trio
 
 import yukta
+from yukta.model import iso_time, now
 
 from ._scenario import Scenario
 from ._workflows import first_mapper_of
@@ -47,6 +48,7 @@ class Try:
     version: int
     time: int  # Its place among all that happened.
     reply: Any
+    wall_time: str
     took_effect: bool = False
     receipt: object = None  # From the caller, if it was given a reply that said what happened.
 
@@ -71,7 +73,7 @@ class World:
         self.time += 1
         made = self.tries[request]
         fault = self._fault(request, len(made))
-        made.append(this := Try(request, key, effect, version, self.time, reply))
+        made.append(this := Try(request, key, effect, version, self.time, reply, iso_time(now())))
         error = self._refusal(request, version, fault)
         this.took_effect = error is None and fault != "never arrives"
         await trio.sleep(seconds)

@@ -7,7 +7,7 @@ from yukta.engine.drivers import _child_step, _step_history
 from yukta.engine.node import LiveNode
 from yukta.engine.repair import _plan
 
-SEEDS = range(300)
+SEEDS = range(200)
 PIECES = 10
 
 

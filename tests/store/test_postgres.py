@@ -92,7 +92,7 @@ async def test_a_store_that_a_released_server_holds_is_not_opened_under_it(datab
     execute(database_url, lzma.decompress(RELEASED.read_bytes()))
     with psycopg.connect(database_url, autocommit=True) as old_server:
         old_server.execute("SELECT pg_advisory_lock(%s)", [0x79756B7461])
-        with pytest.raises(yukta.Unavailable, match=r"in use by process .* an older Yukta"):
+        with pytest.raises(yukta.Unavailable, match="in use by the release, which runs an older"):
             async with engine_on(database_url):
                 pass
     assert execute(database_url, "SELECT version_num FROM alembic_version") == [("0001",)]

@@ -181,7 +181,7 @@ class Recovery:
                 record.count_leftovers(vertex)
         root, graph, *_ = tree[0]
         cap = graph.concurrency if isinstance(graph, Graph) else None
-        had_begun = root.row.status is Status.RUNNING
+        had_begun = root.row.status is Status.RUNNING or root.detail.continued_from
         self._end_records([each.record for each in tree], status, why)
         if status is Status.ABORTED and had_begun and cap and cap.on_limit is OnLimit.QUEUE:
             self._admission.hold_key(root.id)

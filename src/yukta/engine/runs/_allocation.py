@@ -89,6 +89,8 @@ class Allocation:
         self._adopt(asked.adopted)
         self._rest(asked.resting, {Stage.ACTIVE})
         self._rest(asked.aborted, _KEY_HOLDERS)
+        behind = [t for t in tickets.find(asked.aborted).values() if t.stage == Stage.FOR_KEY]
+        tickets.remove([ticket.run_id for ticket in behind])
         self._set_lane_limits(asked.lane_limits)
         self._leave(asked.leaving)
         self._rerank(asked.ranks)

@@ -29,7 +29,7 @@ _UNCHECKED_ROUTES = ("hostaddr", "service")  # Each leads elsewhere than the url
 # Asked of the database itself, since many urls lead to the same one.
 _IS_A_STORE = """
     SELECT 1 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid
-    WHERE c.relname = 'owner' AND a.attname = 'last_commit'
+    WHERE c.relname IN ('servers', 'owner') AND a.attname = 'last_commit'
 """
 
 

@@ -48,6 +48,24 @@ async def test_a_failure_that_the_code_has_moved_past_is_replayed(virtual_clock,
     assert services.called == ["charge", "ship", "refund", "release", "release"]
 
 
+async def test_cancelled_code_records_no_step_after_a_failure_that_will_be_retried(virtual_clock):
+    services = Services(charge=[OSError("busy")])
+
+    async def order(context):
+        with trio.CancelScope() as scope:
+            try:
+                await services.step(context, "charge")
+            except OSError:
+                scope.cancel()
+                await context.step("verdict", lambda step: "unpaid", effect="none")
+            else:
+                return await context.step("verdict", lambda step: "paid", effect="none")
+        raise OSError("cut off")
+
+    async with rigged(STEPS, plugins=[made_of_steps(order)]) as rig:
+        assert (await after(await failed(rig), Retry())).results == ["paid"]
+
+
 async def test_a_steps_error_is_the_same_live_and_on_replay(virtual_clock, tmp_path):
     services, caught = Services(charge=[Declined("Visa", code="funds")]), []
 

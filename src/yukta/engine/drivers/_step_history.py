@@ -10,7 +10,6 @@ repeating a call:
   been renamed.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -91,8 +90,9 @@ class StepHistory:
         """Before a step does anything that is not a replay."""
         if acts and self._unvisited:
             await self._wait_for_recorded_calls(step)
-        # A sibling that a failure has cancelled may still get this far, and has handled nothing.
-        if self._failed and trio.current_effective_deadline() > -math.inf:
+        if self._failed:
+            # Cancelled code has handled nothing, so it must record no step as if it had.
+            await trio.lowlevel.checkpoint_if_cancelled()
             ledger, input_id = self._node.ledger, self._input_id
             for name in self._failed:
                 if isinstance(note := ledger.find(input_id, name), AttemptFailed | ChildFailed):

@@ -58,12 +58,15 @@ class Operator:
             set()
         )  # Runs of which it was said to repeat whatever is in doubt.
         self._first_id: str | None = None
+        self._pause_may_arrive = False  # An outage cut the command off on its way.
 
     async def attend(self, engine: yukta.Engine) -> None:
         if self._first_id is None:
             await engine.apply(session_of(self._scenario.blocks))
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._approve, engine)
+            if self._pause_may_arrive:
+                nursery.start_soon(_resume_whatever_is_paused, engine)
             while not await self._see_to_run(engine):
                 if len(self.repairs) > _MOST_REPAIRS:
                     raise Violation(f"The repairs lead nowhere: {self.repairs[-3:]}")
@@ -206,12 +209,25 @@ class Operator:
                 await engine.command(run_id, commands.ResumeWorkflow())
 
     async def _pause(self, engine: yukta.Engine, run_id: str, steps: int) -> None:
-        await engine.command(run_id, commands.PauseWorkflow())
+        try:
+            await engine.command(run_id, commands.PauseWorkflow())
+        except trio.Cancelled:
+            self._pause_may_arrive = True
+            raise
         task = self._dice.choice((await engine.snapshot(run_id)).tasks)
         for _ in range(steps):
             await engine.command(run_id, commands.StepNode(task.node_id))
             await trio.sleep(0.1)
         await trio.sleep(self._dice.choice([0.1, 60]))
+
+
+async def _resume_whatever_is_paused(engine: yukta.Engine) -> None:
+    while True:
+        await trio.sleep(120)
+        for row in await engine.history.runs(RunFilter(session_id=SESSION), _MOST_RUNS):
+            with suppress(yukta.Conflict):
+                if row.workflow_id == MAIN and (await engine.snapshot(row.execution_id)).paused:
+                    await engine.command(row.execution_id, commands.ResumeWorkflow())
 
 
 def _failed_tasks(run: Snapshot) -> list[Task]:
